@@ -1,0 +1,1 @@
+"""What is measured: tables of cases, and the vocabulary they are written in."""

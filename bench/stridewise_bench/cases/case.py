@@ -1,0 +1,158 @@
+"""A case: one line of source over operands named a, b and c, with `xp` standing for the library."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from stridewise_bench.cases.operand import Operand
+from stridewise_bench.errors import BenchError
+
+OPERAND_NAMES = "abc"
+_SAME = "same"
+# Extents up to this are structure (RGB, xyz, a broadcast axis), so a seed leaves them alone.
+_LARGEST_FIXED_EXTENT = 4
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    operands: tuple[Operand, ...]
+    # Source by library. A library that lacks the operation has no entry.
+    spellings: Mapping[str, str]
+    # NumPy source for the right answer, run on operands widened to double precision.
+    reference: str
+    # One label per axis, as in einsum; axes with one label stay equal when shapes are redrawn.
+    # Without labels, axes pair up from the right, as in broadcasting.
+    axes: str | None = None
+    # The share of the operands' bytes that must be read. Zero marks a view, which moves none.
+    reads: float = 1.0
+    family: str = ""
+
+    @property
+    def shapes(self) -> str:
+        return " ".join("x".join(map(str, operand.shape)) for operand in self.operands)
+
+    @property
+    def flops(self) -> int:
+        """The arithmetic of a matrix product. Other cases are bound by memory and count none."""
+        if "@" not in self.reference:
+            return 0
+        extents = {
+            label: extent
+            for labels, operand in zip(self._labels(), self.operands, strict=True)
+            for label, extent in zip(labels, operand.shape, strict=True)
+        }
+        return (8 if "complex" in self.operands[0].dtype else 2) * math.prod(extents.values())
+
+    def resized(self, new_extent: Callable[[int], int]) -> Case:
+        """Pass each free extent through `new_extent`, once for all the axes that must agree."""
+        chosen: dict[tuple[str, int], int] = {}
+
+        def resize(label: str, extent: int) -> int:
+            if extent > _LARGEST_FIXED_EXTENT and (label, extent) not in chosen:
+                chosen[label, extent] = new_extent(extent)
+            return chosen.get((label, extent), extent)
+
+        operands = tuple(
+            replace(operand, shape=tuple(map(resize, labels, operand.shape)))
+            for labels, operand in zip(self._labels(), self.operands, strict=True)
+        )
+        return replace(self, operands=operands)
+
+    def redrawn(self, seed: int) -> Case:
+        """Fresh shapes of similar size. They depend on the seed and this case alone, not on filters."""
+        rng = random.Random(f"{seed}/{self.family}/{self.name}")
+        return self.resized(lambda extent: round(extent * 1.25 ** rng.uniform(-1, 1)))
+
+    def _labels(self) -> list[str]:
+        if self.axes is not None:
+            return self.axes.split(",")
+        return ["stuvwxyz"[-len(operand.shape) :] for operand in self.operands]
+
+
+def case(
+    name: str,
+    source: str,
+    *operands: Operand,
+    numpy: str | None = _SAME,
+    torch: str | None = _SAME,
+    reference: str | None = None,
+    axes: str | None = None,
+    reads: float = 1.0,
+) -> Case:
+    """A table row. Peers run `source` unless given their own spelling, or None if they have none."""
+    spellings = {"stridewise": source}
+    for peer, spelling in (("numpy", numpy), ("torch", torch)):
+        if spelling is not None:
+            spellings[peer] = source if spelling == _SAME else spelling
+    return Case(name, operands, spellings, reference or spellings["numpy"], axes, reads)
+
+
+def copy(name: str, view: str, operand: Operand, torch: str | None = None, reads: float = 1.0) -> Case:
+    """A row that copies a view into C order."""
+    source = f"{view}.contiguous()"
+    numpy = f"xp.ascontiguousarray({view.replace('.permute(', '.transpose(')})"
+    return case(name, source, operand, numpy=numpy, torch=torch or source, reads=reads)
+
+
+def cast(name: str, operand: Operand, dtype: str) -> Case:
+    return case(name, f"a.astype({dtype})", operand, torch=f"a.to({dtype})")
+
+
+def reduction(name: str, op: str, operand: Operand, axis: int | tuple[int, ...] | None = None) -> Case:
+    """A row that calls a reduction method."""
+    # PyTorch's `max(dim)` also finds the indices, and its `var` is unbiased by default.
+    torch_op = f"a{op}" if op in ("max", "min") and axis is not None else op
+    torch_arguments = [] if axis is None else [f"dim={axis}"]
+    if op in ("var", "std"):
+        torch_arguments.append("correction=0")
+    source = f"a.{op}()" if axis is None else f"a.{op}(axis={axis})"
+    return case(name, source, operand, torch=f"a.{torch_op}({', '.join(torch_arguments)})")
+
+
+def cumulative_sum(name: str, operand: Operand, axis: int) -> Case:
+    peers = f"a.cumsum({axis})"
+    return case(name, f"xp.cumulative_sum(a, axis={axis})", operand, numpy=peers, torch=peers)
+
+
+def take(name: str, operand: Operand, index: Operand, reads: float = 1.0) -> Case:
+    axis = index.indexes_axis
+    return case(
+        name,
+        f"xp.take(a, b, axis={axis})",
+        operand,
+        index,
+        torch=f"a.index_select({axis}, b)",
+        axes="mn"[: len(operand.shape)] + ",i",
+        reads=reads,
+    )
+
+
+def matmul(name: str, dtype: Callable[..., Operand], m: int, k: int, n: int, batch: int = 0) -> Case:
+    if batch:
+        return case(name, "a @ b", dtype(batch, m, k), dtype(batch, k, n), axes="bmk,bkn")
+    return case(name, "a @ b", dtype(m, k), dtype(k, n), axes="mk,kn")
+
+
+def in_families(tables: Mapping[str, Sequence[Case]]) -> list[Case]:
+    return [replace(row, family=family) for family, rows in tables.items() for row in rows]
+
+
+def select(cases: Sequence[Case], families: Sequence[str], fragments: Sequence[str]) -> list[Case]:
+    """The cases in any of `families` whose name contains any of `fragments`. Empty means all."""
+    known = list(dict.fromkeys(case.family for case in cases))
+    for family in families:
+        if family not in known:
+            raise BenchError(f"no family named {family!r}; choose from {', '.join(known)}")
+    chosen = [
+        case
+        for case in cases
+        if (not families or case.family in families)
+        and (not fragments or any(fragment.lower() in case.name.lower() for fragment in fragments))
+    ]
+    if not chosen:
+        raise BenchError(f"no case name contains {' or '.join(map(repr, fragments))}; see --list")
+    return chosen
