@@ -1,0 +1,105 @@
+"""One case from start to finish: draw its inputs, check every answer, then time the contenders."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stridewise_bench.answers import find_fault, reference_answer
+from stridewise_bench.cases.case import Case
+from stridewise_bench.cases.operand import draw_arrays
+from stridewise_bench.libraries import Library
+from stridewise_bench.program import Program, assigns
+from stridewise_bench.results import OURS, Result, Timing
+from stridewise_bench.timing import Repeat, time_once
+
+# Takes each contender's loop and gives samples of seconds per call.
+Sampler = Callable[[Mapping[str, Repeat]], dict[str, list[float]]]
+
+# A peer this slow, and this far behind another, cannot set the ratio, so one sample of it is enough.
+_SLOW_SECONDS = 0.04
+_HOPELESS_FACTOR = 4
+
+
+@dataclass(frozen=True)
+class _FirstCall:
+    seconds: float
+    fault: str | None
+    answer_bytes: int
+
+
+def run_case(case: Case, ours: Library, peers: Sequence[Library], sample: Sampler, seed: int = 0) -> Result:
+    arrays = draw_arrays(case.operands, seed)
+    reference = reference_answer(case, arrays)
+    untimed = Result(
+        family=case.family,
+        name=case.name,
+        source=case.spellings[OURS],
+        shapes=case.shapes,
+        elements=max(math.prod(operand.shape) for operand in case.operands),
+        bytes_moved=0,
+        flops=case.flops,
+        timings={},
+        faults={},
+        kernels=[],
+    )
+
+    libraries = {library.name: library for library in (ours, *peers) if library.name in case.spellings}
+    first_calls: dict[str, _FirstCall] = {}
+    faults: dict[str, str] = {}
+    for name, library in libraries.items():
+        try:
+            first_calls[name] = _first_call(case, library, arrays, reference)
+        except Exception as error:  # One broken case must not cost the rest of the run.
+            faults[name] = f"raised {type(error).__name__}: {error}"
+        else:
+            if fault := first_calls[name].fault:
+                faults[name] = fault
+        if OURS in faults:
+            return replace(untimed, faults=faults)
+    del reference
+
+    programs = {name: _program(case, libraries[name], arrays) for name in first_calls}
+    seconds = {name: call.seconds for name, call in first_calls.items()}
+    # A first call may be slow only because the library was starting up, so a second one must agree.
+    seconds.update({name: time_once(programs[name].repeat) for name in hopeless_peers(seconds)})
+    hopeless = hopeless_peers(seconds)
+    samples = sample({name: program.repeat for name, program in programs.items() if name not in hopeless})
+    samples.update({name: [seconds[name]] for name in hopeless})
+    read = round(case.reads * sum(array.nbytes for array in arrays))
+    return replace(
+        untimed,
+        bytes_moved=read + first_calls[OURS].answer_bytes if case.reads else 0,
+        timings={
+            name: Timing.of(times, first_calls[name].seconds if name in first_calls else times[0])
+            for name, times in samples.items()
+        },
+        faults=faults,
+        kernels=ours.kernels_of(programs[OURS].once) if ours.kernels_of else [],
+    )
+
+
+def hopeless_peers(call_seconds: Mapping[str, float]) -> list[str]:
+    peers = {name: seconds for name, seconds in call_seconds.items() if name != OURS}
+    bar = max(_SLOW_SECONDS, _HOPELESS_FACTOR * min(peers.values(), default=0))
+    return [name for name, seconds in peers.items() if seconds > bar]
+
+
+def _program(case: Case, library: Library, arrays: Sequence[np.ndarray]) -> Program:
+    return Program(case.spellings[library.name], library.names, [library.adopt(array) for array in arrays])
+
+
+def _first_call(case: Case, library: Library, arrays: list[np.ndarray], reference: np.ndarray) -> _FirstCall:
+    in_place = assigns(case.spellings[library.name])
+    program = _program(case, library, [arrays[0].copy("K"), *arrays[1:]] if in_place else arrays)
+    start = time.perf_counter()
+    value = program.once()
+    library.synchronize()
+    seconds = time.perf_counter() - start
+    answer = library.to_numpy(value)
+    fault = find_fault(answer, reference)
+    if not fault and case.reads and any(np.may_share_memory(answer, array) for array in arrays):
+        fault = "returned a view of its input, not a new array"
+    return _FirstCall(seconds, fault, answer.nbytes)
