@@ -1,0 +1,131 @@
+"""The tables that describe a run."""
+
+from stridewise_bench.report.table import (
+    ABSENT,
+    Cell,
+    Report,
+    Table,
+    duration,
+    flagged,
+    machine_note,
+    ratio_cell,
+)
+from stridewise_bench.results import CLIFF_RISE, OURS, Result, Run, cliffs, score
+
+_WORST_SHOWN = 10
+
+
+def ratio_bounds(run: Run) -> tuple[float, float]:
+    """The ratio under which a case is marked as a loss, and the one from which it is a clear win."""
+    return (0.5, 1.0) if run.contended else (0.9, 2.0)
+
+
+def ratio_meaning(run: Run) -> str:
+    if run.contended:
+        return "Stridewise's one-thread time over its time beside a busy core"
+    return "the fastest peer's time over Stridewise's"
+
+
+def summarise(run: Run) -> Report:
+    groups = run.series() if run.suite == "sweep" else run.families()
+    tables = [_cases(run, title, results) for title, results in groups.items()]
+    if len(run.results) > _WORST_SHOWN and run.peers:
+        tables.append(_worst(run))
+    notes = [
+        f"A ratio is {ratio_meaning(run)}; ! marks one under {ratio_bounds(run)[0]}. "
+        "Times are medians, and IQR is the spread of Stridewise's.",
+        *run.notes,
+    ]
+    if run.suite == "sweep":
+        cliff_table = _cliffs(run)
+        if cliff_table.rows:
+            tables.append(cliff_table)
+        else:
+            notes.append(f"No cliffs: time per element never rose {CLIFF_RISE}x between sizes.")
+    tables.append(_scores(run))
+    notes += [
+        f"{'FAILED' if name == OURS else name} on {result.family}: {result.name} ({result.shapes}): {fault}"
+        for result in run.results
+        for name, fault in result.faults.items()
+    ]
+    return Report(tables, [*notes, f"Command: {run.command}", machine_note(run.machine)])
+
+
+def _ratio(run: Run, result: Result) -> Cell:
+    return flagged("FAILED") if OURS in result.faults else ratio_cell(result.ratio, *ratio_bounds(run))
+
+
+def _median(result: Result, contender: str) -> str:
+    return duration(result.timings[contender].median) if contender in result.timings else ABSENT
+
+
+def _share(result: Result) -> str:
+    if result.limit is None:
+        return ABSENT
+    binding, share = result.limit
+    return f"{share:.0%} {binding[:3]}"
+
+
+def _cases(run: Run, title: str, results: list[Result]) -> Table:
+    rows: list[list[str | Cell]] = []
+    for result in results:
+        ours = result.timings.get(OURS)
+        rows.append(
+            [
+                result.shapes if run.suite == "sweep" else result.name,
+                _ratio(run, result),
+                _median(result, OURS),
+                f"{ours.spread:.0%}" if ours else ABSENT,
+                *(_median(result, peer) for peer in run.peers),
+                _share(result),
+                duration(ours.first_call) if ours else ABSENT,
+            ]
+        )
+    return Table(title, ["case", "ratio", OURS, "IQR", *run.peers, "of limit", "first call"], rows)
+
+
+def _worst(run: Run) -> Table:
+    rated = sorted((result for result in run.results if result.ratio), key=lambda result: result.ratio or 0)
+    rows: list[list[str | Cell]] = [
+        [
+            f"{result.family}: {result.name}",
+            result.shapes,
+            ", ".join(dict.fromkeys(result.kernels)) or ABSENT,
+            _ratio(run, result),
+        ]
+        for result in rated[:_WORST_SHOWN]
+    ]
+    return Table("Worst ratios", ["case", "shapes", "kernels", "ratio"], rows, text_columns=3)
+
+
+def _cliffs(run: Run) -> Table:
+    """Peers are shown too: when they rise with us, the cause is a cache that the data has outgrown."""
+
+    def rise(before: Result, after: Result, contender: str) -> str:
+        if contender not in before.timings or contender not in after.timings:
+            return ABSENT
+        return f"{after.unit_time(contender) / before.unit_time(contender):.2f}x"
+
+    rows: list[list[str | Cell]] = [
+        [
+            title,
+            before.shapes,
+            after.shapes,
+            flagged(rise(before, after, OURS)),
+            *(rise(before, after, peer) for peer in run.peers),
+        ]
+        for title, series in run.series().items()
+        for before, after in cliffs(series)
+    ]
+    columns = ["series", "from", "to", OURS, *run.peers]
+    return Table("Cliffs: the rise in time per element", columns, rows, text_columns=3)
+
+
+def _scores(run: Run) -> Table:
+    bounds = ratio_bounds(run)
+    rows: list[list[str | Cell]] = []
+    for family, results in {**run.families(), "all": run.results}.items():
+        ratios = [result.ratio for result in results if result.ratio is not None]
+        figures = (score(ratios), min(ratios, default=None), max(ratios, default=None))
+        rows.append([family, str(len(ratios)), *(ratio_cell(figure, *bounds) for figure in figures)])
+    return Table("Scores", ["family", "rated cases", "geometric mean", "worst", "best"], rows)
