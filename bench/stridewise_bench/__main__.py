@@ -1,0 +1,3 @@
+from stridewise_bench.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,97 @@
+"""The command line's grammar."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+_PEERS = ("numpy", "torch")
+_COMMANDS = ("run", "compare", "memory", "startup")
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Parse the arguments. With no command among them, the command is `run`."""
+    command = "run"
+    if arguments and arguments[0] in _COMMANDS:
+        command, *arguments = arguments
+    parser = argparse.ArgumentParser(
+        prog="stridewise-bench" if command == "run" else f"stridewise-bench {command}"
+    )
+    parser.set_defaults(command=command, json=None, html=None, svg=None)
+    {"run": _run, "compare": _compare, "memory": _memory, "startup": _startup}[command](parser)
+    parser.add_argument("--markdown", type=_output, metavar="FILE", help="write the tables as Markdown")
+    options = parser.parse_intermixed_args(arguments)
+    if command == "run":
+        if options.suite == "sweep" and options.seed is not None:
+            parser.error("--sweep has fixed sizes, so it takes no --seed")
+        if options.suite != "sweep" and options.max_size is not None:
+            parser.error("--max-size needs --sweep")
+        options.max_size = options.max_size or 10**8
+    return options
+
+
+def _run(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Time Stridewise beside NumPy and PyTorch."
+    parser.epilog = "Other commands, each with its own --help: compare OLD.json NEW.json, memory, startup."
+    parser.set_defaults(suite="scoreboard")
+    add = parser.add_argument
+    add("families", nargs="*", metavar="FAMILY", help="run only these families")
+    add("-k", dest="names", action="append", default=[], metavar="TEXT", help="only names containing TEXT")
+    add("--list", action="store_true", help="list the chosen cases without running them")
+    suites = parser.add_mutually_exclusive_group().add_argument
+    suites("--wide", dest="suite", action="store_const", const="wide", help="other dtypes and layouts")
+    suites("--sweep", dest="suite", action="store_const", const="sweep", help="sizes from 1 element up")
+    add("--max-size", type=_at_least(16), metavar="N", help="a sweep's largest operand (default 1e8)")
+    add("--contended", action="store_true", help="time beside a busy core, against one thread")
+    add("--seed", type=_at_least(0), metavar="N", help="draw fresh shapes of similar size")
+    add("--quick", action="store_true", help="fewer and shorter rounds")
+    add("--device", default="cpu", help="Stridewise's device (default cpu)")
+    add("--threads", type=_at_least(1), metavar="N", help="threads for every contender")
+    add("--peers", type=_peers, default=_PEERS, metavar="LIST", help="numpy,torch (default), one, or none")
+    add("--json", type=_output, metavar="FILE", help="save the run, for compare")
+    add("--html", type=_output, metavar="FILE", help="write a self-contained report with charts")
+    add("--svg", type=_output, metavar="FILE", help="write the ratio chart")
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Compare two runs saved with --json."
+    parser.add_argument("old", type=Path, metavar="OLD.json")
+    parser.add_argument("new", type=Path, metavar="NEW.json")
+
+
+def _memory(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Measure resident memory beside NumPy's, in fresh processes."
+    add = parser.add_argument
+    add("--side", type=_at_least(16), default=6000, metavar="N", help="side of the matrix (default 6000)")
+    add("--ops", type=_at_least(1), default=10**6, metavar="N", help="ops with changing shapes (default 1e6)")
+
+
+def _startup(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Time imports and compilation in fresh processes, with a temporary kernel cache."
+
+
+def _at_least(smallest: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        try:
+            number = float(text)
+        except ValueError:
+            number = float("nan")
+        if not number.is_integer() or number < smallest:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {smallest}")
+        return int(number)
+
+    return whole_number
+
+
+def _peers(text: str) -> tuple[str, ...]:
+    names = () if text == "none" else tuple(dict.fromkeys(text.split(",")))
+    if not set(names) <= set(_PEERS):
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(_PEERS)}, or none")
+    return names
+
+
+def _output(text: str) -> Path:
+    """Checked now, so that a mistyped folder does not cost a whole run."""
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file in a folder that exists")
+    return path

@@ -1,0 +1,57 @@
+"""A whole run: choose the cases, load the contenders and measure under a progress bar."""
+
+from argparse import Namespace
+from functools import partial
+
+from stridewise_bench.cases.case import Case, select
+from stridewise_bench.cases.scoreboard import SCOREBOARD
+from stridewise_bench.cases.sweep import sweep_cases
+from stridewise_bench.cases.wide import WIDE
+from stridewise_bench.contention import sample_contended
+from stridewise_bench.errors import BenchError
+from stridewise_bench.libraries import limit_peer_threads, load_peers, load_stridewise
+from stridewise_bench.limits import Limits
+from stridewise_bench.machine import describe_machine
+from stridewise_bench.report.terminal import with_progress
+from stridewise_bench.results import OURS, Run
+from stridewise_bench.runner import Sampler, run_case
+from stridewise_bench.timing import FULL, QUICK, interleave
+
+
+def choose_cases(options: Namespace) -> list[Case]:
+    if options.suite == "sweep":
+        cases = sweep_cases(options.max_size)
+    else:
+        cases = WIDE if options.suite == "wide" else SCOREBOARD
+    cases = select(cases, options.families, options.names)
+    return cases if options.seed is None else [case.redrawn(options.seed) for case in cases]
+
+
+def run_suite(options: Namespace, command: str) -> Run:
+    cases = choose_cases(options)
+    ours = load_stridewise(options.device)
+    sw = ours.module
+    peers, notes = load_peers([] if options.contended else options.peers, options.device)
+    if options.threads is not None:
+        try:
+            sw.set_num_threads(options.threads)
+        except ValueError as error:
+            raise BenchError(str(error)) from error
+    threads = sw.get_num_threads()
+    if peers:
+        notes += limit_peer_threads(peers, threads)
+
+    # The other suites have many more cases than the scoreboard, and no headline rests on them.
+    effort = QUICK if options.quick or options.suite != "scoreboard" else FULL
+    sample: Sampler = partial(interleave, effort=effort)
+    if options.contended:
+        sample = partial(sample_contended, effort=effort, sw=sw)
+    limits = Limits() if options.device == "cpu" and not options.contended else None
+
+    results = []
+    for case in with_progress(cases, lambda case: f"{case.family}: {case.name}"):
+        result = run_case(case, ours, peers, sample, options.seed or 0)
+        results.append(limits.attach(case, result) if limits and OURS in result.timings else result)
+    machine = describe_machine(peer.name for peer in peers)
+    machine.update(device=options.device, threads=str(threads))
+    return Run(options.suite, options.contended, command, machine, notes, results)
