@@ -1,0 +1,1 @@
+"""Stridewise's kernels. They know addresses, shapes, strides and dtypes, never a tensor."""

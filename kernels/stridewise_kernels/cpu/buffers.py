@@ -1,0 +1,114 @@
+"""Aligned host memory, and a bounded pool that reuses it: fresh pages cost more than most arithmetic."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import threading
+from collections import deque
+from contextlib import suppress
+from ctypes import addressof, c_char
+from typing import Any
+
+ALIGNMENT = 64
+POOL_LIMIT_BYTES = 1 << 30  # the most that idle buffers may hold
+_MAPPED_FROM = 256 << 10
+_HUGE_PAGE = 2 << 20
+
+Buffer = tuple[int, int, Any]  # its address, its capacity and the object that owns its memory
+
+
+def _capacity_for(nbytes: int) -> int:
+    """Eight sizes to each doubling, so that requests of changing size still find a buffer."""
+    granule = max(1 << nbytes.bit_length() >> 4, ALIGNMENT)
+    return -(-nbytes // granule) * granule
+
+
+def fresh_buffer(capacity: int) -> Buffer:
+    alignment = _HUGE_PAGE if capacity >= _HUGE_PAGE else ALIGNMENT
+    memory: Any
+    if capacity < _MAPPED_FROM:
+        memory = bytearray(capacity + alignment)
+    else:
+        try:
+            # Copy-on-write: a shared mapping would let a forked child write into its parent's tensors.
+            memory = mmap.mmap(-1, capacity + alignment, access=mmap.ACCESS_COPY)
+        except (OSError, OverflowError):
+            raise MemoryError(
+                f"can't allocate {capacity:,} bytes: free some tensors or use smaller ones"
+            ) from None
+    start = addressof(c_char.from_buffer(memory))
+    if alignment == _HUGE_PAGE:
+        with suppress(OSError, AttributeError):  # only a hint, and only on Linux
+            memory.madvise(mmap.MADV_HUGEPAGE, -start % alignment, capacity)
+    return start + -start % alignment, capacity, memory
+
+
+class Pool:
+    """Idle buffers by capacity. When over its limit it drops those of the sizes least recently used."""
+
+    def __init__(self) -> None:
+        # Finalisers can run anywhere, even under the lock, so they only append here.
+        self.returned: deque[Buffer] = deque()
+        self.lock = threading.RLock()
+        self.idle: dict[int, list[Buffer]] = {}
+        self.idle_bytes = self.leased_bytes = self.peak_bytes = 0
+
+    def take(self, nbytes: int) -> Buffer:
+        capacity = _capacity_for(nbytes)
+        with self.lock:
+            self.collect()
+            if buffers := self.idle.get(capacity):
+                buffer = buffers.pop()
+                self.idle_bytes -= capacity
+            else:
+                buffer = self._grow(capacity)
+            self.leased_bytes += capacity
+        return buffer
+
+    def _grow(self, capacity: int) -> Buffer:
+        """Idle buffers may at most double the peak that the program needs by itself."""
+        peak = max(self.peak_bytes, self.leased_bytes + capacity)
+        self._shrink_to(2 * peak - self.leased_bytes - capacity + 16 * _HUGE_PAGE)
+        try:
+            buffer = fresh_buffer(capacity)
+        except MemoryError:
+            self._shrink_to(0)
+            buffer = fresh_buffer(capacity)
+        self.peak_bytes = peak
+        return buffer
+
+    def collect(self) -> None:
+        """File the returned buffers. The caller holds the lock."""
+        while self.returned:
+            buffer = self.returned.popleft()
+            capacity = buffer[1]
+            self.leased_bytes -= capacity
+            if capacity <= POOL_LIMIT_BYTES:
+                self.idle[capacity] = buffers = self.idle.pop(capacity, [])
+                buffers.append(buffer)
+                self.idle_bytes += capacity
+        if self.idle_bytes > POOL_LIMIT_BYTES:
+            self._shrink_to(POOL_LIMIT_BYTES)
+
+    def _shrink_to(self, limit: int) -> None:
+        while self.idle and self.idle_bytes > limit:
+            capacity, buffers = next(iter(self.idle.items()))
+            if buffers:
+                buffers.pop()
+                self.idle_bytes -= capacity
+            else:
+                del self.idle[capacity]
+
+    def release(self) -> None:
+        with self.lock:
+            self.collect()
+            self._shrink_to(0)
+            self.peak_bytes = self.leased_bytes
+
+
+pool = Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=pool.lock.acquire, after_in_parent=pool.lock.release, after_in_child=pool.lock.release
+    )

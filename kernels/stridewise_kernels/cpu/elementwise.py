@@ -1,0 +1,261 @@
+"""Elementwise kernels: any expression over any strides, in three forms that differ in how vectors are filled.
+
+`rows` takes each vector from one row. `short` packs many short rows into a vector. `tiles` first transposes
+the inputs that run across the output's rows. The last vector of a row is masked, so nothing is read or
+written outside an operand, and an input may be the output itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stridewise_kernels import expr as expressions
+from stridewise_kernels.cpu import copy, simd
+from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
+from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
+from stridewise_kernels.cpu.entry import SCRATCH_BYTES
+from stridewise_kernels.cpu.native import CACHE_LINE, least
+from stridewise_kernels.cpu.records import Pointers, advance
+from stridewise_kernels.dtypes import raw
+from stridewise_kernels.expr import MEMORY, Expr, evaluate
+from stridewise_kernels.jit import target
+from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.plan.axes import even_block
+from stridewise_kernels.plan.elementwise import SHORT_AXIS, Elementwise, crossing_axis, with_second_axis
+from stridewise_kernels.registry import Run
+from stridewise_kernels.scalar.value import Number, Value, splat
+
+# Past the caches, an ordinary store first reads the line that it is about to overwrite.
+STREAMING_BYTES = 16 << 20
+_LEAST_STREAMED_ROW_BYTES = 1024
+_INSTRUCTION_TIME = 0.15
+_TILE_ROW_BYTES, _TILE_COLUMN_BYTES = 512, 1024
+_MOST_TILED_INPUTS = 4
+
+
+class RowSpec(NamedTuple):
+    expr: Expr
+    accesses: tuple[Access, ...]
+    lanes: int
+    streaming: bool
+    tiled: tuple[int, ...] = ()  # the operands that reach the rows by way of a transposed copy
+
+
+class ShortSpec(NamedTuple):
+    """`accesses` run down the rows. A dense operand's rows follow each other, and need no shuffle."""
+
+    expr: Expr
+    accesses: tuple[Access, ...]
+    is_dense: tuple[bool, ...]
+    is_column: tuple[bool, ...]  # the same value along each row
+    width: int
+    rows_per_step: int
+
+
+def _row_function(spec: RowSpec) -> Any:
+    """`run_row(pointers, strides, columns)`."""
+    accesses, lanes, streaming = spec.accesses, spec.lanes, spec.streaming
+    out_size = accesses[0].dtype.size
+    # Whole vectors start on a boundary of the output, which streaming stores need and others like.
+    boundary = min(lanes * out_size, CACHE_LINE) if streaming else 1
+
+    @staged
+    def compute(pointers: Pointers, strides: Any, column: Value, count: Value | None) -> None:
+        at = step_along(accesses, pointers, strides, column)
+        value = evaluate(spec.expr, lambda i: accesses[i + 1].read(at[i + 1], strides[i + 1], lanes, count))
+        if streaming and count is None:
+            simd.store(at[0], splat(value, lanes), streaming=True)
+        else:
+            accesses[0].write(at[0], strides[0], value, lanes, count)
+
+    @staged
+    def head_length(pointers: Pointers, columns: Value) -> Value:
+        """The columns before the first boundary: all of them if elements straddle it."""
+        gap = -pointers[0] & boundary - 1
+        return least(
+            columns, (gap >> out_size.bit_length() - 1) | -(gap & out_size - 1 != 0).to(gap.dtype) & columns
+        )
+
+    @compiled
+    def run_row(pointers: Pointers, strides: Any, columns: int) -> None:
+        column, head = 0, head_length(pointers, columns)
+        while column < columns:
+            if column >= head:
+                while column + lanes <= columns:
+                    compute(pointers, strides, column, None)
+                    column += lanes
+            count = least((head if column < head else columns) - column, lanes)
+            if count > 0:
+                compute(pointers, strides, column, count)
+                column += count
+
+    return run_row
+
+
+def _no_op() -> None:
+    pass
+
+
+def _tile_shape(itemsize: int) -> tuple[int, int]:
+    return min(_TILE_ROW_BYTES // itemsize, 256), min(_TILE_COLUMN_BYTES // itemsize, 512)
+
+
+def _with_transposed_input(body: Any, operand: int, slot: int, access: Access) -> Any:
+    """Wraps a body so that it finds one input transposed into scratch."""
+    dtype = raw(access.dtype)
+    transpose = copy.transposing_copier(dtype, dtype, target.current())
+    start = slot * SCRATCH_BYTES // _MOST_TILED_INPUTS
+    itemsize = dtype.size
+
+    def replaced(items: tuple[Value, ...], item: Value) -> tuple[Value, ...]:
+        return (*items[:operand], item, *items[operand + 1 :])
+
+    @staged
+    def source(block: Any) -> tuple[Value, Value]:
+        return block.pointers[operand], block.column_strides[operand]
+
+    @staged
+    def redirected(block: Any, buffer: Value, pitch: Value) -> Any:
+        return block._replace(
+            pointers=replaced(block.pointers, buffer), row_strides=replaced(block.row_strides, pitch)
+        )
+
+    @compiled
+    def run_tile(block: Any, extra: Any, scratch: int) -> int:
+        at, stride = source(block)
+        # An odd number of lines keeps the rows of the buffer in different cache sets.
+        pitch = (block.columns * itemsize + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE | CACHE_LINE
+        transpose(at, stride, block.rows, block.columns, scratch + start, pitch)
+        return body(redirected(block, scratch + start, pitch), extra, scratch)
+
+    return run_tile
+
+
+def build_rows(spec: RowSpec) -> Callable[..., Any]:
+    run_row, finish = _row_function(spec), simd.fence if spec.streaming else staged(_no_op)
+
+    @compiled
+    def run_rows(block: Any, extra: Any, scratch: int) -> int:
+        for row in range(block.rows):
+            run_row(advance(block.pointers, block.row_strides, row), block.column_strides, block.columns)
+        finish()
+        return 0
+
+    body = run_rows
+    for slot, operand in enumerate(spec.tiled):
+        body = _with_transposed_input(body, operand, slot, spec.accesses[operand])
+    return block_task(len(spec.accesses), body)
+
+
+def build_short(spec: ShortSpec) -> Callable[..., Any]:
+    accesses, width, step = spec.accesses, spec.width, spec.rows_per_step
+
+    @staged
+    def compute(block: Any, row: Value, rows: Value | None) -> None:
+        at = advance(block.pointers, block.row_strides, row)
+        count = None if rows is None else rows * width
+
+        def read(i: int) -> Number:
+            if spec.is_dense[i]:
+                return simd.load(at[i], accesses[i].dtype, step * width, count)
+            places = [
+                at[i] + column * block.column_strides[i]
+                for column in range(1 if spec.is_column[i] else width)
+            ]
+            columns = [accesses[i].read(place, block.row_strides[i], step, rows) for place in places]
+            if len(columns) == 1:
+                return (
+                    columns[0]
+                    if columns[0].lanes == 1
+                    else simd.pick(columns[0], sorted([*range(step)] * width))
+                )
+            if columns[0].lanes == 1:
+                return simd.pick(simd.join(columns), [*range(width)] * step)
+            return simd.interleave(columns)
+
+        simd.store(at[0], splat(evaluate(spec.expr, lambda i: read(i + 1)), step * width), count)
+
+    @compiled
+    def run_rows(block: Any, extra: Any, scratch: int) -> int:
+        whole = block.rows - block.rows % step
+        for row in range(0, whole, step):
+            compute(block, row, None)
+        if whole < block.rows:
+            compute(block, whole, block.rows - whole)
+        return 0
+
+    return block_task(len(accesses), run_rows)
+
+
+def _register_lanes(plan: Elementwise) -> int:
+    return target.current().lanes(expressions.widest(plan.expr))
+
+
+def _element_time(plan: Elementwise, accesses: tuple[Access, ...], lanes: int) -> float:
+    return nanoseconds_to_move(accesses) + expressions.cost(plan.expr) * _INSTRUCTION_TIME / lanes
+
+
+def _streams(plan: Elementwise, accesses: tuple[Access, ...], columns: int) -> bool:
+    out = accesses[0]
+    is_large = plan.size * out.dtype.size >= STREAMING_BYTES
+    return (
+        is_large
+        and out.step == 1
+        and columns * out.dtype.size >= _LEAST_STREAMED_ROW_BYTES
+        and not plan.in_place
+    )
+
+
+def _launch_rows(
+    plan: Elementwise,
+    accesses: tuple[Access, ...],
+    block: tuple[int, int] | None,
+    tiled: tuple[int, ...] = (),
+) -> Run:
+    lanes = _register_lanes(plan)
+    time = _element_time(plan, accesses, lanes) * (2 if tiled else 1)
+    block = block or row_block(plan.axes, time)
+    streaming = _streams(plan, accesses, block[1])
+    if streaming:
+        lanes = max(lanes, CACHE_LINE // accesses[0].dtype.size)
+    spec = RowSpec(plan.expr, accesses, lanes_for(accesses, lanes), streaming, tiled)
+    return grid_launcher(build_rows, spec, *grid_for(plan.axes, plan.offsets, block, time))
+
+
+def prepare_rows(plan: Elementwise) -> Run:
+    strides = plan.axes[0].strides
+    if plan.size == 1:  # any stride serves, so share the kernel of contiguous operands
+        strides = tuple(operand.dtype.size * (operand.op == MEMORY) for operand in plan.operands)
+    return _launch_rows(plan, accesses_for(plan.operands, strides, plan.size), None)
+
+
+def prepare_tiles(plan: Elementwise) -> Run:
+    plan = with_second_axis(plan, crossing_axis(plan) or 1)
+    columns, rows = plan.axes[:2]
+    accesses = list(accesses_for(plan.operands, columns.strides, plan.size))
+    crossing = [i for i in plan.in_memory[1:] if accesses[i].is_gathered and plan.is_dense(i, 1)]
+    tiled = tuple(crossing[:_MOST_TILED_INPUTS]) if rows.size > SHORT_AXIS // 2 else ()
+    for operand in tiled:
+        accesses[operand] = accesses[operand]._replace(step=1)
+    most_rows, most_columns = _tile_shape(max(plan.operands[i].dtype.size for i in plan.in_memory))
+    block_rows = even_block(rows.size, most_rows, copy.LARGEST_TILE)
+    block_columns = even_block(columns.size, most_columns * max(1, most_rows // 4 // block_rows), CACHE_LINE)
+    return _launch_rows(plan, tuple(accesses), (block_rows, block_columns), tiled)
+
+
+def prepare_short(plan: Elementwise) -> Run:
+    columns, rows = plan.axes[:2]
+    accesses = accesses_for(plan.operands, rows.strides, plan.size)
+    is_dense = tuple(
+        operand.op == MEMORY and plan.is_dense(i) and rows.strides[i] == columns.size * operand.dtype.size
+        for i, operand in enumerate(plan.operands)
+    )
+    accesses = tuple(a._replace(step=1) if dense else a for a, dense in zip(accesses, is_dense, strict=True))
+    lanes = _register_lanes(plan)
+    time = _element_time(plan, accesses, lanes)
+    is_column = tuple(stride == 0 for stride in columns.strides)
+    spec = ShortSpec(plan.expr, accesses, is_dense, is_column, columns.size, lanes_for(accesses, lanes))
+    return grid_launcher(
+        build_short, spec, *grid_for(plan.axes, plan.offsets, row_block(plan.axes, time, 64), time)
+    )

@@ -1,0 +1,90 @@
+"""What compiled code needs from the machine besides vectors: words in memory, the stack and calls."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+from stridewise_kernels.dtypes import int64
+from stridewise_kernels.jit.cpu_emitter import CpuEmitter
+from stridewise_kernels.jit.emitter import I64, ir
+from stridewise_kernels.jit.staging import staged
+from stridewise_kernels.scalar.value import Value, constant, emitter, greater, lesser
+
+WORD = 8
+CACHE_LINE = 64
+
+Integer = Value | int  # an int64: an address, a stride or a count
+
+
+def cpu() -> CpuEmitter:
+    return cast(CpuEmitter, emitter())
+
+
+def handle(number: Integer) -> Any:
+    return (number if isinstance(number, Value) else constant(number, int64)).handle
+
+
+def pointer(address: Integer, kind: Any) -> Any:
+    return cpu().builder.inttoptr(handle(address), kind.as_pointer())
+
+
+def _integer(result: Any) -> Value:
+    return Value(int64, 1, result)
+
+
+def mark_invariant(load: Any) -> None:
+    """Promise that no store of the task changes the loaded memory, so the load can leave its loops."""
+    load.set_metadata("invariant.load", cpu().builder.module.add_metadata([]))
+
+
+@staged
+def word(address: Value, index: Integer) -> Value:
+    return _integer(cpu().builder.load(pointer(address + index * WORD, I64)))
+
+
+@staged
+def fixed_word(address: Value, index: Integer) -> Value:
+    """A word that does not change while the task runs."""
+    value: Value = word(address, index)
+    mark_invariant(value.handle)
+    return value
+
+
+@staged
+def set_word(address: Value, index: Integer, value: Integer) -> None:
+    cpu().builder.store(handle(value), pointer(address + index * WORD, I64))
+
+
+@staged
+def fetch_add(address: Value, amount: Integer) -> Value:
+    return _integer(cpu().builder.atomic_rmw("add", pointer(address, I64), handle(amount), "monotonic"))
+
+
+@staged
+def stack_words(count: Value) -> Value:
+    return _integer(cpu().builder.ptrtoint(cpu().builder.alloca(I64, count.handle), I64))
+
+
+def stack_buffer(size: int) -> Value:
+    """Allocated once for the function, even if the caller is in a loop."""
+    builder = cpu().builder
+    with builder.goto_entry_block():
+        slot = builder.alloca(ir.ArrayType(ir.IntType(8), size))
+        slot.align = CACHE_LINE
+    return _integer(builder.ptrtoint(slot, I64))
+
+
+@staged
+def call_address(address: Value, *arguments: Value) -> Value:
+    function = pointer(address, ir.FunctionType(I64, [I64] * len(arguments)))
+    return _integer(cpu().builder.call(function, [argument.handle for argument in arguments]))
+
+
+def external(name: str) -> Any:
+    """A C function whose arguments and result are integers or pointers."""
+    return staged(lambda *arguments: _integer(cpu().call(name, I64, *map(handle, arguments))))
+
+
+# Numba's own `min` and `max` are compiled apart at first use, which takes as long as a whole kernel.
+least = staged(lesser)
+most = staged(greater)

@@ -1,0 +1,185 @@
+"""Runs a kernel's tasks: at once if they are brief, else without the GIL and on as many threads as pay."""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+import threading
+from array import array
+from collections.abc import Callable, Hashable, Sequence
+from time import monotonic
+from typing import Any
+
+from stridewise_kernels import registry
+from stridewise_kernels.cpu import entry
+from stridewise_kernels.cpu.buffers import fresh_buffer
+from stridewise_kernels.cpu.records import encode
+from stridewise_kernels.jit import loader
+
+MOST_THREADS = 1024
+_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
+
+# Times are a kernel's own estimates in nanoseconds, for one thread with its data in cache.
+TASK_TIME = 2_000  # enough to hide the cost of handing a task out
+_BRIEF_TIME = 4_000
+_LEAST_SHARED_TIME = {"omp": 4_000, "tbb": 20_000, "workqueue": 100_000}
+_TIME_BEFORE_LOADING_THREADS = 200_000  # loading imports Numba, which a script of small ops can do without
+_SLICE_TIME = 20_000_000  # Python sees Ctrl-C between slices
+_STALL_TIME = 1_000_000
+_PAUSE_PER_STALL, _LONGEST_PAUSE_SECONDS = 8, 0.25
+
+
+def _default_thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = (os.environ.get(name, "").strip() for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
+    return min(cores, next((int(limit) for limit in limits if limit.isdecimal() and int(limit)), cores))
+
+
+_thread_count = _default_thread_count()
+
+
+def get_num_threads() -> int:
+    """The most threads that one op uses."""
+    return _thread_count
+
+
+def set_num_threads(count: int) -> None:
+    """Set the most threads that one op uses, for the whole process. Results don't depend on it."""
+    global _thread_count
+    if not 1 <= operator.index(count) <= MOST_THREADS:
+        raise ValueError(f"set_num_threads: {count} is out of range; give 1 to {MOST_THREADS}")
+    _thread_count = operator.index(count)
+    registry.notify()
+
+
+class _Job:
+    """The words and scratch that one caller shares with its workers."""
+
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        self.scratch = fresh_buffer(workers * entry.SCRATCH_BYTES)
+        self.words = array("q", [0]) * entry.job_words(workers)
+        self.address = self.words.buffer_info()[0]
+        self.words[entry.SCRATCH] = self.scratch[0]
+
+
+class _Team:
+    """The worker threads. One caller has them at a time: `workqueue` aborts on two, `omp` oversubscribes."""
+
+    def __init__(self, may_start: bool = True) -> None:
+        self.lock = threading.Lock()
+        self.may_start = may_start
+        self.driver: Any = None
+        self.job: _Job | None = None
+        self.time_wanted = 0.0
+        self.time_saved = 0
+        self.paused_until = 0.0
+
+    def job_for(self, time: float, workers: int) -> _Job | None:
+        """None if the launch is better run alone. The caller holds the lock."""
+        if self.driver is None and not self._start(time):
+            return None
+        if time < _LEAST_SHARED_TIME[self.driver.layer] or (
+            time < _SLICE_TIME and monotonic() < self.paused_until
+        ):
+            return None
+        if self.job is None or self.job.workers < workers:
+            self.job = _Job(max(workers, _thread_count))
+            self.job.words[entry.DRIVER] = self.driver.address
+            self.job.words[entry.WORK] = entry.worker_address()
+        return self.job
+
+    def _start(self, time: float) -> bool:
+        self.time_wanted += time
+        if self.may_start and self.time_wanted >= _TIME_BEFORE_LOADING_THREADS:
+            with loader.lock:
+                from stridewise_kernels.cpu import driver
+
+                self.driver = driver.load()
+            self.may_start = False
+        return self.driver is not None
+
+    def account(self, saved: int) -> None:
+        """When another process has a core, a launch waits milliseconds for its worker: then pause sharing."""
+        self.time_saved = min(self.time_saved + saved, 2 * _STALL_TIME)
+        if self.time_saved < -_STALL_TIME:
+            self.paused_until = monotonic() + min(-saved * _PAUSE_PER_STALL / 1e9, _LONGEST_PAUSE_SECONDS)
+            self.time_saved = 0
+
+
+_team = _Team()
+_idle_solo_jobs: list[_Job] = []
+_brief_scratch = fresh_buffer(entry.SCRATCH_BYTES)  # guarded by the GIL, which brief launches keep
+
+
+def _forget_parents_threads() -> None:
+    global _team
+    _team = _Team(may_start=_team.may_start)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parents_threads)
+
+
+def threading_layer() -> str | None:
+    """Starts the threads, and names Numba's layer; None where this process must run serially."""
+    with _team.lock:
+        _team.job_for(_SLICE_TIME, 1)
+        return _team.driver.layer if _team.driver else None
+
+
+class _LongLaunch:
+    __slots__ = ("call", "tasks", "tasks_per_slice", "time", "workers")
+
+    def __init__(self, call: Callable[..., int], tasks: int, time: float, workers: int) -> None:
+        self.call, self.tasks, self.time, self.workers = call, tasks, time, workers
+        self.tasks_per_slice = max(1, int(tasks * _SLICE_TIME / max(time, 1)))
+
+    def run(self, *arguments: float) -> int:
+        team, workers = _team, self.workers
+        if workers > 1 and team.lock.acquire(False):
+            try:
+                if job := team.job_for(self.time, workers):
+                    status = self._run_slices(job, workers, arguments)
+                    team.account(job.words[entry.TIME_SAVED])
+                    return status
+            finally:
+                team.lock.release()
+        try:
+            job = _idle_solo_jobs.pop()
+        except IndexError:
+            job = _Job(1)
+        status = self._run_slices(job, 1, arguments)
+        _idle_solo_jobs.append(job)
+        return status
+
+    def _run_slices(self, job: _Job, workers: int, arguments: Sequence[float]) -> int:
+        tasks, step = self.tasks, self.tasks_per_slice * workers
+        if step >= tasks:
+            return self.call(job.address, 0, tasks, workers, *arguments)
+        status = 0
+        for first in range(0, tasks, step):
+            status |= self.call(job.address, first, min(first + step, tasks), workers, *arguments)
+        return status
+
+
+def launcher(
+    build: loader.Builder,
+    spec: Hashable,
+    record: Sequence[Any],
+    tasks: int,
+    time: float,
+    in_order: bool = False,
+) -> registry.Run:
+    """A function that runs `tasks` tasks of the kernel `build(spec)`, which take about `time` in all.
+
+    `in_order` keeps them on one thread, for tasks that may write to the same place.
+    """
+    words = array("q", (loader.address_of(build, spec), tasks, _brief_scratch[0], id(float)))
+    launch = (words + encode(record)).tobytes()
+    if time < _BRIEF_TIME and _HAS_GIL:
+        return entry.door("brief")(launch)
+    return _LongLaunch(
+        entry.door("job")(launch), tasks, time, 1 if in_order else min(tasks, _thread_count)
+    ).run

@@ -1,0 +1,1 @@
+"""From a Python kernel to loaded machine code, by way of the disk cache."""

@@ -1,0 +1,82 @@
+"""Object code on disk. An entry that is missing, cut short, altered or someone else's is a miss."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+_DIGEST_BYTES = 32
+
+
+def directory() -> Path:
+    if chosen := os.environ.get("STRIDEWISE_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    import platformdirs
+
+    return platformdirs.user_cache_path("stridewise", appauthor=False)
+
+
+@cache
+def _toolchain_digest() -> str:
+    """Covers all that shapes the code of any kernel: our sources, Python, Numba and LLVM."""
+    import llvmlite
+
+    digest = hashlib.sha256(f"{sys.version} {sys.platform} {llvmlite.__version__}".encode())
+    numba = find_spec("numba")  # found, not imported: a warm process never loads it
+    if numba is None or numba.origin is None:
+        raise ModuleNotFoundError("Stridewise needs numba: pip install numba")
+    for path in (
+        Path(numba.origin).with_name("_version.py"),
+        *sorted(Path(__file__).parents[1].rglob("*.py")),
+    ):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def key_for(description: str) -> str:
+    return hashlib.sha256((_toolchain_digest() + description).encode()).hexdigest()[:40]
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    """Includes the key, so that a file under another entry's name does not pass."""
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    """In a shared folder, code that another user could have written is not ours to run."""
+    return not hasattr(os, "geteuid") or (status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022)
+
+
+def read(key: str) -> bytes | None:
+    try:
+        with open(directory() / f"{key}.kernel", "rb") as file:
+            entry = file.read() if _is_trusted(os.fstat(file.fileno())) else b""
+    except OSError:
+        return None
+    checksum, code = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
+    return code if checksum == _checksum(key, code) else None
+
+
+def write(key: str, code: bytes) -> None:
+    """Atomic, so processes may race. Where nothing can be written, kernels last as long as the process."""
+    folder = directory()
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor, partial = tempfile.mkstemp(dir=folder, suffix=".partial")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_checksum(key, code) + code)
+            os.chmod(partial, 0o644)
+            os.replace(partial, folder / f"{key}.kernel")
+        finally:
+            Path(partial).unlink(missing_ok=True)
+
+
+def entries() -> list[Path]:
+    return sorted(directory().glob("*.kernel"))

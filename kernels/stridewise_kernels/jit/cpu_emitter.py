@@ -1,0 +1,64 @@
+"""The primitives as one CPU spells them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from stridewise_kernels.dtypes import DType, int64, signed
+from stridewise_kernels.jit.emitter import I64, Emitter, llvm_type
+from stridewise_kernels.jit.target import Target
+from stridewise_kernels.scalar.value import Value
+
+
+class CpuEmitter(Emitter):
+    def __init__(self, builder: Any, target: Target) -> None:
+        super().__init__(builder)
+        self.has_fma, self.converts_half = target.has_fma, target.converts_half
+        self.has_avx512 = target.name == "avx512" and "+avx512f" in target.features
+
+    def lookup(self, table: Sequence[float], index: Value, dtype: DType) -> Value:
+        """A table that fits two AVX-512 registers is read by one permute for each register of indices."""
+        lanes = 64 // dtype.size
+        if not self.has_avx512 or dtype.kind != "f" or len(table) > 2 * lanes or index.lanes % lanes:
+            return super().lookup(table, index, dtype)
+        entries = list(table) * (2 * lanes // len(table))
+        low, high = self.constants(entries[:lanes], dtype), self.constants(entries[lanes:], dtype)
+        name = f"llvm.x86.avx512.vpermi2var.{'ps' if dtype.size == 4 else 'pd'}.512"
+        index = index.to(signed(dtype.size))
+        pieces = [self.shuffle(index, index, range(at, at + lanes)) for at in range(0, index.lanes, lanes)]
+        return self.join([self.apply(name, low, piece, high) for piece in pieces])
+
+    def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
+        """Lanes picked from `a` followed by `b`, which have one width."""
+        if a.lanes == 1 or len(picks) == 1:
+            return self.from_lanes([self.lane((a, b)[i // a.lanes], i % a.lanes) for i in picks])
+        mask = llvm_type(signed(4), len(picks))(list(picks))
+        return Value(a.dtype, len(picks), self.builder.shuffle_vector(a.handle, b.handle, mask))
+
+    def join(self, values: Sequence[Value]) -> Value:
+        """The lanes of all the values, end to end."""
+        if len(values) == 1:
+            return values[0]
+        middle = 1 << (len(values) - 1).bit_length() - 1
+        head, tail = self.join(values[:middle]), self.join(values[middle:])
+        lanes = head.lanes + tail.lanes
+        if tail.lanes < head.lanes:
+            tail = self.shuffle(tail, tail, [i % tail.lanes for i in range(head.lanes)])
+        return self.shuffle(head, tail, range(lanes))
+
+    @contextmanager
+    def loop(self, count: Value) -> Iterator[Value]:
+        """Repeat the body's stores `count` times, and at least once. It yields the counter."""
+        builder, before = self.builder, self.builder.block
+        body, after = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        counter = builder.phi(I64)
+        counter.add_incoming(I64(0), before)
+        yield Value(int64, 1, counter)
+        following = Value(int64, 1, counter) + 1
+        counter.add_incoming(following.handle, builder.block)
+        builder.cbranch((following < count).handle, body, after)
+        builder.position_at_end(after)

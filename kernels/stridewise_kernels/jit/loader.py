@@ -1,0 +1,109 @@
+"""Gives the address of a kernel: from this process, else from the disk cache, else by compiling it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+from stridewise_kernels.jit import cache as disk
+from stridewise_kernels.jit import target
+
+Builder = Callable[[Any], Callable[..., Any]]
+
+lock = threading.RLock()
+counts: Counter[str] = Counter()  # kernels "compiled" and "loaded" by this process
+_addresses: dict[Hashable, int] = {}
+
+
+def address_of(build: Builder, spec: Hashable, parallel: bool = False) -> int:
+    """The entry point of `build(spec)`. The builder must depend on nothing else but the target.
+
+    `repr(spec)` is part of the cache key, so it must tell apart any two specs that differ.
+    """
+    key = (build, spec, target.current())
+    address = _addresses.get(key)
+    if address is None:
+        with lock:
+            address = _addresses.get(key) or _load(*key, parallel)
+            _addresses[key] = address
+    return address
+
+
+def _load(build: Builder, spec: Hashable, cpu: target.Target, parallel: bool) -> int:
+    import llvmlite.binding as llvm
+
+    engine = _engine()
+    key = disk.key_for(f"{build.__module__}.{build.__qualname__} {spec!r} {cpu!r}")
+    symbol = f"stridewise_{key}"
+    code = disk.read(key)
+    counts["compiled" if code is None else "loaded"] += 1
+    if code is None:
+        from stridewise_kernels.jit import compiler
+
+        code = compiler.compile_object(build(spec), symbol, cpu, parallel)
+        disk.write(key, code)
+    # LLVM ends the process when it meets a symbol that it can't resolve.
+    if missing := [name for name in undefined_symbols(code) if not _is_resolvable(name)]:
+        raise RuntimeError(f"the kernel {build.__qualname__}({spec!r}) needs missing symbols: {missing}")
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address: int = engine.get_function_address(symbol)
+    return address
+
+
+@cache
+def _engine() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    # Daemon threads and exit handlers may run kernels while the interpreter shuts down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine
+
+
+def _is_resolvable(name: str) -> bool:
+    import llvmlite.binding as llvm
+
+    return name == "_GLOBAL_OFFSET_TABLE_" or bool(llvm.address_of_symbol(name))
+
+
+def undefined_symbols(code: bytes) -> Iterator[str]:
+    """The external symbols of an ELF object, including those that only code generation added."""
+    import llvmlite.binding as llvm
+
+    if code.startswith(b"\x7fELF"):
+        parsed = llvm.ObjectFileRef.from_data(code)
+        tables = {s.name(): s.data() for s in parsed.sections() if s.name() in (b".symtab", b".strtab")}
+        for name_at, section in struct.iter_unpack("<I2xH16x", tables[b".symtab"]):
+            if name_at and not section:
+                yield tables[b".strtab"][name_at:].partition(b"\0")[0].decode()
+
+
+_held_across_fork = ExitStack()
+
+
+def _hold_locks() -> None:
+    """A child that inherited one of these locked, from a thread that it doesn't have, would hang."""
+    lock.acquire()
+    _held_across_fork.callback(lock.release)
+    if numba_lock := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
+        _held_across_fork.enter_context(numba_lock)
+
+
+def _release_locks() -> None:
+    _held_across_fork.pop_all().close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold_locks, after_in_parent=_release_locks, after_in_child=_release_locks)

@@ -1,0 +1,1 @@
+"""Layout decisions shared by all devices, in plain Python."""

@@ -1,0 +1,1 @@
+"""Scalar functions and reducers, each written once for every device and vector width."""

@@ -1,0 +1,104 @@
+"""Every elementwise op. The frontend's functions, the tests and the docs all come from this table."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from stridewise_kernels.scalar import arithmetic, division, value
+from stridewise_kernels.scalar.value import Complex, Number, libm
+
+# How an op's dtypes follow from its operands' common dtype.
+SAME = "same"
+NUMERIC = "numeric"  # as SAME, but bools count as int8
+FLOAT = "float"  # integers and bools become floats first
+MAGNITUDE = "magnitude"  # as SAME, but a complex operand gives a real result
+TEST = "test"  # the result is bool
+COMPARISON = "comparison"  # as TEST, and exact between any two integers
+LOGICAL = "logical"  # operands become bool first
+CHOICE = "choice"  # the first operand becomes bool, and the others set the dtype
+
+
+class Op(NamedTuple):
+    """`kinds` are the kinds of dtype that it computes on, and `cost` is rough vector instructions."""
+
+    name: str
+    arity: int
+    rule: str
+    kinds: str
+    cost: int
+    summary: str
+    real: Callable[..., Number]
+    complex: Callable[..., Number] | None = None  # None where `real` serves, or complex is not in `kinds`
+    takes_half: bool = False
+
+    def emit(self, *operands: Number) -> Number:
+        return (self.complex if self.complex and isinstance(operands[-1], Complex) else self.real)(*operands)
+
+
+_ALL, _NUMBERS, _BITS = "biufc", "iufc", "biu"
+_compare, _rounding = arithmetic.comparison, arithmetic.rounding
+
+# fmt: off
+_ROWS = [
+    Op("add", 2, SAME, _ALL, 1, "x1 + x2", arithmetic.add),
+    Op("subtract", 2, SAME, _NUMBERS, 1, "x1 - x2", operator.sub),
+    Op("multiply", 2, SAME, _ALL, 1, "x1 * x2", arithmetic.multiply),
+    Op("divide", 2, FLOAT, "fc", 6, "x1 / x2", operator.truediv),
+    Op("floor_divide", 2, NUMERIC, "iuf", 12, "x1 / x2, rounded down", division.floor_divide),
+    Op("remainder", 2, NUMERIC, "iuf", 14, "x1 modulo x2, with the sign of x2", division.remainder),
+    Op("negative", 1, SAME, _NUMBERS, 1, "-x", operator.neg),
+    Op("positive", 1, SAME, _NUMBERS, 1, "A copy of x", arithmetic.identity),
+    Op("abs", 1, MAGNITUDE, _ALL, 1, "The magnitude of x", abs),
+    Op("sign", 1, SAME, _NUMBERS, 3, "x / |x|, or 0", arithmetic.sign),
+    Op("square", 1, NUMERIC, _NUMBERS, 1, "x * x", arithmetic.square),
+    Op("reciprocal", 1, FLOAT, "fc", 6, "1 / x", arithmetic.reciprocal),
+    Op("maximum", 2, SAME, "biuf", 2, "The larger operand; NaN if either is", arithmetic.maximum),
+    Op("minimum", 2, SAME, "biuf", 2, "The smaller operand; NaN if either is", arithmetic.minimum),
+    Op("copysign", 2, FLOAT, "f", 1, "x1 with the sign of x2", value.copysign),
+    Op("nextafter", 2, FLOAT, "f", 10, "The float next to x1, toward x2", arithmetic.nextafter, None, True),
+    Op("where", 3, CHOICE, _ALL, 1, "x1 where the condition holds, else x2", value.select, None, True),
+
+    Op("ceil", 1, SAME, "biuf", 1, "x rounded up", _rounding(value.ceil)),
+    Op("floor", 1, SAME, "biuf", 1, "x rounded down", _rounding(value.floor)),
+    Op("trunc", 1, SAME, "biuf", 1, "x rounded toward zero", _rounding(value.trunc)),
+    Op("round", 1, SAME, _ALL, 1, "The nearest integer, ties to even", _rounding(value.rint),
+       partial(value.by_part, value.rint)),
+
+    Op("real", 1, MAGNITUDE, _ALL, 1, "The real part", arithmetic.identity, operator.attrgetter("re")),
+    Op("imag", 1, MAGNITUDE, _ALL, 1, "The imaginary part", arithmetic.zero_like, operator.attrgetter("im")),
+    Op("conj", 1, SAME, _ALL, 1, "The complex conjugate", arithmetic.identity),
+
+    Op("equal", 2, COMPARISON, _ALL, 1, "x1 == x2", _compare(operator.eq)),
+    Op("not_equal", 2, COMPARISON, _ALL, 1, "x1 != x2", _compare(operator.ne)),
+    Op("less", 2, COMPARISON, "biuf", 1, "x1 < x2", _compare(operator.lt)),
+    Op("less_equal", 2, COMPARISON, "biuf", 1, "x1 <= x2", _compare(operator.le)),
+    Op("greater", 2, COMPARISON, "biuf", 1, "x1 > x2", _compare(operator.gt)),
+    Op("greater_equal", 2, COMPARISON, "biuf", 1, "x1 >= x2", _compare(operator.ge)),
+    Op("isnan", 1, TEST, _ALL, 1, "Whether x is NaN", arithmetic.isnan),
+    Op("isinf", 1, TEST, _ALL, 2, "Whether x is infinite", arithmetic.isinf),
+    Op("isfinite", 1, TEST, _ALL, 2, "Whether x is neither infinite nor NaN", arithmetic.isfinite),
+    Op("signbit", 1, TEST, "f", 1, "Whether the sign bit is set", arithmetic.signbit),
+
+    Op("logical_and", 2, LOGICAL, "b", 1, "Whether both are nonzero", operator.and_),
+    Op("logical_or", 2, LOGICAL, "b", 1, "Whether either is nonzero", operator.or_),
+    Op("logical_xor", 2, LOGICAL, "b", 1, "Whether exactly one is nonzero", operator.xor),
+    Op("logical_not", 1, LOGICAL, "b", 1, "Whether x is zero", operator.invert),
+    Op("bitwise_and", 2, SAME, _BITS, 1, "x1 & x2", operator.and_),
+    Op("bitwise_or", 2, SAME, _BITS, 1, "x1 | x2", operator.or_),
+    Op("bitwise_xor", 2, SAME, _BITS, 1, "x1 ^ x2", operator.xor),
+    Op("bitwise_invert", 1, SAME, _BITS, 1, "~x", operator.invert),
+    Op("bitwise_left_shift", 2, NUMERIC, "iu", 2, "x1 << x2", arithmetic.left_shift),
+    Op("bitwise_right_shift", 2, NUMERIC, "iu", 2, "x1 >> x2", arithmetic.right_shift),
+
+    Op("sqrt", 1, FLOAT, "fc", 8, "The square root", value.sqrt),
+    Op("rsqrt", 1, FLOAT, "f", 14, "1 / sqrt(x)", lambda x: 1 / value.sqrt(x)),
+    Op("pow", 2, NUMERIC, _NUMBERS, 60, "x1 to the power x2", partial(libm, "pow")),
+    Op("exp", 1, FLOAT, "fc", 14, "e to the power x", partial(libm, "exp")),
+    Op("log", 1, FLOAT, "fc", 20, "The natural logarithm", partial(libm, "log")),
+]
+# fmt: on
+
+OPS = {op.name: op for op in _ROWS}
