@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from stridewise_kernels.dtypes import DType, int64, signed
-from stridewise_kernels.jit.emitter import I64, Emitter, llvm_type
+from stridewise_kernels.jit.emitter import I32, I64, Emitter, llvm_type
 from stridewise_kernels.jit.target import Target
 from stridewise_kernels.scalar.value import Value
+
+_CURRENT_ROUNDING = 4
+_NEAR_ONE_OR_NAN = 0b1111  # getmant's mode: into [0.75, 1.5), and NaN below zero
+
+
+def _avx512_name(instruction: str, dtype: DType) -> str:
+    return f"llvm.x86.avx512.{instruction}.{'ps' if dtype.size == 4 else 'pd'}.512"
 
 
 class CpuEmitter(Emitter):
@@ -21,14 +28,42 @@ class CpuEmitter(Emitter):
     def lookup(self, table: Sequence[float], index: Value, dtype: DType) -> Value:
         """A table that fits two AVX-512 registers is read by one permute for each register of indices."""
         lanes = 64 // dtype.size
-        if not self.has_avx512 or dtype.kind != "f" or len(table) > 2 * lanes or index.lanes % lanes:
+        if not self.has_avx512 or dtype.kind != "f" or len(table) > 2 * lanes or index.lanes == 1:
             return super().lookup(table, index, dtype)
         entries = list(table) * (2 * lanes // len(table))
         low, high = self.constants(entries[:lanes], dtype), self.constants(entries[lanes:], dtype)
-        name = f"llvm.x86.avx512.vpermi2var.{'ps' if dtype.size == 4 else 'pd'}.512"
-        index = index.to(signed(dtype.size))
-        pieces = [self.shuffle(index, index, range(at, at + lanes)) for at in range(0, index.lanes, lanes)]
-        return self.join([self.apply(name, low, piece, high) for piece in pieces])
+        name = _avx512_name("vpermi2var", dtype)
+        return self._by_register(lambda at: self.apply(name, low, at, high), index.to(signed(dtype.size)))
+
+    def scale(self, x: Value, n: Value, is_normal: bool) -> Value:
+        return self._avx512("scalef", x, n) if self.has_avx512 else super().scale(x, n, is_normal)
+
+    def split_exponent(self, x: Value) -> tuple[Value, Value]:
+        if not self.has_avx512:
+            return super().split_exponent(x)
+        m = self._avx512("getmant", x, immediate=_NEAR_ONE_OR_NAN)
+        return m, self._avx512("getexp", x) - self._avx512("getexp", m)
+
+    def _avx512(self, instruction: str, *operands: Value, immediate: int | None = None) -> Value:
+        """A float instruction that LLVM offers only with a mask and a rounding mode."""
+
+        def emit(*registers: Value) -> Value:
+            x = registers[0]
+            handles = [register.handle for register in registers] + [I32(immediate)] * (immediate is not None)
+            unmasked = x.handle, llvm_type(signed(x.lanes // 8))(-1), I32(_CURRENT_ROUNDING)
+            name = _avx512_name(f"mask.{instruction}", x.dtype)
+            return Value(x.dtype, x.lanes, self.call(name, x.handle.type, *handles, *unmasked))
+
+        return self._by_register(emit, *operands)
+
+    def _by_register(self, function: Callable[..., Value], *operands: Value) -> Value:
+        """Apply a function of whole AVX-512 registers to values of any width."""
+        total, lanes = operands[0].lanes, 64 // operands[0].dtype.size
+        if total == lanes:
+            return function(*operands)
+        pieces = [[i % total for i in range(at, at + lanes)] for at in range(0, total, lanes)]
+        whole = self.join([function(*(self.shuffle(x, x, picks) for x in operands)) for picks in pieces])
+        return self.shuffle(whole, whole, range(total))
 
     def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
         """Lanes picked from `a` followed by `b`, which have one width."""

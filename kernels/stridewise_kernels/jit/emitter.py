@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 
 from stridewise_kernels.dtypes import DType, bool_, float16, float32, float64, int32, int64
-from stridewise_kernels.scalar.value import Complex, Number, Value, by_part, splat
+from stridewise_kernels.scalar.floats import bits_of, fraction_bits, largest_exponent, power_of_two, rounder
+from stridewise_kernels.scalar.value import Complex, Number, Value, by_part, rarely, select, splat
 
 _FLOAT_TYPES = {float32: ir.FloatType(), float64: ir.DoubleType()}
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -39,7 +41,7 @@ class _Splat(ir.Constant):
 
 
 class Emitter:
-    """Appends instructions at a builder's position. A device overrides the primitives that it spells apart."""
+    """Appends instructions at a builder's position. A device overrides the primitives it spells apart."""
 
     has_fma = True
     converts_half = True
@@ -166,6 +168,24 @@ class Emitter:
 
         return self.from_lanes([entry(self.lane(index, i)) for i in range(index.lanes)])
 
+    def scale(self, x: Value, n: Value, is_normal: bool) -> Value:
+        if is_normal:
+            return x * power_of_two(n)
+        # Two factors, each a normal number, reach the subnormals and infinity.
+        both = bits_of(n + (rounder(x.dtype) + 2 * largest_exponent(x.dtype)))
+        first, second = (half << fraction_bits(x.dtype) for half in (both >> 1, both - (both >> 1)))
+        return x * first.bits_as(x.dtype) * second.bits_as(x.dtype)
+
+    def split_exponent(self, x: Value) -> tuple[Value, Value]:
+        def unusual() -> tuple[Value, Value]:
+            m, n = _split_normal(x * 2.0**64)
+            edge = select(x == 0, -math.inf, select(x > 0, x, math.nan))
+            return select((x > 0) & (x < math.inf), (m, n - 64), (select(x >= 0, 1, edge), edge))
+
+        is_normal = (x >= 2.0 ** (1 - largest_exponent(x.dtype))) & (x < math.inf)
+        parts: tuple[Value, Value] = rarely(~is_normal, unusual, _split_normal(x))
+        return parts
+
     def lane_bits(self, condition: Value) -> Value:
         """An int64 whose bit i tells whether the condition holds in lane i."""
         bits = self.builder.bitcast(condition.handle, ir.IntType(condition.lanes))
@@ -193,6 +213,35 @@ class Emitter:
             return Value(a.dtype, a.lanes, phi)
 
         return join(usual, other)
+
+    def repeat_while(
+        self,
+        condition: Callable[..., Value],
+        step: Callable[..., tuple[Value, ...]],
+        state: tuple[Value, ...],
+    ) -> tuple[Value, ...]:
+        builder, before = self.builder, self.builder.block
+        body, after = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        current = [Value(x.dtype, x.lanes, builder.phi(x.handle.type)) for x in state]
+        following = step(*current)
+        again = self.any_lane(condition(*following))
+        for phi, first, later in zip(current, state, following, strict=True):
+            phi.handle.add_incoming(first.handle, before)
+            phi.handle.add_incoming(later.handle, builder.block)
+        builder.cbranch(again.handle, body, after)
+        builder.position_at_end(after)
+        return following
+
+
+def _split_normal(x: Value) -> tuple[Value, Value]:
+    width, bias = fraction_bits(x.dtype), largest_exponent(x.dtype)
+    field = bits_of(x) + (1 << width - 1) >> width  # a fraction of 1.5 or more carries into the exponent
+    m = bits_of(x) - (field - bias << width)
+    # As the low bits of 2**width, the field becomes a float with no conversion, which AVX2 lacks for int64.
+    n = (field | bias + width << width).bits_as(x.dtype) - (2.0**width + bias)
+    return m.bits_as(x.dtype), n
 
 
 def _half_type(lanes: int) -> Any:

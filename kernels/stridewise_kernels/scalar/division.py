@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from stridewise_kernels.dtypes import float32, float64, int32, int64, uint64
-from stridewise_kernels.scalar.value import Value, copysign, floor, libm, quotient, rarely, select
+from stridewise_kernels.scalar.floats import largest_exponent, residual, rounder
+from stridewise_kernels.scalar.value import Value, copysign, floor, greater, libm, quotient, rarely, select
 
 
 def floor_divide(a: Value, b: Value) -> Value:
@@ -47,9 +48,21 @@ def _wide_floor_divide(a: Value, b: Value) -> Value:
     return select(traps, a * b, toward_zero - rounded_up.to(a.dtype))
 
 
+def _fmod(a: Value, b: Value) -> Value:
+    """C's `fmod`. While the quotient is small enough to round, what its multiple leaves is exact."""
+    size, step = abs(a), abs(b)
+    ratio = size / step
+    nearest = (ratio + rounder(a.dtype)) - rounder(a.dtype)
+    leftover = residual(-nearest, step, size)
+    leftover = copysign(select(leftover < 0, leftover + step, leftover), a)
+    may_overflow = greater(size, step) > 2.0 ** (largest_exponent(a.dtype) - 1)
+    is_hard = ((ratio >= rounder(a.dtype) / 3) | may_overflow) & (b != 0)
+    return rarely(is_hard, lambda: libm("fmod", a, b), leftover)
+
+
 def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     """Python's `divmod`, from the exact remainder of the division toward zero."""
-    leftover = libm("fmod", a, b)
+    leftover = _fmod(a, b)
     ratio = (a - leftover) / b
     crosses = (leftover != 0) & ((b < 0) != (leftover < 0))
     ratio = select(crosses, ratio - 1, ratio)

@@ -7,8 +7,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from stridewise_kernels.scalar import arithmetic, division, value
-from stridewise_kernels.scalar.value import Complex, Number, libm
+from stridewise_kernels.scalar import (
+    arithmetic,
+    division,
+    exponential,
+    hyperbolic,
+    logarithm,
+    power,
+    trigonometric,
+    value,
+)
+from stridewise_kernels.scalar.value import Complex, Number
 
 # How an op's dtypes follow from its operands' common dtype.
 SAME = "same"
@@ -94,10 +103,34 @@ _ROWS = [
     Op("bitwise_right_shift", 2, NUMERIC, "iu", 2, "x1 >> x2", arithmetic.right_shift),
 
     Op("sqrt", 1, FLOAT, "fc", 8, "The square root", value.sqrt),
-    Op("rsqrt", 1, FLOAT, "f", 14, "1 / sqrt(x)", lambda x: 1 / value.sqrt(x)),
-    Op("pow", 2, NUMERIC, _NUMBERS, 60, "x1 to the power x2", partial(libm, "pow")),
-    Op("exp", 1, FLOAT, "fc", 14, "e to the power x", partial(libm, "exp")),
-    Op("log", 1, FLOAT, "fc", 20, "The natural logarithm", partial(libm, "log")),
+    Op("rsqrt", 1, FLOAT, "f", 14, "1 / sqrt(x)", power.rsqrt),
+    Op("hypot", 2, FLOAT, "f", 24, "sqrt(x1² + x2²), without overflow on the way", power.hypot),
+    Op("pow", 2, NUMERIC, _NUMBERS, 56, "x1 to the power x2", power.power),
+
+    Op("exp", 1, FLOAT, "fc", 14, "e to the power x", exponential.exp),
+    Op("expm1", 1, FLOAT, "fc", 22, "exp(x) - 1, accurate near 0", exponential.expm1),
+    Op("sigmoid", 1, FLOAT, "f", 22, "1 / (1 + exp(-x))", exponential.sigmoid),
+    Op("erf", 1, FLOAT, "f", 32, "The error function", exponential.erf),
+    Op("log", 1, FLOAT, "fc", 17, "The natural logarithm", logarithm.log),
+    Op("log1p", 1, FLOAT, "fc", 28, "log(1 + x), accurate near 0", logarithm.log1p),
+    Op("log2", 1, FLOAT, "fc", 17, "The logarithm to base 2", logarithm.log2),
+    Op("log10", 1, FLOAT, "fc", 23, "The logarithm to base 10", logarithm.log10),
+    Op("logaddexp", 2, FLOAT, "f", 48, "log(exp(x1) + exp(x2)), without overflow", logarithm.logaddexp),
+
+    Op("sin", 1, FLOAT, "fc", 22, "The sine of x radians", trigonometric.sin),
+    Op("cos", 1, FLOAT, "fc", 22, "The cosine of x radians", trigonometric.cos),
+    Op("tan", 1, FLOAT, "fc", 28, "The tangent of x radians", trigonometric.tan),
+    Op("asin", 1, FLOAT, "fc", 26, "The inverse sine", trigonometric.asin),
+    Op("acos", 1, FLOAT, "fc", 30, "The inverse cosine", trigonometric.acos),
+    Op("atan", 1, FLOAT, "fc", 22, "The inverse tangent", trigonometric.atan),
+    Op("atan2", 2, FLOAT, "f", 32, "The angle of the point (x2, x1)", trigonometric.atan2),
+
+    Op("sinh", 1, FLOAT, "fc", 28, "The hyperbolic sine", hyperbolic.sinh),
+    Op("cosh", 1, FLOAT, "fc", 20, "The hyperbolic cosine", hyperbolic.cosh),
+    Op("tanh", 1, FLOAT, "fc", 28, "The hyperbolic tangent", hyperbolic.tanh),
+    Op("asinh", 1, FLOAT, "fc", 48, "The inverse hyperbolic sine", hyperbolic.asinh),
+    Op("acosh", 1, FLOAT, "fc", 42, "The inverse hyperbolic cosine", hyperbolic.acosh),
+    Op("atanh", 1, FLOAT, "fc", 38, "The inverse hyperbolic tangent", hyperbolic.atanh),
 ]
 # fmt: on
 

@@ -180,6 +180,16 @@ def rarely(condition: Value, exceptional: Callable[[], Number], usual: Number) -
     return emitter().rarely(condition, lambda: select(condition, exceptional(), usual), usual)
 
 
+def repeat_while(
+    condition: Callable[..., Value], step: Callable[..., tuple[Value, ...]], state: tuple[Value, ...]
+) -> tuple[Value, ...]:
+    """`state = step(*state)`, once and then until no lane meets `condition(*state)`.
+
+    Lanes that have finished go on stepping, which must leave their results alone.
+    """
+    return emitter().repeat_while(condition, step, state)
+
+
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
     """a * b + c, rounded once where `has_fma()` and twice elsewhere."""
     a, b, c = unify(a, b, c)
@@ -230,6 +240,23 @@ def trunc(x: Value) -> Value:
 def rint(x: Value) -> Value:
     """The nearest integer, ties to even."""
     return emitter().intrinsic("rint", x)
+
+
+def scale(x: Value, n: Value, is_normal: bool = False) -> Value:
+    """x * 2**n, for a whole float n of at most twice the largest exponent, less 2, in size.
+
+    `is_normal` promises that 2**n is a normal number, which saves some targets a step.
+    """
+    x, n = unify(x, n)
+    return emitter().scale(x, n, is_normal)
+
+
+def split_exponent(x: Value) -> tuple[Value, Value]:
+    """m in [0.75, 1.5) and a whole float n, with x = m * 2**n.
+
+    Zero and infinity give m = 1 and an infinite n. A negative number or NaN gives a NaN for both.
+    """
+    return emitter().split_exponent(x)
 
 
 def lookup(table: Sequence[float], index: Value, dtype: DType) -> Value:
