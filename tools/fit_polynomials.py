@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import mpmath as mp
@@ -129,11 +129,32 @@ def constants(dtype: str) -> Iterator[tuple[str, str, Sequence[Real]]]:
     yield "LOG_TAILS", "What LOG_HEADS leaves out", tails
 
 
-def entry(dtype: str, numbers: Sequence[Real], note: str = "") -> str:
+def interval_column(function: Callable[[Real], Real], low: Real, high: Real) -> list[Real]:
+    """A centre at which the function is nearly a float32, then the polynomial about that centre."""
+    nearby = (rounded(low + (high - low) * (0.5 + mp.mpf(i) / 997), 24) for i in range(-50, 50))
+    centre = min(nearby, key=lambda c: abs(function(c) - rounded(function(c), 24))) if low else 0
+    start = function(centre)
+    slope = Fit(lambda r: (function(centre + r) - start) / r, lambda r: r, low - centre, high - centre, 5)
+    # At zero, the error has to shrink with the function.
+    return [centre, start, *remez(slope if low else slope._replace(weight=lambda r: 1))[0]]
+
+
+def piecewise(function: Callable[[Real], Real], limit: int) -> list[Sequence[Real]]:
+    """The rows that `floats.piecewise` reads: eight intervals for each doubling of 1 + x."""
+    edges = [mp.mpf(2) ** (i // 8) * (1 + i % 8 / 8) - 1 for i in range(33)]
+    columns = [interval_column(function, low, high) for low, high in pairwise(edges) if low <= limit]
+    columns += [[0] * len(columns[0])] * (32 - len(columns))
+    return list(zip(*columns[8:], *columns[:8], strict=True))  # the bits of 1.0 index entry 24
+
+
+def wrapped(dtype: str, numbers: Sequence[Real], indent: int) -> str:
     values = [float(rounded(x, PRECISION[dtype])) for x in numbers]
     text = " ".join(f"{float(f'{x:.9g}') if dtype == 'float32' else x!r}," for x in values)
-    lines = textwrap.fill(text, 110, initial_indent=" " * 8, subsequent_indent=" " * 8)
-    return f"    {dtype}: ({note}\n{lines}\n    ),\n"
+    return textwrap.fill(text, 109, initial_indent=" " * indent, subsequent_indent=" " * indent)
+
+
+def entry(dtype: str, numbers: Sequence[Real], note: str = "") -> str:
+    return f"    {dtype}: ({note}\n{wrapped(dtype, numbers, 8)}\n    ),\n"
 
 
 def main() -> None:
@@ -149,6 +170,12 @@ def main() -> None:
     print("from stridewise_kernels.dtypes import float32, float64\n\n# fmt: off")
     for (name, meaning), text in tables.items():
         print(f"# {meaning}\n{name} = {{\n{text}}}")
+    for name, meaning, rows in (
+        ("TANH_PIECES", "tanh(x) up to 10", piecewise(mp.tanh, 10)),
+        ("ERF_PIECES", "erf(x) - min(x, 1) up to 4", piecewise(lambda x: mp.erf(x) - min(x, 1), 4)),
+    ):
+        text = "".join(f"    ({wrapped('float32', row, 5).lstrip()[:-1]}),\n" for row in rows)
+        print(f"# {meaning} in float32, for `floats.piecewise`\n{name} = (\n{text})")
     print("# fmt: on")
 
 

@@ -24,6 +24,7 @@ class CpuEmitter(Emitter):
         super().__init__(builder)
         self.has_fma, self.converts_half = target.has_fma, target.converts_half
         self.has_avx512 = target.name == "avx512" and "+avx512f" in target.features
+        self.has_register_lookup = self.has_avx512
 
     def lookup(self, table: Sequence[float], index: Value, dtype: DType) -> Value:
         """A table that fits two AVX-512 registers is read by one permute for each register of indices."""

@@ -45,6 +45,7 @@ class Emitter:
 
     has_fma = True
     converts_half = True
+    has_register_lookup = False  # whether `lookup` in 32 float32s is one instruction
 
     def __init__(self, builder: Any) -> None:
         self.builder = builder
@@ -217,19 +218,24 @@ class Emitter:
     def repeat_while(
         self,
         condition: Callable[..., Value],
-        step: Callable[..., tuple[Value, ...]],
-        state: tuple[Value, ...],
-    ) -> tuple[Value, ...]:
+        step: Callable[..., tuple[Number, ...]],
+        state: tuple[Number, ...],
+    ) -> tuple[Number, ...]:
         builder, before = self.builder, self.builder.block
         body, after = builder.append_basic_block(), builder.append_basic_block()
         builder.branch(body)
         builder.position_at_end(body)
-        current = [Value(x.dtype, x.lanes, builder.phi(x.handle.type)) for x in state]
+        current = [by_part(lambda x: Value(x.dtype, x.lanes, builder.phi(x.handle.type)), x) for x in state]
         following = step(*current)
         again = self.any_lane(condition(*following))
-        for phi, first, later in zip(current, state, following, strict=True):
+
+        def connect(phi: Value, first: Value, later: Value) -> Value:
             phi.handle.add_incoming(first.handle, before)
             phi.handle.add_incoming(later.handle, builder.block)
+            return phi
+
+        for versions in zip(current, state, following, strict=True):
+            by_part(connect, *versions)
         builder.cbranch(again.handle, body, after)
         builder.position_at_end(after)
         return following

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 
 from stridewise_kernels.dtypes import DType
-from stridewise_kernels.scalar.coefficients import ERF, ERFC, EXP, LN2
+from stridewise_kernels.scalar.coefficients import ERF, ERF_PIECES, ERFC, EXP, LN2
 from stridewise_kernels.scalar.floats import (
     fraction_bits,
     largest_exponent,
+    piecewise,
     polynomial,
     power_of_two,
+    prefers_piecewise,
     rounder,
 )
 from stridewise_kernels.scalar.value import Value, copysign, fma, greater, lesser, scale, select
@@ -71,6 +73,8 @@ def sigmoid(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     size = lesser(4 if x.dtype.size == 4 else 6, abs(x))
+    if prefers_piecewise(x.dtype):
+        return copysign(lesser(1, size) + piecewise(size, ERF_PIECES), x)
     near_zero = fma(size, polynomial(size * size, ERF[x.dtype]), size)
     near_one = 1 - moderate_exp(polynomial(size - 1, ERFC[x.dtype]))
     return copysign(select(size < 1, near_zero, near_one), x)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stridewise_kernels.dtypes import DType, float32, unsigned
-from stridewise_kernels.scalar.value import Operand, Value, fma, has_fma, unify
+from stridewise_kernels.scalar.value import Operand, Value, emitter, fma, has_fma, lookup, unify
 
 _LONGEST_HORNER_CHAIN = 7
 
@@ -48,7 +48,7 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return fma(fma(_horner(square, rest[1::2]), x, _horner(square, rest[::2])), x, first)
 
 
-def _horner(x: Value, coefficients: Sequence[float]) -> Value:
+def _horner(x: Value, coefficients: Sequence[Operand]) -> Value:
     total = unify(coefficients[-1], x)[0]
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
@@ -58,6 +58,21 @@ def _horner(x: Value, coefficients: Sequence[float]) -> Value:
 def odd_series(x: Value, square: Value, coefficients: Sequence[float]) -> Value:
     """x + x³ P(x²), in which only the last sum's rounding counts in full."""
     return fma(x * square, polynomial(square, coefficients), x)
+
+
+def prefers_piecewise(dtype: DType) -> bool:
+    """Whether `piecewise` beats two polynomials and a select."""
+    return dtype is float32 and emitter().has_register_lookup
+
+
+def piecewise(size: Value, rows: Sequence[Sequence[float]]) -> Value:
+    """A polynomial for each of 32 intervals, eight to each doubling of 1 + size.
+
+    The first row holds the intervals' centres, and each of the others a coefficient.
+    """
+    index = bits_of(size + 1) >> fraction_bits(size.dtype) - 3
+    centre, *coefficients = (lookup(row, index, size.dtype) for row in rows)
+    return _horner(size - centre, coefficients)
 
 
 def ordered_sum(large: Value, small: Value) -> tuple[Value, Value]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from stridewise_kernels.scalar.coefficients import SINH, TANH
+from stridewise_kernels.scalar.coefficients import SINH, TANH, TANH_PIECES
 from stridewise_kernels.scalar.exponential import exp_factors, moderate_exp, saturation
-from stridewise_kernels.scalar.floats import odd_series
+from stridewise_kernels.scalar.floats import odd_series, piecewise, prefers_piecewise
 from stridewise_kernels.scalar.logarithm import log1p
 from stridewise_kernels.scalar.value import Value, copysign, fma, lesser, scale, select, sqrt
 
-_HUGE = 2.0**56  # from here on, x + 1 rounds to x
+HUGE = 2.0**56  # from here on, x + 1 rounds to x
 TANH_SATURATION = 20  # from here on, tanh rounds to 1
 
 
@@ -32,6 +32,8 @@ def sinh(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
+    if prefers_piecewise(x.dtype):
+        return copysign(piecewise(lesser(10, abs(x)), TANH_PIECES), x)
     size = lesser(TANH_SATURATION, abs(x))
     near_one = 1 - 2 / (moderate_exp(size + size) + 1)
     return copysign(select(size < 0.625, odd_series(size, size * size, TANH[x.dtype]), near_one), x)
@@ -39,7 +41,7 @@ def tanh(x: Value) -> Value:
 
 def _log1p_or_log_of_twice(excess: Value, x: Value) -> Value:
     """log1p(excess), which tends to log(2x): that takes over before `excess` can overflow."""
-    is_huge = x > _HUGE
+    is_huge = x > HUGE
     logarithm = log1p(select(is_huge, x, excess))
     return select(is_huge, logarithm + math.log(2), logarithm)
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 
+from stridewise_kernels.dtypes import float64
 from stridewise_kernels.scalar.coefficients import LN2, LOG, LOG10_2, LOG10_E, LOG_HEADS, LOG_STEP, LOG_TAILS
 from stridewise_kernels.scalar.exponential import exp
-from stridewise_kernels.scalar.floats import bits_of, ordered_sum, polynomial, residual, rounder
+from stridewise_kernels.scalar.floats import bits_of, exact_sum, ordered_sum, polynomial, residual, rounder
 from stridewise_kernels.scalar.value import (
     Operand,
     Value,
     copysign,
     fma,
     greater,
+    lesser,
     lookup,
     select,
     split_exponent,
@@ -31,22 +33,25 @@ def _log_terms(x: Value) -> tuple[Value, Value, Value, Value]:
     return n, f, s, fma(square, polynomial(square, LOG[x.dtype]), -f)
 
 
-def _log_plus(x: Value, extra: Operand) -> Value:
-    """log(x) + extra, where `extra` is tiny."""
+def _natural_log(x: Value, extra: Operand) -> Value:
     n, f, s, t = _log_terms(x)
     head, tail = LN2[x.dtype]
     return fma(n, head, f + fma(s, t, fma(n, tail, extra)))
 
 
 def log(x: Value) -> Value:
-    return _log_plus(x, -0.0)
+    return _natural_log(x, -0.0)
+
+
+def log_plus(x: Value, error: Value) -> Value:
+    """log(x + error), where the error is about an ulp of x at most."""
+    # Where the ratio is NaN, the result is not finite and any number serves.
+    return _natural_log(x, greater(error / x, -1))
 
 
 def log1p(x: Value) -> Value:
     total = 1 + x
-    # What the sum lost, to first order. Where that is NaN the result is infinite, and any number serves.
-    lost = greater((x - (total - 1)) / total, -1)
-    return copysign(_log_plus(total, lost), x)
+    return copysign(log_plus(total, x - (total - 1)), x)
 
 
 def log2(x: Value) -> Value:
@@ -63,8 +68,11 @@ def log10(x: Value) -> Value:
 
 
 def logaddexp(a: Value, b: Value) -> Value:
-    gap = select(a == b, 0, a - b)  # equal infinities have no difference
-    return greater(a, b) + log1p(exp(-abs(gap)))
+    large, small = greater(a, b), lesser(b, a)  # in this order, one of them keeps a NaN
+    gap, error = exact_sum(small, -large)
+    ratio = exp(select(a == b, 0, gap))  # equal infinities have no difference
+    # exp magnifies the gap's rounding error, so put that back. It is NaN only where it can't matter.
+    return large + log1p(fma(ratio, greater(error, -1), ratio))
 
 
 def precise_log(x: Value) -> tuple[Value, Value]:
@@ -82,4 +90,5 @@ def precise_log(x: Value) -> tuple[Value, Value]:
     fine_tail = residual(minus_half_r, r, r - fine)
     head, error = ordered_sum(coarse, fine)
     tail = fma(r * r * r, polynomial(r, LOG_STEP[dtype]), (coarse_tail + fine_tail) + error)
-    return ordered_sum(head, tail)
+    # float64's tail, times an exponent, could be too large for exp's polynomial.
+    return ordered_sum(head, tail) if dtype is float64 else (head, tail)

@@ -14,11 +14,12 @@ from stridewise_kernels.scalar.floats import (
 )
 from stridewise_kernels.scalar.logarithm import precise_log
 from stridewise_kernels.scalar.value import (
+    Number,
     Value,
     constant,
     fma,
     greater,
-    lesser,
+    has_fma,
     rarely,
     repeat_while,
     scale,
@@ -29,13 +30,13 @@ from stridewise_kernels.scalar.value import (
 
 
 def power(base: Value, exponent: Value) -> Value:
-    return _float_power(base, exponent) if base.dtype.kind == "f" else _integer_power(base, exponent)
+    return _float_power(base, exponent) if base.dtype.kind == "f" else repeated_squaring(base, exponent)
 
 
-def _integer_power(base: Value, exponent: Value) -> Value:
-    """Repeated squaring, which wraps. The exponent counts as unsigned."""
+def repeated_squaring(base: Number, exponent: Value) -> Number:
+    """The integer exponent counts as unsigned."""
 
-    def step(product: Value, square: Value, bits: Value) -> tuple[Value, Value, Value]:
+    def step(product: Number, square: Number, bits: Value) -> tuple[Number, Number, Value]:
         return select(bits & 1 != 0, product * square, product), square * square, bits >> 1
 
     one = constant(1, base.dtype, max(base.lanes, exponent.lanes))
@@ -48,9 +49,11 @@ def _float_power(x: Value, y: Value) -> Value:
     product, error = exact_product(y, log_head)
     head, tail, n = exp_terms(product, fma(y, log_tail, error))
     size = scale(1 + (head + tail), n)
-    # A base of 1 keeps the product small even when y is too large to split in halves.
-    is_in_range = (abs(product) < saturation(x.dtype)) & (abs(y) < 2.0**100)
-    return rarely(~(is_in_range & (x > 0)), lambda: _special_power(x, y, size, is_in_range), size)
+    is_in_range = abs(product) < saturation(x.dtype)
+    is_usual = is_in_range & (x > 0)
+    if not has_fma():
+        is_usual &= x != 1  # its product is in range even when y is too large for `exact_product`
+    return rarely(~is_usual, lambda: _special_power(x, y, size, is_in_range), size)
 
 
 def _special_power(x: Value, y: Value, size: Value, is_in_range: Value) -> Value:
@@ -60,13 +63,13 @@ def _special_power(x: Value, y: Value, size: Value, is_in_range: Value) -> Value
     size = select(is_in_range, size, select(grows, constant(math.inf, x.dtype), 0))
     size = select((x != x) | (y != y), math.nan, size)
     size = select((y == 0) | ((abs(x) == 1) & (y == y)) | (x == 1), 1, size)
-    is_whole = _is_whole(y)
-    is_odd = is_whole & ~_is_whole(y * 0.5)
-    has_no_real_power = (x < 0) & (x > -math.inf) & ~is_whole
+    is_integer = is_whole(y)
+    is_odd = is_integer & ~is_whole(y * 0.5)
+    has_no_real_power = (x < 0) & (x > -math.inf) & ~is_integer
     return select(has_no_real_power, math.nan, select(is_odd, flip_sign(size, bits_of(x)), size))
 
 
-def _is_whole(x: Value) -> Value:
+def is_whole(x: Value) -> Value:
     all_whole = 2.0 ** fraction_bits(x.dtype)
     size = abs(clamp(x, all_whole))
     return (size + all_whole) - all_whole == size
@@ -76,18 +79,15 @@ def rsqrt(x: Value) -> Value:
     return 1 / sqrt(x)
 
 
-def safe_scale(size: Value) -> tuple[Value, Value]:
-    """A power of four that brings `size` to where its square is safe, and the inverse of that."""
-    edge, step = (2.0 ** (2 * int(largest_exponent(size.dtype) * share)) for share in (0.15, 0.36))
-    one = constant(1, size.dtype)
-    return select(size > edge, (1 / step, step), select(size < 1 / edge, (step, 1 / step), (one, one)))
+def excess_exponent(size: Value) -> Value:
+    """An even n for which size / 2**n is safe to square."""
+    edge, step = (2 * int(largest_exponent(size.dtype) * share) for share in (0.15, 0.36))
+    return select(size > 2.0**edge, step, select(size < 2.0**-edge, -step, constant(0, size.dtype)))
 
 
 def hypot(a: Value, b: Value) -> Value:
     a, b = abs(a), abs(b)
-    large, small = greater(a, b), lesser(b, a)  # in this order, one of them keeps a NaN
-    factor, inverse = safe_scale(large)
-    large, small = large * factor, small * factor
-    return select(
-        (a == math.inf) | (b == math.inf), math.inf, sqrt(fma(large, large, small * small)) * inverse
-    )
+    n = excess_exponent(greater(a, b))
+    x, y = (scale(side, -n, is_normal=True) for side in (a, b))
+    length = scale(sqrt(fma(x, x, y * y)), n, is_normal=True)
+    return select((a == math.inf) | (b == math.inf), math.inf, length)

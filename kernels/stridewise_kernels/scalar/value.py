@@ -181,8 +181,8 @@ def rarely(condition: Value, exceptional: Callable[[], Number], usual: Number) -
 
 
 def repeat_while(
-    condition: Callable[..., Value], step: Callable[..., tuple[Value, ...]], state: tuple[Value, ...]
-) -> tuple[Value, ...]:
+    condition: Callable[..., Value], step: Callable[..., tuple[Number, ...]], state: tuple[Number, ...]
+) -> tuple[Number, ...]:
     """`state = step(*state)`, once and then until no lane meets `condition(*state)`.
 
     Lanes that have finished go on stepping, which must leave their results alone.
