@@ -1,0 +1,1 @@
+"""CUDA kernels. Only `toolchain` and `intrinsics` import numba-cuda."""
