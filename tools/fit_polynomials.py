@@ -69,8 +69,12 @@ def fits(dtype: str) -> Iterator[tuple[str, str, Fit]]:
     # Each reduced range has a margin, since the quotient that picks it is itself rounded.
     half_ln2, quarter_pi, log_step = 0.3467, 0.79, 0.75 / log_table_size(dtype)
     # fmt: off
-    yield "EXP", "exp(r) = 1 + r + r² P(r), |r| < ln(2) / 2", Fit(
+    exp = Fit(
         lambda r: (mp.expm1(r) - r) / r**2, lambda r: r**2 / mp.expm1(r), -half_ln2, half_ln2, pick(5, 10))
+    yield "EXP", "exp(r) = 1 + r + r² P(r), |r| < ln(2) / 2", exp
+    if dtype == "float64":
+        yield "EXP_STEP", "As EXP, for |r| < ln(2) / 32", exp._replace(
+            weight=lambda r: r**2, low=-half_ln2 / 16, high=half_ln2 / 16, terms=5)
     yield "LOG", "2 atanh(s) = 2s + s³ P(s²), |s| < 1/5", Fit(
         lambda z: 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, lambda z: z / 2, 0, 0.04, pick(3, 7))
     yield "LOG_STEP", "log(1 + r) = r - r²/2 + r³ P(r), between two entries of the table", Fit(
@@ -123,6 +127,7 @@ def constants(dtype: str) -> Iterator[tuple[str, str, Sequence[Real]]]:
     if dtype == "float64":
         short = pieces(mp.pi / 2, [33, 33, 33, bits])
         yield "SHORT_HALF_PI", "π/2 in pieces whose products with 20-bit integers are exact", short
+        yield "ROOTS_OF_TWO", "2**(k / 16)", [mp.root(2, 16) ** k for k in range(16)]
     steps = sorted(range(size // 2, 3 * size // 2), key=lambda k: k % size)
     heads, tails = zip(*(head_and_tail(-mp.log(mp.mpf(k) / size), dtype) for k in steps), strict=True)
     yield "LOG_HEADS", "-log(k / n) at index k % n, for k from n/2 to 3n/2, where n is the length", heads

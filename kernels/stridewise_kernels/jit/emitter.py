@@ -45,7 +45,7 @@ class Emitter:
 
     has_fma = True
     converts_half = True
-    has_register_lookup = False  # whether `lookup` in 32 float32s is one instruction
+    has_register_lookup = False  # whether `lookup` in 128 bytes of floats is one instruction
 
     def __init__(self, builder: Any) -> None:
         self.builder = builder

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from stridewise_kernels.dtypes import DType
-from stridewise_kernels.scalar.coefficients import ERF, ERF_PIECES, ERFC, EXP, LN2
+from stridewise_kernels.dtypes import DType, float64
+from stridewise_kernels.scalar.coefficients import ERF, ERF_PIECES, ERFC, EXP, EXP_STEP, LN2, ROOTS_OF_TWO
 from stridewise_kernels.scalar.floats import (
+    bits_of,
     fraction_bits,
     largest_exponent,
     piecewise,
@@ -15,7 +16,18 @@ from stridewise_kernels.scalar.floats import (
     prefers_piecewise,
     rounder,
 )
-from stridewise_kernels.scalar.value import Value, copysign, fma, greater, lesser, scale, select
+from stridewise_kernels.scalar.value import (
+    Value,
+    copysign,
+    emitter,
+    floor,
+    fma,
+    greater,
+    lesser,
+    lookup,
+    scale,
+    select,
+)
 
 
 def saturation(dtype: DType) -> float:
@@ -28,22 +40,29 @@ def clamp(x: Value, limit: float) -> Value:
     return lesser(limit, greater(-limit, x))
 
 
-def _reduce(x: Value) -> tuple[Value, Value]:
-    """The whole n nearest x / ln 2, and exactly what n heads of ln 2 leave of x."""
-    n = fma(x, 1 / math.log(2), rounder(x.dtype)) - rounder(x.dtype)
-    return n, fma(n, -LN2[x.dtype][0], x)
+def _reduce(x: Value, steps: int = 1) -> tuple[Value, Value, Value]:
+    """x / ln 2 rounded to n = k / steps, exactly what n heads of ln 2 leave of x, and k in the low bits."""
+    shift = rounder(x.dtype) / steps
+    shifted = fma(x, 1 / math.log(2), shift)
+    n = shifted - shift
+    return n, fma(n, -LN2[x.dtype][0], x), bits_of(shifted)
 
 
 def exp_factors(x: Value) -> tuple[Value, Value]:
-    """m near 1 and a whole n, with exp(x) = m 2**n. |x| is at most about twice `saturation`."""
-    n, head = _reduce(x)
+    """m between 0.7 and 2 and a whole n, with exp(x) = m 2**n. |x| is under three times `saturation`."""
+    # A table halves float64's polynomial. float32's is too short to gain.
+    roots = ROOTS_OF_TWO[float64] if x.dtype is float64 and emitter().has_register_lookup else None
+    n, head, k = _reduce(x, len(roots) if roots else 1)
     r = fma(n, -LN2[x.dtype][1], head)
-    return fma(fma(polynomial(r, EXP[x.dtype]), r, 1), r, 1), n
+    if not roots:
+        return fma(fma(polynomial(r, EXP[x.dtype]), r, 1), r, 1), n
+    root = lookup(roots, k, float64)
+    return fma(root, fma(r * r, polynomial(r, EXP_STEP[float64]), r), root), floor(n)
 
 
 def exp_terms(x: Value, extra: Value | None = None) -> tuple[Value, Value, Value]:
     """An exact head, a small tail and a whole n, with exp(x + extra) = (1 + head + tail) 2**n."""
-    n, head = _reduce(x)
+    n, head, _ = _reduce(x)
     rest = n * -LN2[x.dtype][1] if extra is None else fma(n, -LN2[x.dtype][1], extra)
     r = head + rest
     return head, fma(r * r, polynomial(r, EXP[x.dtype]), rest), n
