@@ -48,7 +48,8 @@ def notify() -> None:
 def _replace(op: str, device: str, name: str, *added: Variant) -> None:
     others = [variant for variant in _variants.get((op, device), ()) if variant.name != name]
     _variants[op, device] = tuple(sorted([*others, *added], key=lambda variant: -variant.priority))
-    notify()
+    if device in _imported:  # else nothing has been chosen yet
+        notify()
 
 
 def register(variant: Variant) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import threads
-from stridewise_kernels.cpu.native import fixed_word, least
+from stridewise_kernels.cpu.native import least
 from stridewise_kernels.cpu.records import Nest, Pointers, argument_reader, locate, reader
 from stridewise_kernels.jit.loader import Builder
 from stridewise_kernels.jit.staging import staged
@@ -55,21 +55,29 @@ def _block_at(grid: Any, located: Pointers, number: Value) -> Block:
     return Block(tuple(pointers), rows, columns, grid.row_strides, grid.column_strides, number)
 
 
-def block_task(operands: int, body: Any, extras: int = 0) -> Callable[..., Any]:
-    """A task that calls `body(block, extra, scratch)` for each of its blocks, and ORs their statuses.
+class NoDetail(NamedTuple):
+    unused: int = 0
 
-    `extra` holds the arguments of the launch that follow the operands'.
+
+def block_task(
+    operands: int, body: Any, detail_class: Any = NoDetail, counters: int = 0
+) -> Callable[..., Any]:
+    """A task that calls `body(block, detail, scratch)` for each of its blocks, and ORs their statuses.
+
+    `detail` is the kernel's own record, as given to `grid_launcher`. The last `counters` operands start at
+    zero instead of at an argument of the launch.
     """
-    read_grid, read_arguments = reader(Grid, operands), argument_reader(operands)
-    read_extras = staged(lambda address: tuple(fixed_word(address, operands + i) for i in range(extras)))
+    read_records, read_arguments = (
+        reader((Grid, detail_class), operands),
+        argument_reader(operands - counters),
+    )
 
     def task(arguments: int, constants: int, index: int, scratch: int) -> int:
-        grid = read_grid(constants)
+        grid, detail = read_records(constants)
         origin = _with_origin(read_arguments(arguments, grid.offsets))
         first, status = index * grid.blocks_per_task, 0
         for number in range(first, least(first + grid.blocks_per_task, grid.blocks)):
-            block = _block_at(grid, locate(grid.nest, number, origin), number)
-            status |= body(block, read_extras(arguments), scratch)
+            status |= body(_block_at(grid, locate(grid.nest, number, origin), number), detail, scratch)
         return status
 
     return task
@@ -102,6 +110,13 @@ def grid_for(
     return Grid(blocks, per_task, *sizes, offsets, rows.strides, columns.strides, nest), time
 
 
-def grid_launcher(build: Builder, spec: Hashable, grid: Grid, time: float, in_order: bool = False) -> Run:
+def grid_launcher(
+    build: Builder,
+    spec: Hashable,
+    grid: Grid,
+    time: float,
+    detail: Sequence[Any] = (0,),
+    in_order: bool = False,
+) -> Run:
     tasks = ceil_div(grid.blocks, grid.blocks_per_task)
-    return threads.launcher(build, spec, grid, tasks, time, in_order)
+    return threads.launcher(build, spec, (*grid, *detail), tasks, time, in_order)

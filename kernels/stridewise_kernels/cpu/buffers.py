@@ -6,6 +6,7 @@ import mmap
 import os
 import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from ctypes import addressof, c_char
 from typing import Any
@@ -14,6 +15,7 @@ ALIGNMENT = 64
 POOL_LIMIT_BYTES = 1 << 30  # the most that idle buffers may hold
 _MAPPED_FROM = 256 << 10
 _HUGE_PAGE = 2 << 20
+_FILED_AT_ONCE_FROM = 4 << 20
 
 Buffer = tuple[int, int, Any]  # its address, its capacity and the object that owns its memory
 
@@ -48,9 +50,8 @@ class Pool:
     """Idle buffers by capacity. When over its limit it drops those of the sizes least recently used."""
 
     def __init__(self) -> None:
-        # Finalisers can run anywhere, even under the lock, so they only append here.
         self.returned: deque[Buffer] = deque()
-        self.lock = threading.RLock()
+        self.lock = threading.Lock()
         self.idle: dict[int, list[Buffer]] = {}
         self.idle_bytes = self.leased_bytes = self.peak_bytes = 0
 
@@ -65,6 +66,16 @@ class Pool:
                 buffer = self._grow(capacity)
             self.leased_bytes += capacity
         return buffer
+
+    def give_back(self, buffer: Buffer) -> None:
+        """Safe in a finaliser, which may interrupt any other method."""
+        self.returned.append(buffer)
+        # Small buffers can wait for the next `take`; a large one may have to leave the pool now.
+        if buffer[1] >= _FILED_AT_ONCE_FROM and self.lock.acquire(blocking=False):
+            try:
+                self.collect()
+            finally:
+                self.lock.release()
 
     def _grow(self, capacity: int) -> Buffer:
         """Idle buffers may at most double the peak that the program needs by itself."""
@@ -112,3 +123,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=pool.lock.acquire, after_in_parent=pool.lock.release, after_in_child=pool.lock.release
     )
+
+
+def with_workspace(nbytes: int, run: Callable[..., int]) -> Callable[..., int]:
+    """Gives each call of `run` the address of memory of its own, ahead of the other arguments."""
+
+    def run_with_workspace(*arguments: Any) -> int:
+        buffer = pool.take(nbytes)
+        try:
+            return run(buffer[0], *arguments)
+        finally:
+            pool.give_back(buffer)
+
+    return run_with_workspace

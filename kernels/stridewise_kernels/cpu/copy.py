@@ -23,7 +23,7 @@ def tile_size(source: DType, result: DType) -> int:
 
 @cache
 def transposing_copier(source: DType, result: DType, cpu: target.Target) -> Any:
-    """`copy(at, column_stride, rows, columns, out, out_row_stride)` for a source whose rows are neighbours.
+    """As `row_copier`, for a source in which neighbouring rows are neighbours in memory.
 
     It writes whole tiles, so the output needs room for rows and columns rounded up to `tile_size`.
     """
@@ -38,7 +38,9 @@ def transposing_copier(source: DType, result: DType, cpu: target.Target) -> Any:
             simd.store(out + i * out_stride, row)
 
     @compiled
-    def copy(at: int, stride: int, rows: int, columns: int, out: int, out_stride: int) -> None:
+    def copy(
+        at: int, row_stride: int, stride: int, rows: int, columns: int, out: int, out_stride: int
+    ) -> None:
         for column in range(0, columns, size):
             for row in range(0, rows, size):
                 source_tile = at + column * stride + row * source_step
@@ -52,32 +54,27 @@ def transposing_copier(source: DType, result: DType, cpu: target.Target) -> Any:
 
 
 @cache
-def row_copier(source: Access, result: Access, cpu: target.Target) -> Any:
-    """`copy(at, row_stride, column_stride, rows, columns, out, out_row_stride, out_column_stride)`."""
-    lanes = lanes_for((source, result), min(cpu.lanes(source.dtype.arithmetic), cpu.lanes(result.dtype)))
+def row_copier(source: Access, result: DType, cpu: target.Target) -> Any:
+    """`copy(at, row_stride, column_stride, rows, columns, out, out_row_stride)` for any source.
+
+    It writes whole vectors, so the output needs room for columns rounded up to a register.
+    """
+    lanes, result_step = lanes_for([source], cpu.lanes(result)), result.size
 
     @staged
-    def move(at: Value, stride: Value, out: Value, out_stride: Value, column: Value, count: Any) -> None:
+    def move(at: Value, stride: Value, out: Value, column: Value, count: Any) -> None:
         value = source.read(at + column * source.stride(stride), stride, lanes, count)
-        place = out + column * result.stride(out_stride)
-        result.write(place, out_stride, splat(cast(value, result.dtype), lanes), lanes, count)
+        simd.store(out + column * result_step, splat(cast(value, result), lanes))
 
     @compiled
     def copy(
-        at: int,
-        row_stride: int,
-        stride: int,
-        rows: int,
-        columns: int,
-        out: int,
-        out_row: int,
-        out_stride: int,
+        at: int, row_stride: int, stride: int, rows: int, columns: int, out: int, out_stride: int
     ) -> None:
         whole = columns - columns % lanes
         for row in range(rows):
             for column in range(0, whole, lanes):
-                move(at + row * row_stride, stride, out + row * out_row, out_stride, column, None)
+                move(at + row * row_stride, stride, out + row * out_stride, column, None)
             if whole < columns:
-                move(at + row * row_stride, stride, out + row * out_row, out_stride, whole, columns - whole)
+                move(at + row * row_stride, stride, out + row * out_stride, whole, columns - whole)
 
     return copy

@@ -17,6 +17,7 @@ from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, r
 from stridewise_kernels.cpu.entry import SCRATCH_BYTES
 from stridewise_kernels.cpu.native import CACHE_LINE, least
 from stridewise_kernels.cpu.records import Pointers, advance
+from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
 from stridewise_kernels.dtypes import raw
 from stridewise_kernels.expr import MEMORY, Expr, evaluate
 from stridewise_kernels.jit import target
@@ -29,7 +30,6 @@ from stridewise_kernels.scalar.value import Number, Value, splat
 # Past the caches, an ordinary store first reads the line that it is about to overwrite.
 STREAMING_BYTES = 16 << 20
 _LEAST_STREAMED_ROW_BYTES = 1024
-_INSTRUCTION_TIME = 0.15
 _TILE_ROW_BYTES, _TILE_COLUMN_BYTES = 512, 1024
 _MOST_TILED_INPUTS = 4
 
@@ -122,12 +122,12 @@ def _with_transposed_input(body: Any, operand: int, slot: int, access: Access) -
         )
 
     @compiled
-    def run_tile(block: Any, extra: Any, scratch: int) -> int:
+    def run_tile(block: Any, detail: Any, scratch: int) -> int:
         at, stride = source(block)
         # An odd number of lines keeps the rows of the buffer in different cache sets.
         pitch = (block.columns * itemsize + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE | CACHE_LINE
-        transpose(at, stride, block.rows, block.columns, scratch + start, pitch)
-        return body(redirected(block, scratch + start, pitch), extra, scratch)
+        transpose(at, itemsize, stride, block.rows, block.columns, scratch + start, pitch)
+        return body(redirected(block, scratch + start, pitch), detail, scratch)
 
     return run_tile
 
@@ -136,7 +136,7 @@ def build_rows(spec: RowSpec) -> Callable[..., Any]:
     run_row, finish = _row_function(spec), simd.fence if spec.streaming else staged(_no_op)
 
     @compiled
-    def run_rows(block: Any, extra: Any, scratch: int) -> int:
+    def run_rows(block: Any, detail: Any, scratch: int) -> int:
         for row in range(block.rows):
             run_row(advance(block.pointers, block.row_strides, row), block.column_strides, block.columns)
         finish()
@@ -177,7 +177,7 @@ def build_short(spec: ShortSpec) -> Callable[..., Any]:
         simd.store(at[0], splat(evaluate(spec.expr, lambda i: read(i + 1)), step * width), count)
 
     @compiled
-    def run_rows(block: Any, extra: Any, scratch: int) -> int:
+    def run_rows(block: Any, detail: Any, scratch: int) -> int:
         whole = block.rows - block.rows % step
         for row in range(0, whole, step):
             compute(block, row, None)
@@ -193,7 +193,7 @@ def _register_lanes(plan: Elementwise) -> int:
 
 
 def _element_time(plan: Elementwise, accesses: tuple[Access, ...], lanes: int) -> float:
-    return nanoseconds_to_move(accesses) + expressions.cost(plan.expr) * _INSTRUCTION_TIME / lanes
+    return nanoseconds_to_move(accesses) + expressions.cost(plan.expr) * INSTRUCTION_TIME / lanes
 
 
 def _streams(plan: Elementwise, accesses: tuple[Access, ...], columns: int) -> bool:

@@ -56,7 +56,7 @@ def job_words(workers: int) -> int:
 
 
 @staged
-def type_of(python_object: Value) -> Value:
+def _type_of(python_object: Value) -> Value:
     found: Value = word(python_object, _TYPE_WORD)
     return found
 
@@ -81,24 +81,29 @@ def _unbox(launch: int, objects: int, count: int, arguments: int) -> None:
     """The objects are Python floats, or ints, which wrap to 64 bits."""
     for i in range(count):
         item = word(objects, i)
-        is_float = type_of(item) == word(launch, FLOAT_TYPE)
+        is_float = _type_of(item) == word(launch, FLOAT_TYPE)
         set_word(arguments, i, float_bits(item) if is_float else integer_bits(item))
 
 
 @compiled
-def run_tasks(launch: int, arguments: int, first: int, last: int, scratch: int) -> int:
+def _run_tasks(launch: int, arguments: int, first: int, last: int, scratch: int) -> int:
     status = 0
     for index in range(first, last):
         status |= call_address(word(launch, TASK), arguments, launch + CONSTANTS * WORD, index, scratch)
     return status
 
 
+@compiled
+def run_briefly(launch: int, arguments: int) -> int:
+    """Runs every task while holding the GIL, which also guards the shared scratch."""
+    return _run_tasks(launch, arguments, 0, word(launch, TASK_COUNT), word(launch, SHARED_SCRATCH))
+
+
 def _call_briefly(words: int, objects: int, count: int) -> int:
-    """`(*arguments)`: runs every task while holding the GIL, which also guards the shared scratch."""
+    """`(*arguments)`"""
     launch, arguments = bytes_address(words), stack_words(count)
     _unbox(launch, objects, count, arguments)
-    status = run_tasks(launch, arguments, 0, word(launch, TASK_COUNT), word(launch, SHARED_SCRATCH))
-    return new_integer(status)
+    return new_integer(run_briefly(launch, arguments))
 
 
 def _call_with_job(words: int, objects: int, count: int) -> int:
@@ -114,7 +119,7 @@ def _call_with_job(words: int, objects: int, count: int) -> int:
     )
     thread_state = _release_gil()
     if workers == 1:
-        status = run_tasks(launch, arguments, first, last, word(job, SCRATCH))
+        status = _run_tasks(launch, arguments, first, last, word(job, SCRATCH))
     else:
         set_word(job, WORKERS, workers)
         set_word(job, LAUNCH, launch)
@@ -143,7 +148,7 @@ def _work(job: int, worker: int) -> None:
         queue = job + (1 + (worker + neighbour) % workers) * _QUEUE_BYTES
         index = fetch_add(queue, 1)
         while index < word(queue, 1):
-            status = run_tasks(launch, arguments, index, index + 1, scratch)
+            status = _run_tasks(launch, arguments, index, index + 1, scratch)
             if status:
                 set_word(job, STATUS, status)
             done += 1
@@ -187,3 +192,9 @@ def binder(address: int) -> Callable[[object], Callable[..., Any]]:
 def door(name: str) -> Callable[[object], Callable[..., Any]]:
     """Binds a launch's words to the "brief" or the "job" entry."""
     return binder(loader.address_of(_build, name))
+
+
+def brief_launch(run: object) -> bytes | None:
+    """The words behind a function from the "brief" door, for compiled callers of `run_briefly`."""
+    words = getattr(run, "__self__", None)
+    return words if isinstance(words, bytes) else None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from stridewise_kernels.dtypes import int64
 from stridewise_kernels.jit.cpu_emitter import CpuEmitter
 from stridewise_kernels.jit.emitter import I64, ir
 from stridewise_kernels.jit.staging import staged
-from stridewise_kernels.scalar.value import Value, constant, emitter, greater, lesser
+from stridewise_kernels.scalar.value import Number, Value, by_part, constant, emitter, greater, lesser
 
 WORD = 8
 CACHE_LINE = 64
@@ -83,6 +84,38 @@ def call_address(address: Value, *arguments: Value) -> Value:
 def external(name: str) -> Any:
     """A C function whose arguments and result are integers or pointers."""
     return staged(lambda *arguments: _integer(cpu().call(name, I64, *map(handle, arguments))))
+
+
+def repeat(
+    count: Value, state: Sequence[Number], step: Callable[[Value, Any], Sequence[Number]]
+) -> list[Number]:
+    """A loop inside staged code: `state = step(i, state)` for each i below `count`, all in registers."""
+    builder, before = cpu().builder, cpu().builder.block
+    body, after = builder.append_basic_block(), builder.append_basic_block()
+    builder.cbranch((count > 0).handle, body, after)
+
+    def phi(first: Value) -> Value:
+        node = builder.phi(first.handle.type)
+        node.add_incoming(first.handle, before)
+        return Value(first.dtype, first.lanes, node)
+
+    def close(node: Value, later: Value) -> Value:
+        node.handle.add_incoming(later.handle, last)
+        return node
+
+    builder.position_at_end(body)
+    index, *carried = (by_part(phi, item) for item in (constant(0, int64), *state))
+    following, result, last = index + 1, step(index, carried), builder.block
+    for pair in zip((index, *carried), (following, *result), strict=True):
+        by_part(close, *pair)
+    builder.cbranch((following < count).handle, body, after)
+    builder.position_at_end(after)
+    return [by_part(close, by_part(phi, first), final) for first, final in zip(state, result, strict=True)]
+
+
+def when(condition: Value) -> Any:
+    """A `with` block of staged code whose stores happen only if the condition holds."""
+    return cpu().builder.if_then(condition.handle)
 
 
 # Numba's own `min` and `max` are compiled apart at first use, which takes as long as a whole kernel.

@@ -8,6 +8,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Sequence
 from functools import cache
+from itertools import count, islice
 from typing import Any, get_origin, get_type_hints
 
 from stridewise_kernels.cpu.native import WORD, fixed_word
@@ -42,25 +43,30 @@ def encode(record: Sequence[Any]) -> array[int]:
 
 
 @cache
-def reader(record: Any, operands: int) -> Any:
-    """A staged function from the address of `encode`'s words to an instance of the class `record`."""
+def reader(records: tuple[Any, ...], operands: int) -> Any:
+    """A staged function from the address of `encode`'s words to an instance of each class in turn."""
 
-    def read(address: Value) -> Any:
-        fields: list[Any] = []
-        at = 0
-        for annotation in map(get_origin, get_type_hints(record).values()):
-            words = tuple(fixed_word(address, at + i) for i in range(operands if annotation is tuple else 1))
-            fields.append(words if annotation is tuple else address + words[0] if annotation else words[0])
-            at += len(words)
-        return record(*fields)
+    def read(address: Value) -> tuple[Any, ...]:
+        words = (fixed_word(address, at) for at in count())
+
+        def field(annotation: Any) -> Any:
+            if get_origin(annotation) is tuple:
+                return tuple(islice(words, operands))
+            return address + next(words) if get_origin(annotation) is list else next(words)
+
+        return tuple(record(*map(field, get_type_hints(record).values())) for record in records)
 
     return staged(read)
 
 
 @cache
-def argument_reader(count: int) -> Any:
-    """A staged function that adds a launch's arguments to the plan's offsets."""
-    return staged(lambda address, offsets: tuple(fixed_word(address, i) + offsets[i] for i in range(count)))
+def argument_reader(arguments: int) -> Any:
+    """A staged function that adds a launch's arguments to the first of the plan's offsets."""
+
+    def read(address: Value, offsets: Any) -> Pointers:
+        return tuple(at + fixed_word(address, i) if i < arguments else at for i, at in enumerate(offsets))
+
+    return staged(read)
 
 
 @staged

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import sys
 import threading
@@ -15,42 +14,20 @@ from stridewise_kernels import registry
 from stridewise_kernels.cpu import entry
 from stridewise_kernels.cpu.buffers import fresh_buffer
 from stridewise_kernels.cpu.records import encode
+from stridewise_kernels.cpu.thread_count import get_num_threads
 from stridewise_kernels.jit import loader
 
-MOST_THREADS = 1024
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 # Times are a kernel's own estimates in nanoseconds, for one thread with its data in cache.
+INSTRUCTION_TIME = 0.15
 TASK_TIME = 2_000  # enough to hide the cost of handing a task out
 _BRIEF_TIME = 4_000
 _LEAST_SHARED_TIME = {"omp": 4_000, "tbb": 20_000, "workqueue": 100_000}
 _TIME_BEFORE_LOADING_THREADS = 200_000  # loading imports Numba, which a script of small ops can do without
-_SLICE_TIME = 20_000_000  # Python sees Ctrl-C between slices
+SLICE_TIME = 20_000_000  # Python sees Ctrl-C between slices
 _STALL_TIME = 1_000_000
 _PAUSE_PER_STALL, _LONGEST_PAUSE_SECONDS = 8, 0.25
-
-
-def _default_thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = (os.environ.get(name, "").strip() for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
-    return min(cores, next((int(limit) for limit in limits if limit.isdecimal() and int(limit)), cores))
-
-
-_thread_count = _default_thread_count()
-
-
-def get_num_threads() -> int:
-    """The most threads that one op uses."""
-    return _thread_count
-
-
-def set_num_threads(count: int) -> None:
-    """Set the most threads that one op uses, for the whole process. Results don't depend on it."""
-    global _thread_count
-    if not 1 <= operator.index(count) <= MOST_THREADS:
-        raise ValueError(f"set_num_threads: {count} is out of range; give 1 to {MOST_THREADS}")
-    _thread_count = operator.index(count)
-    registry.notify()
 
 
 class _Job:
@@ -81,11 +58,11 @@ class _Team:
         if self.driver is None and not self._start(time):
             return None
         if time < _LEAST_SHARED_TIME[self.driver.layer] or (
-            time < _SLICE_TIME and monotonic() < self.paused_until
+            time < SLICE_TIME and monotonic() < self.paused_until
         ):
             return None
         if self.job is None or self.job.workers < workers:
-            self.job = _Job(max(workers, _thread_count))
+            self.job = _Job(max(workers, get_num_threads()))
             self.job.words[entry.DRIVER] = self.driver.address
             self.job.words[entry.WORK] = entry.worker_address()
         return self.job
@@ -125,7 +102,7 @@ if hasattr(os, "register_at_fork"):
 def threading_layer() -> str | None:
     """Starts the threads, and names Numba's layer; None where this process must run serially."""
     with _team.lock:
-        _team.job_for(_SLICE_TIME, 1)
+        _team.job_for(SLICE_TIME, 1)
         return _team.driver.layer if _team.driver else None
 
 
@@ -134,7 +111,7 @@ class _LongLaunch:
 
     def __init__(self, call: Callable[..., int], tasks: int, time: float, workers: int) -> None:
         self.call, self.tasks, self.time, self.workers = call, tasks, time, workers
-        self.tasks_per_slice = max(1, int(tasks * _SLICE_TIME / max(time, 1)))
+        self.tasks_per_slice = max(1, int(tasks * SLICE_TIME / max(time, 1)))
 
     def run(self, *arguments: float) -> int:
         team, workers = _team, self.workers
@@ -181,5 +158,5 @@ def launcher(
     if time < _BRIEF_TIME and _HAS_GIL:
         return entry.door("brief")(launch)
     return _LongLaunch(
-        entry.door("job")(launch), tasks, time, 1 if in_order else min(tasks, _thread_count)
+        entry.door("job")(launch), tasks, time, 1 if in_order else min(tasks, get_num_threads())
     ).run

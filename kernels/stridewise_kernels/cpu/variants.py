@@ -5,10 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from stridewise_kernels.cpu import elementwise
+from stridewise_kernels import registry
+from stridewise_kernels.cpu import elementwise, gather, reduce, scan, select, softmax
+from stridewise_kernels.cpu.matmul import direct, packed
 from stridewise_kernels.plan import elementwise as layouts
-from stridewise_kernels.registry import Run, Variant, register
+from stridewise_kernels.plan import indexed, lines, matmul
+from stridewise_kernels.plan import reduce as reductions
+from stridewise_kernels.registry import Run, Variant
 
+
+def _prepare_matrix_vector(plan: matmul.Matmul) -> Run:
+    return registry.choose("reduce", "cpu", matmul.as_reduction(plan)).run
+
+
+def _large(plan: matmul.Matmul) -> str:
+    return f"{plan.m.size} x {plan.k.size} by {plan.k.size} x {plan.n.size} is worth packing into cache-sized blocks"
+
+
+_BY_INDEX = [
+    ("rows", indexed.whole_rows, gather.prepare_rows),
+    ("elements", indexed.single_elements, gather.prepare_elements),
+]
 _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any], Run]]]] = {
     "elementwise": [
         ("contiguous", layouts.contiguous, elementwise.prepare_rows),
@@ -19,8 +36,31 @@ _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any]
         ("column", layouts.column, elementwise.prepare_rows),
         ("general", layouts.general, elementwise.prepare_rows),
     ],
+    "reduce": [
+        ("interleaved", reductions.short_kept_axis, reduce.prepare_interleaved),
+        ("short", reductions.short_reduced_axis, reduce.prepare_outer),
+        ("outer", reductions.outer_axis, reduce.prepare_outer),
+        ("inner", reductions.inner_axis, reduce.prepare_inner),
+    ],
+    "scan": [
+        ("across", lines.across_lines, scan.prepare_across),
+        ("along", lines.along_lines, scan.prepare_along),
+    ],
+    "softmax": [
+        ("across", lines.across_lines, softmax.prepare_across),
+        ("along", lines.along_lines, softmax.prepare_along),
+    ],
+    "gather": [*_BY_INDEX],
+    "scatter": [*_BY_INDEX],
+    "select": [("blocks", indexed.by_blocks, select.prepare)],
+    "matmul": [
+        ("matrix_vector", matmul.matrix_vector, _prepare_matrix_vector),
+        ("small", direct.small, direct.prepare),
+        ("batched", direct.batched, direct.prepare),
+        ("packed", _large, packed.prepare),
+    ],
 }
 
 for _op, _rows in _VARIANTS.items():
     for _rank, (_name, _applies, _prepare) in enumerate(_rows):
-        register(Variant(_op, "cpu", _name, -_rank, _applies, _prepare))
+        registry.register(Variant(_op, "cpu", _name, -_rank, _applies, _prepare))

@@ -39,8 +39,16 @@ def _toolchain_digest() -> str:
     return digest.hexdigest()
 
 
-def key_for(description: str) -> str:
-    return hashlib.sha256((_toolchain_digest() + description).encode()).hexdigest()[:40]
+@cache
+def _module_digest(module: str) -> str:
+    return module + hashlib.sha256(Path(str(sys.modules[module].__file__)).read_bytes()).hexdigest()
+
+
+def key_for(module: str, description: str) -> str:
+    """`module` builds the kernel, and may lie outside this package."""
+    return hashlib.sha256((_toolchain_digest() + _module_digest(module) + description).encode()).hexdigest()[
+        :40
+    ]
 
 
 def _checksum(key: str, code: bytes) -> bytes:

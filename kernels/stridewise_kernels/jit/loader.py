@@ -41,7 +41,7 @@ def _load(build: Builder, spec: Hashable, cpu: target.Target, parallel: bool) ->
     import llvmlite.binding as llvm
 
     engine = _engine()
-    key = disk.key_for(f"{build.__module__}.{build.__qualname__} {spec!r} {cpu!r}")
+    key = disk.key_for(build.__module__, f"{build.__qualname__} {spec!r} {cpu!r}")
     symbol = f"stridewise_{key}"
     code = disk.read(key)
     counts["compiled" if code is None else "loaded"] += 1

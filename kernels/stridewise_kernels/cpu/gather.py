@@ -1,0 +1,140 @@
+"""Gather and scatter by integer arrays, over any strides.
+
+Negative indices count from the end. An index out of range is skipped and sets the status word, so no index
+can reach outside the operand, even one that changes while the kernel runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stridewise_kernels.cpu import simd
+from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
+from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
+from stridewise_kernels.cpu.native import CACHE_LINE, least
+from stridewise_kernels.cpu.records import Pointers, advance
+from stridewise_kernels.dtypes import int64, uint64
+from stridewise_kernels.jit import target
+from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.plan.axes import Strides
+from stridewise_kernels.plan.indexed import Indexed
+from stridewise_kernels.registry import Run
+from stridewise_kernels.scalar.casts import cast
+from stridewise_kernels.scalar.value import Value, select
+
+_ELEMENT_TIME, _ROW_TIME = 0.7, 4.0
+_ROWS_AHEAD, _LINES_AHEAD = 8, 4
+
+
+class Spec(NamedTuple):
+    is_scatter: bool
+    accesses: tuple[Access, ...]
+    lanes: int
+
+
+class Bounds(NamedTuple):
+    """For each index operand, the size and stride of the axis that it picks from."""
+
+    sizes: Strides
+    strides: Strides
+
+
+def _resolver(spec: Spec) -> Any:
+    @staged
+    def resolve(pointers: Pointers, bounds: Any) -> tuple[Value, Pointers]:
+        """Whether all indices are in range, and the pointers with the indexed operand's moved to them."""
+        address, is_valid = pointers[1], None
+        for i in range(2, len(pointers)):
+            index = simd.load(pointers[i], spec.accesses[i].dtype, 1).to(int64)
+            if spec.accesses[i].dtype.kind == "i":
+                index = select(index < 0, index + bounds.sizes[i], index)
+            fits = index.bits_as(uint64) < bounds.sizes[i].bits_as(uint64)
+            address, is_valid = (
+                address + index * bounds.strides[i],
+                fits if is_valid is None else is_valid & fits,
+            )
+        return is_valid, (pointers[0], address)
+
+    return resolve
+
+
+def _mover(spec: Spec) -> Any:
+    source, destination = (0, 1) if spec.is_scatter else (1, 0)
+
+    @staged
+    def move(pointers: Pointers, strides: Any, column: Value, count: Value | None) -> None:
+        at = step_along(spec.accesses[:2], pointers, strides[:2], column)
+        value = spec.accesses[source].read(at[source], strides[source], spec.lanes, count)
+        out = spec.accesses[destination]
+        out.write(at[destination], strides[destination], cast(value, out.dtype), spec.lanes, count)
+
+    return move
+
+
+def build_rows(spec: Spec) -> Callable[..., Any]:
+    resolve, move, lanes = _resolver(spec), _mover(spec), spec.lanes
+
+    @staged
+    def prefetch(block: Any, bounds: Any, row: Value) -> None:
+        """The hardware can't guess where the next rows start."""
+        _, (_, address) = resolve(
+            advance(block.pointers, block.row_strides, least(row, block.rows - 1)), bounds
+        )
+        last_byte = (block.columns - 1) * block.column_strides[1]
+        for line in range(_LINES_AHEAD):
+            simd.prefetch(address + least(last_byte, line * CACHE_LINE), write=spec.is_scatter)
+
+    @compiled
+    def move_rows(block: Any, bounds: Any, scratch: int) -> int:
+        whole = block.columns - block.columns % lanes
+        for row in range(block.rows):
+            prefetch(block, bounds, row + _ROWS_AHEAD)
+            is_valid, at = resolve(advance(block.pointers, block.row_strides, row), bounds)
+            if not is_valid:
+                return 1
+            for column in range(0, whole, lanes):
+                move(at, block.column_strides, column, None)
+            if whole < block.columns:
+                move(at, block.column_strides, whole, block.columns - whole)
+        return 0
+
+    return block_task(len(spec.accesses), move_rows, Bounds)
+
+
+def build_elements(spec: Spec) -> Callable[..., Any]:
+    resolve, move = _resolver(spec), _mover(spec)
+    to_column = staged(lambda pointers, strides, column: step_along(spec.accesses, pointers, strides, column))
+
+    @compiled
+    def move_elements(block: Any, bounds: Any, scratch: int) -> int:
+        for row in range(block.rows):
+            pointers = advance(block.pointers, block.row_strides, row)
+            for column in range(block.columns):
+                is_valid, at = resolve(to_column(pointers, block.column_strides, column), bounds)
+                if not is_valid:
+                    return 1
+                move(at, block.column_strides, 0, None)
+        return 0
+
+    return block_task(len(spec.accesses), move_elements, Bounds)
+
+
+def _launch(build: Callable[[Spec], Any], plan: Indexed, spec: Spec, time: float) -> Run:
+    bounds = Bounds((0, 0, *(i.size for i in plan.indices)), (0, 0, *(i.stride for i in plan.indices)))
+    grid = grid_for(plan.axes, (0,) * len(plan.operands), row_block(plan.axes, time), time)
+    return grid_launcher(build, spec, *grid, bounds, in_order=plan.is_scatter)
+
+
+def prepare_rows(plan: Indexed) -> Run:
+    accesses = accesses_for(plan.operands, plan.axes[0].strides, 0, outputs=0)
+    lanes = lanes_for(accesses, target.current().lanes(plan.operands[0].dtype))
+    time = nanoseconds_to_move(accesses) + _ROW_TIME / plan.axes[0].size
+    return _launch(build_rows, plan, Spec(plan.is_scatter, accesses, lanes), time)
+
+
+def prepare_elements(plan: Indexed) -> Run:
+    accesses = accesses_for(plan.operands, plan.axes[0].strides, 0, outputs=0)
+    return _launch(
+        build_elements, plan, Spec(plan.is_scatter, accesses, 1), _ELEMENT_TIME * len(plan.indices)
+    )

@@ -1,0 +1,119 @@
+"""Products whose B is small enough to read in place: small matrices, batches of them, and tall A.
+
+Nothing is packed, and k is not blocked. Sums and edges are as in `packed`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stridewise_kernels.cpu import threads
+from stridewise_kernels.cpu.access import access_for
+from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
+from stridewise_kernels.cpu.matmul import blocking
+from stridewise_kernels.cpu.matmul import tile as tiles
+from stridewise_kernels.cpu.matmul.packed import multiplication_time
+from stridewise_kernels.cpu.matmul.tile import Panel, Tile, sum_dtype
+from stridewise_kernels.cpu.records import Pointers, advance
+from stridewise_kernels.expr import MEMORY, Node
+from stridewise_kernels.jit import target
+from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.plan.axes import Strides, ceil_div, even_block, padded, size_of
+from stridewise_kernels.plan.elementwise import SHORT_AXIS
+from stridewise_kernels.plan.matmul import A, B, C, Matmul
+from stridewise_kernels.registry import Run
+from stridewise_kernels.scalar.value import Value
+
+_MOST_B_BYTES = 32 << 10
+_LEAST_ROWS_FOR_EXACT_TILE = 256
+_TILE_TIME = 3.0
+
+
+class Spec(NamedTuple):
+    tile: Tile
+    is_ragged: bool  # whether n ends in a partial vector
+
+
+class Detail(NamedTuple):
+    """A block's columns are rows of C, and its rows are matrices of the batch."""
+
+    depth: int
+    depth_strides: Strides
+    width: int
+    width_strides: Strides
+
+
+def build(spec: Spec) -> Callable[..., Any]:
+    tile = spec.tile
+    height = tile.rows
+
+    @staged
+    def run_tile(matrices: Pointers, row_strides: Any, detail: Any, top: Value, rows: Value) -> None:
+        at = advance(matrices, row_strides, top)
+        a = Panel(at[A], row_strides[A], detail.depth_strides[A])
+        b = Panel(at[B], detail.depth_strides[B], detail.width_strides[B])
+        c = Panel(at[C], row_strides[C], detail.width_strides[C])
+        columns = detail.width if spec.is_ragged else None
+        tiles.store(tile, tiles.multiply(tile, a, b, detail.depth, rows, columns), tile.c, c, rows, columns)
+
+    @compiled
+    def multiply_block(block: Any, detail: Any, scratch: int) -> int:
+        for item in range(block.rows):
+            matrices = advance(block.pointers, block.row_strides, item)
+            for top in range(0, block.columns, height):
+                run_tile(matrices, block.column_strides, detail, top, block.columns - top)
+        return 0
+
+    return block_task(3, multiply_block, Detail)
+
+
+def _has_exact_tile(plan: Matmul) -> bool:
+    """A vector of exactly n lanes needs no mask and takes any strides, but is compiled for that n."""
+    return plan.n.size <= SHORT_AXIS and plan.m.size * size_of(plan.batch) >= _LEAST_ROWS_FOR_EXACT_TILE
+
+
+def _fits(plan: Matmul) -> bool:
+    cpu, dtype, n = target.current(), sum_dtype(plan.dtypes[C]), plan.n.size
+    if plan.k.size * n * dtype.size > _MOST_B_BYTES or plan.k.size > 2 * blocking.blocking(cpu).depth:
+        return False
+    is_tall = plan.m.size > 2 * blocking.MOST_TILE_ROWS
+    if _has_exact_tile(plan) and not is_tall:
+        return True
+    is_plain = (
+        plan.is_dense(B, plan.n) and plan.is_dense(C, plan.n) and (not is_tall or set(plan.dtypes) == {dtype})
+    )
+    can_mask = n % cpu.lanes(dtype) == 0 or min(d.size for d in plan.dtypes) >= cpu.least_masked_size
+    is_one_tile = n <= cpu.lanes(dtype) * blocking.tile_shape(cpu, dtype, plan.m.size, n)[1]
+    return is_plain and is_one_tile and (can_mask or _has_exact_tile(plan))
+
+
+def small(plan: Matmul) -> str | None:
+    if not plan.batch and _fits(plan):
+        return f"B is only {plan.k.size} x {plan.n.size}, so it is read in place"
+    return None
+
+
+def batched(plan: Matmul) -> str | None:
+    if plan.batch and _fits(plan):
+        return f"{size_of(plan.batch)} products with B only {plan.k.size} x {plan.n.size} are read in place"
+    return None
+
+
+def prepare(plan: Matmul) -> Run:
+    cpu, dtype, m, n, k = target.current(), sum_dtype(plan.dtypes[C]), plan.m, plan.n, plan.k
+    lanes = n.size if _has_exact_tile(plan) else cpu.lanes(dtype)
+    rows, vectors = blocking.tile_shape(cpu, dtype, m.size, n.size)[0], ceil_div(n.size, lanes)
+    if m.size * size_of(plan.batch) >= _LEAST_ROWS_FOR_EXACT_TILE and m.size < 8 * rows:
+        rows = even_block(m.size, rows)
+    c, b = (access_for(Node(MEMORY, plan.dtypes[i]), n.strides[i], shuffles=False) for i in (C, B))
+    tile = Tile(rows, vectors, lanes, plan.dtypes[A], b, c)
+    row_time = (
+        k.size * tile.columns * multiplication_time(tile) + _TILE_TIME / rows + n.size * dtype.size / 50
+    )
+    axes = padded([m, *plan.batch], 2, 3)
+    block_rows = even_block(m.size, max(int(threads.TASK_TIME / row_time), rows), rows)
+    block = even_block(axes[1].size, int(threads.TASK_TIME / row_time / m.size)), block_rows
+    return grid_launcher(
+        build, Spec(tile, n.size % lanes > 0), *grid_for(axes, (0, 0, 0), block, row_time), Detail(*k, *n)
+    )

@@ -1,0 +1,126 @@
+"""The register tile: MR rows by NR columns of C, summed over k without leaving the registers."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from stridewise_kernels.cpu import simd
+from stridewise_kernels.cpu.access import Access
+from stridewise_kernels.cpu.native import cpu, repeat, when
+from stridewise_kernels.dtypes import DType, bool_, float32, int16, uint8, uint32
+from stridewise_kernels.jit.emitter import ir
+from stridewise_kernels.jit.staging import staged
+from stridewise_kernels.scalar.casts import cast
+from stridewise_kernels.scalar.value import Complex, Number, Value, constant, fma, lesser, splat
+
+
+class Tile(NamedTuple):
+    """NR is `vectors` times `lanes`. With `is_paired`, each step of k takes two bfloat16 values of each."""
+
+    rows: int
+    vectors: int
+    lanes: int
+    a_dtype: DType
+    b: Access
+    c: Access
+    is_paired: bool = False
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+class Panel(NamedTuple):
+    """Where an operand's part of a tile starts, and its strides: A is rows by k, and B is k by columns."""
+
+    at: Any
+    row_stride: Any
+    column_stride: Any
+
+
+def sum_dtype(result: DType) -> DType:
+    """Vectors can't multiply bytes, and the low byte of a wider sum is the same."""
+    return uint8 if result is bool_ else int16 if result.size == 1 else result.arithmetic
+
+
+class _BrainFloat(ir.Type):
+    """llvmlite lacks LLVM's bfloat."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BRAIN_FLOAT = _BrainFloat()
+
+
+def _dot_pairs(total: Value, a: Value, b: Value) -> Value:
+    pairs = ir.VectorType(_BRAIN_FLOAT, 2 * total.lanes)
+    handles = (cpu().builder.bitcast(splat(x, total.lanes).handle, pairs) for x in (a, b))
+    return Value(
+        float32,
+        total.lanes,
+        cpu().call("llvm.x86.avx512bf16.dpbf16ps.512", total.handle.type, total.handle, *handles),
+    )
+
+
+def _multiply_add(tile: Tile, total: Number, a: Number, b: Number) -> Number:
+    if tile.is_paired:
+        return _dot_pairs(total, a, b)
+    if isinstance(total, Complex):
+        return Complex(
+            fma(-a.im, b.im, fma(a.re, b.re, total.re)), fma(a.im, b.re, fma(a.re, b.im, total.im))
+        )
+    return total | a & b if tile.c.dtype is bool_ else fma(a, b, total)
+
+
+def _counts(tile: Tile, columns: Value | None) -> list[Value | None]:
+    """Only the last vector can be partial."""
+    return [*[None] * (tile.vectors - 1), None if columns is None else columns - tile.columns + tile.lanes]
+
+
+def multiply(tile: Tile, a: Any, b: Any, depth: Value, rows: Value, columns: Value | None) -> list[Number]:
+    """The tile's sums, row by row. `columns` is None if B may be read for the whole width.
+
+    Rows past `rows` repeat the last one, so that A is never read outside its bounds.
+    """
+    dtype = sum_dtype(tile.c.dtype)
+    operand_dtype = uint32 if tile.is_paired else dtype
+    a_rows = [simd.opaque(a.at + lesser(rows - 1, i) * a.row_stride) for i in range(tile.rows)]
+    vector_stride = tile.lanes * tile.b.stride(b.column_stride)
+
+    def step(k: Value, sums: list[Number]) -> list[Number]:
+        b_row, a_offset = b.at + k * b.row_stride, k * a.column_stride
+        b_values = [
+            cast(tile.b.read(b_row + j * vector_stride, b.column_stride, tile.lanes, count), operand_dtype)
+            for j, count in enumerate(_counts(tile, columns))
+        ]
+        updated = []
+        for i, a_row in enumerate(a_rows):
+            a_value = cast(simd.load(a_row + a_offset, tile.a_dtype, 1), operand_dtype)
+            updated += [
+                _multiply_add(tile, sums[i * tile.vectors + j], a_value, x) for j, x in enumerate(b_values)
+            ]
+        return updated
+
+    return repeat(depth, [constant(0, dtype, tile.lanes)] * (tile.rows * tile.vectors), step)
+
+
+def store(
+    tile: Tile, sums: list[Number], out: Access, c: Any, rows: Value, columns: Any, earlier: Any = None
+) -> None:
+    """Write the sums, plus the dense panel `earlier` of sums over the preceding k."""
+    for i in range(tile.rows):
+        with when(rows > i):
+            for j, count in enumerate(_counts(tile, columns)):
+                total = sums[i * tile.vectors + j]
+                if earlier is not None:
+                    place = earlier.at + i * earlier.row_stride + j * tile.lanes * total.dtype.size
+                    before = simd.load(place, total.dtype, tile.lanes, count)
+                    total = total | before if tile.c.dtype is bool_ else total + before
+                place = c.at + i * c.row_stride + j * tile.lanes * out.stride(c.column_stride)
+                out.write(place, c.column_stride, cast(total, out.dtype), tile.lanes, count)
+
+
+@staged
+def panel_at(panel: Any, row: Value, column: Value) -> Panel:
+    return Panel(panel.at + row * panel.row_stride + column * panel.column_stride, *panel[1:])

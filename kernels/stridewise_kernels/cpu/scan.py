@@ -1,0 +1,103 @@
+"""Cumulative sums and products over any strides.
+
+The running value is 64 bits wide whatever the dtype. Float64 sums and all float products go strictly in order,
+so that they match NumPy bit for bit and a sum of non-negative terms never decreases.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from stridewise_kernels.cpu import lines, simd
+from stridewise_kernels.cpu.access import step_along
+from stridewise_kernels.cpu.blocks import block_task
+from stridewise_kernels.cpu.lines import Line, LineSpec
+from stridewise_kernels.cpu.records import Pointers, advance
+from stridewise_kernels.dtypes import DType, float64
+from stridewise_kernels.jit import target
+from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.plan.lines import Lines
+from stridewise_kernels.registry import Run
+from stridewise_kernels.scalar.casts import cast
+from stridewise_kernels.scalar.reducers import State, widest_of_kind
+from stridewise_kernels.scalar.value import Number, Value, constant, splat
+
+_COMBINE = {"cumulative_sum": operator.add, "cumulative_prod": operator.mul}
+
+
+def _identity(spec: LineSpec) -> Number:
+    wide = widest_of_kind(spec.out.dtype)
+    return constant(1, wide, spec.lanes) if spec.name == "cumulative_prod" else -constant(0, wide, spec.lanes)
+
+
+def _read(spec: LineSpec, at: Pointers, strides: Any, count: Value | None) -> Number:
+    value = cast(spec.source.read(at[1], strides[1], spec.lanes, count), spec.out.dtype)
+    return splat(cast(value, widest_of_kind(spec.out.dtype)), spec.lanes)
+
+
+def _write(spec: LineSpec, at: Pointers, strides: Any, value: Number, count: Value | None) -> None:
+    spec.out.write(at[0], strides[0], cast(value, spec.out.dtype), spec.lanes, count)
+
+
+def build_along(spec: LineSpec) -> Callable[..., Any]:
+    lanes, combine, start = spec.lanes, _COMBINE[spec.name], staged(lambda: _identity(spec))
+
+    @staged
+    def scan_vector(carry: Number, pointers: Pointers, strides: Any, column: Value, count: Any) -> Number:
+        at = step_along(spec[1:3], pointers, strides, column)
+        prefix = _read(spec, at, strides, count)
+        for distance in (1 << i for i in range(lanes.bit_length() - 1)):
+            earlier = simd.shuffle(_identity(spec), prefix, range(lanes - distance, 2 * lanes - distance))
+            prefix = combine(earlier, prefix)
+        _write(spec, at, strides, combine(carry, prefix), count)
+        return combine(carry, simd.pick(prefix, [lanes - 1] * lanes))
+
+    @compiled
+    def scan_rows(block: Any, detail: Any, scratch: int) -> int:
+        whole = block.columns - block.columns % lanes
+        for row in range(block.rows):
+            pointers, carry = advance(block.pointers, block.row_strides, row), start()
+            for column in range(0, whole, lanes):
+                carry = scan_vector(carry, pointers, block.column_strides, column, None)
+            if whole < block.columns:
+                scan_vector(carry, pointers, block.column_strides, whole, block.columns - whole)
+        return 0
+
+    return block_task(2, scan_rows)
+
+
+def build_across(spec: LineSpec) -> Callable[..., Any]:
+    def identity(*_: Any) -> State:
+        return (_identity(spec),)
+
+    def step(state: State, at: Pointers, strides: Any, count: Value | None) -> State:
+        running = _COMBINE[spec.name](state[0], _read(spec, at, strides, count))
+        _write(spec, at, strides, running, count)
+        return (running,)
+
+    reset, scan = lines.sweeper(spec, identity, identity), lines.sweeper(spec, identity, step)
+
+    @compiled
+    def scan_columns(block: Any, line: Any, scratch: int) -> int:
+        for row in range(block.rows):
+            pointers = advance(block.pointers, block.row_strides, row)
+            reset(block, pointers, line, 1, scratch)
+            scan(block, pointers, line, line.length, scratch)
+        return 0
+
+    return block_task(2, scan_columns, Line)
+
+
+def _may_regroup(name: str, dtype: DType) -> bool:
+    return dtype.kind in "biu" or (name == "cumulative_sum" and dtype.real is not float64)
+
+
+def prepare_along(plan: Lines) -> Run:
+    lanes = target.current().lanes(float64) if _may_regroup(plan.name, plan.operands[0].dtype) else 1
+    return lines.launch_along(build_along, plan, lanes, instructions=10 if lanes > 1 else 4)
+
+
+def prepare_across(plan: Lines) -> Run:
+    return lines.launch_across(build_across, plan, 2 * target.current().lanes(float64), instructions=8)

@@ -1,0 +1,71 @@
+"""The plans of gather, scatter and selection by a mask."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stridewise_kernels.dtypes import DType, raw
+from stridewise_kernels.expr import MEMORY, Node
+from stridewise_kernels.plan.axes import Axis, Shape, Strides, axes_of, coalesce, padded, reorder, size_of
+
+
+class Index(NamedTuple):
+    """An array of positions, and the axis of the indexed operand that they pick from."""
+
+    dtype: DType
+    size: int
+    stride: int
+
+
+class Indexed(NamedTuple):
+    """The operands are the plain one, the indexed one and the index arrays. There are at least two axes."""
+
+    is_scatter: bool
+    operands: tuple[Node, ...]
+    indices: tuple[Index, ...]
+    axes: list[Axis]
+
+
+def plan_indexed(
+    is_scatter: bool,
+    dtypes: tuple[DType, DType],
+    indices: tuple[Index, ...],
+    shape: Shape,
+    strides: Sequence[Strides],
+) -> Indexed:
+    """A scatter keeps C's order, in which the last of several writes to one place wins."""
+    axes = axes_of(shape, strides)
+    axes = padded(coalesce(axes if is_scatter else reorder(axes, 0)), 2, len(strides))
+    moved = (raw(dtypes[0]),) * 2 if dtypes[0] is dtypes[1] else dtypes
+    operands = tuple(Node(MEMORY, dtype) for dtype in (*moved, *(index.dtype for index in indices)))
+    return Indexed(is_scatter, operands, indices, axes)
+
+
+def whole_rows(plan: Indexed) -> str | None:
+    if plan.axes[0].size > 1 and not any(plan.axes[0].strides[2:]):
+        return f"each index picks a row of {plan.axes[0].size} elements"
+    return None
+
+
+def single_elements(plan: Indexed) -> str:
+    return "the index changes along the inner axis"
+
+
+class Selection(NamedTuple):
+    """The operands are a mask and what to keep where it is nonzero: values in memory, or positions.
+
+    Its kernel is called as `run(allocate, mask, kept)`, and calls `allocate(count)` for the output's address.
+    """
+
+    operands: tuple[Node, Node]
+    axes: list[Axis]
+
+
+def plan_selection(mask: DType, kept: Node, shape: Shape, strides: Sequence[Strides]) -> Selection:
+    kept = Node(MEMORY, raw(kept.dtype)) if kept.op == MEMORY else kept
+    return Selection((Node(MEMORY, mask), kept), padded(coalesce(axes_of(shape, strides)), 2, 2))
+
+
+def by_blocks(plan: Selection) -> str:
+    return f"blocks of the {size_of(plan.axes)} elements are counted, then written in order"
