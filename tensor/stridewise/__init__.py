@@ -1,0 +1,99 @@
+"""Stridewise: a tensor library whose kernels are written in Python with Numba."""
+
+from math import e, inf, nan, pi
+from typing import Any as _Any
+
+from stridewise import dtypes as _dtypes
+from stridewise import memory
+from stridewise.device import synchronize
+from stridewise.dtypes import bool_ as bool
+from stridewise.dtypes import (
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from stridewise.ops import elementwise as _elementwise
+from stridewise.ops.creation import (
+    arange,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    meshgrid,
+    ones,
+    ones_like,
+    tril,
+    triu,
+    zeros,
+    zeros_like,
+)
+from stridewise.ops.datatypes import can_cast, finfo, iinfo, isdtype, result_type
+from stridewise.ops.elementwise import clip, where
+from stridewise.ops.gathering import nonzero, take, take_along_axis
+from stridewise.ops.host import asarray
+from stridewise.ops.indexing import unstack
+from stridewise.ops.joining import concat, roll, stack, tile
+from stridewise.ops.lines import cumulative_prod, cumulative_sum, softmax
+from stridewise.ops.matmul import matmul
+from stridewise.ops.reductions import all_ as all
+from stridewise.ops.reductions import any_ as any
+from stridewise.ops.reductions import (
+    argmax,
+    argmin,
+    count_nonzero,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
+)
+from stridewise.ops.shapes import astype, reshape
+from stridewise.ops.views import (
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    expand_dims,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    squeeze,
+)
+from stridewise.reports import explain, profile
+from stridewise.tensor import Tensor
+from stridewise_kernels.cpu.thread_count import get_num_threads, set_num_threads
+
+__version__ = "0.1.0"
+newaxis = None
+
+globals().update(_elementwise.FUNCTIONS)
+
+
+def __getattr__(name: str) -> _Any:
+    """These need imports that a program may never use."""
+    if name == "bfloat16":
+        return _dtypes.dtype_of(_dtypes.element_of(name))
+    if name == "random":
+        from importlib import import_module
+
+        return import_module("stridewise.random")
+    raise AttributeError(f"module 'stridewise' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), "bfloat16", "random"})

@@ -1,0 +1,21 @@
+"""A tensor's fields, without its methods, for the layers that the public class is built on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stridewise.layout import Layout
+    from stridewise.memory import Storage
+    from stridewise.tensor import Tensor
+
+
+class TensorBase:
+    """None of the fields ever changes: kernels trust that a layout and an address belong together."""
+
+    __slots__ = ("__weakref__", "_address", "_base", "_layout", "_storage")
+
+    _layout: Layout
+    _storage: Storage
+    _address: int  # of the element whose indices are all zero
+    _base: Tensor | None  # the tensor that this one is a view of, which is no view itself

@@ -1,0 +1,137 @@
+"""All that plans need to know of a tensor: its shape, strides, dtype and device, but not its address."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from numpy.exceptions import AxisError
+
+from stridewise.device import Device
+from stridewise.dtypes import Element, dtype_of
+from stridewise_kernels.plan.axes import Shape, Strides
+from stridewise_kernels.plan.broadcast import broadcast_shapes, broadcast_strides, dense_strides
+from stridewise_kernels.plan.overlap import extent, may_overlap_itself
+
+MOST_AXES = 64
+MOST_BYTES = 2**63 - 1
+_MOST_LAYOUTS = 8192
+
+
+class Layout:
+    """Immutable, and hashed by identity. Get one from `strided` or `dense`. Strides are in bytes."""
+
+    __slots__ = ("device", "dtype", "element", "is_contiguous", "nbytes", "shape", "size", "strides")
+
+    def __init__(self, shape: Shape, strides: Strides, element: Element, device: Device) -> None:
+        self.shape, self.strides, self.element, self.device = shape, strides, element, device
+        self.dtype = dtype_of(element)
+        self.size = math.prod(shape)
+        self.nbytes = self.size * element.size
+        expected, self.is_contiguous = element.size, True
+        for size, stride in zip(shape[::-1], strides[::-1], strict=True):
+            if size != 1 and stride != expected:
+                self.is_contiguous = not self.size
+                break
+            expected *= size
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return (0, self.nbytes) if self.is_contiguous else extent(self.shape, self.strides, self.element.size)
+
+    @property
+    def overlaps_itself(self) -> bool:
+        """Whether elements may share memory, as in a broadcast. Such a view is read-only."""
+        return not self.is_contiguous and may_overlap_itself(self.shape, self.strides, self.element.size)
+
+    def strides_for(self, shape: Shape) -> Strides:
+        """The strides when broadcast to `shape`."""
+        return broadcast_strides(self.shape, self.strides, shape)
+
+    def __repr__(self) -> str:
+        return f"{self.element}{list(self.shape)}"
+
+
+_layouts: dict[tuple[Shape, Strides, Element, Device], Layout] = {}
+
+
+def strided(shape: Shape, strides: Strides, element: Element, device: Device) -> Layout:
+    """Equal layouts are usually one object. When they are not, only a plan is made twice."""
+    key = shape, strides, element, device
+    layout = _layouts.get(key)
+    if layout is None:
+        if len(shape) > MOST_AXES:
+            raise ValueError(f"a tensor can have at most {MOST_AXES} axes, not {len(shape)}")
+        if math.prod(filter(None, shape)) * element.size > MOST_BYTES:
+            raise ValueError(f"shape {shape} is too big: as {element} it would overflow 2**63 bytes")
+        if len(_layouts) >= _MOST_LAYOUTS:
+            _layouts.clear()
+        layout = _layouts[key] = Layout(*key)
+    return layout
+
+
+def dense(shape: Shape, element: Element, device: Device, order: Sequence[int] | None = None) -> Layout:
+    return strided(shape, dense_strides(shape, element.size, order), element, device)
+
+
+def integers(items: Any, op: str) -> tuple[int, ...]:
+    """One integer or several, as a tuple of Python's own."""
+    try:
+        if type(items) is tuple or (isinstance(items, Iterable) and getattr(items, "ndim", 1)):
+            return tuple(map(operator.index, items))
+        return (operator.index(items),)
+    except TypeError:
+        raise TypeError(f"{op}: expected an integer or a sequence of integers, not {items!r}") from None
+
+
+def as_shape(sizes: Any, op: str) -> Shape:
+    shape = integers(sizes, op)
+    if shape and min(shape) < 0:
+        raise ValueError(f"{op}: shape {shape} has a negative size")
+    return shape
+
+
+def as_axis(axis: int, ndim: int, op: str) -> int:
+    if not -ndim <= axis < ndim:
+        raise AxisError(axis, ndim, op)
+    return axis % ndim
+
+
+def as_axes(axes: Sequence[int], ndim: int, op: str) -> tuple[int, ...]:
+    result = tuple([as_axis(axis, ndim, op) for axis in axes])
+    if len(set(result)) < len(result):
+        raise ValueError(f"{op}: an axis is repeated in {tuple(axes)}; name each at most once")
+    return result
+
+
+def common_shape(shapes: Sequence[Shape], op: str) -> Shape:
+    shape = broadcast_shapes(*shapes)
+    if shape is None:
+        raise ValueError(
+            f"{op}: shapes {' and '.join(map(str, shapes))} don't broadcast; counting from the last axis, "
+            "sizes must be equal or 1 (add an axis with x[:, None], or reshape)"
+        )
+    return shape
+
+
+def check_broadcasts(shape: Shape, target: Shape, op: str) -> None:
+    if broadcast_shapes(shape, target) != target:
+        raise ValueError(
+            f"{op}: shape {shape} doesn't broadcast to {target}; counting from the last axis, "
+            "each size must equal the target's or be 1"
+        )
+
+
+def common_device(layouts: Iterable[Layout], op: str, default: Device) -> Device:
+    devices = {layout.device for layout in layouts}
+    if len(devices) > 1:
+        raise ValueError(
+            f"{op}: the operands are on {' and '.join(sorted(devices))}; move them to one with .to()"
+        )
+    return devices.pop() if devices else default

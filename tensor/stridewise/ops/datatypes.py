@@ -1,0 +1,69 @@
+"""Questions about dtypes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from stridewise import dtypes
+from stridewise.dtypes import DType, Element, dtype_of, element_of
+from stridewise.scalars import scalar_type
+from stridewise_kernels.dtypes import bfloat16
+
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+
+
+def _element(x: Any, op: str) -> Element:
+    return element_of(x if isinstance(x, type) else getattr(x, "dtype", x), op)
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that adding these tensors, dtypes and Python scalars would give."""
+    if not arrays_and_dtypes:
+        raise ValueError("result_type: give at least one tensor, dtype or scalar")
+    elements, kinds = [], ""
+    for x in arrays_and_dtypes:
+        if (scalar := scalar_type(x)) and scalar.element is None:
+            kinds += scalar.kind
+        else:
+            elements.append(_element(x, "result_type"))
+    return dtype_of(dtypes.promote(elements, kinds))
+
+
+def can_cast(from_: Any, to: Any, /) -> bool:
+    """Whether promotion turns the first dtype into the second."""
+    return dtypes.can_cast(_element(from_, "can_cast"), element_of(to, "can_cast"), "safe")
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether a dtype is a given one or of a named kind, such as "integral", or any in a tuple of those."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, one) for one in kind)
+    if isinstance(kind, str) and kind not in _KINDS:
+        raise ValueError(f"isdtype: the kind must be a dtype or one of {list(_KINDS)}, not {kind!r}")
+    element = element_of(dtype, "isdtype")
+    return element.kind in _KINDS[kind] if isinstance(kind, str) else element is element_of(kind, "isdtype")
+
+
+def finfo(dtype: Any, /) -> Any:
+    """The limits of a float dtype, or of a tensor's."""
+    element = _element(dtype, "finfo")
+    if element is bfloat16:
+        import ml_dtypes
+
+        return ml_dtypes.finfo(dtype_of(element))
+    return np.finfo(dtype_of(element))
+
+
+def iinfo(dtype: Any, /) -> Any:
+    """The limits of an integer dtype, or of a tensor's."""
+    return np.iinfo(dtype_of(_element(dtype, "iinfo")))

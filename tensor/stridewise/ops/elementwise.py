@@ -1,0 +1,156 @@
+"""A public function for each row of the table of elementwise ops, and the operators behind `Tensor`'s."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stridewise import dispatch
+from stridewise.base import TensorBase
+from stridewise.dispatch import Plan, Primitive, Signature, as_tensor, hooked, signature
+from stridewise.layout import Layout
+from stridewise.ops import mapping, reductions
+from stridewise.ops.promotion import POWER_SHORTCUTS, common_element, expression, negative_power_error
+from stridewise.scalars import FLOAT, scalar_type
+from stridewise_kernels.scalar.table import OPS
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+Function = Callable[..., "Tensor"]
+
+
+def as_operand(x: Any) -> Any:
+    """A tensor, or a number, which stays a run-time argument."""
+    return x if isinstance(x, TensorBase) or scalar_type(x) else as_tensor(x)
+
+
+def is_operand(x: Any) -> bool:
+    """Whether an operator should take `x`, rather than leave the operation to x's own class."""
+    return isinstance(x, TensorBase | np.ndarray | list | tuple) or scalar_type(x) is not None
+
+
+def check_destination(out: Any, op: str) -> None:
+    if not isinstance(out, TensorBase):
+        raise TypeError(f"{op}: out must be a Tensor, not {type(out).__name__}; wrap it with sw.asarray()")
+
+
+class Elementwise:
+    """An op's two primitives: one returns a new tensor, and the other writes to its first operand."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.fresh = Primitive(name, self._fresh_rule)
+        self.into = Primitive(name, self._into_rule, writes_first=True)
+
+    def _fresh_rule(self, variant: Hashable, *signatures: Signature) -> Plan:
+        expr = expression(self.name, variant, signatures)
+        return mapping.fresh(
+            expr, mapping.broadcast_result(expr[-1].dtype, signatures, self.name), signatures
+        )
+
+    def _into_rule(self, variant: Hashable, out: Layout, *signatures: Signature) -> Plan:
+        expr = expression(self.name, variant, signatures, out.element)
+        return mapping.map_into(self.into, variant, expr, out, signatures)
+
+    def apply(self, out: Tensor | None, *operands: Any, variant: Hashable = None) -> Tensor:
+        operands = tuple(map(as_operand, operands))
+        if self.name == "pow":
+            variant = _power_variant(*operands)
+        if out is not None:
+            check_destination(out, self.name)
+        result: Tensor = self.fresh(variant, *operands) if out is None else self.into(variant, out, *operands)
+        return result
+
+    def unary_function(self) -> Function:
+        apply, runners = self.apply, self.fresh.runners
+
+        def function(x: Any, /, *, out: Tensor | None = None) -> Tensor:
+            if out is None and type(x) is dispatch.tensor_class and not hooked:
+                run = runners.get((None, x._layout))
+                if run is not None:
+                    return run(x)
+            return apply(out, x)
+
+        return function
+
+    def binary_function(self, is_operator: bool = False) -> Function:
+        # A cached plan must not skip pow's look at the exponent.
+        apply, runners = self.apply, {} if self.name == "pow" else self.fresh.runners
+
+        def function(x1: Any, x2: Any, /, *, out: Tensor | None = None) -> Tensor:
+            if out is None and not hooked:
+                tensor = dispatch.tensor_class
+                run = runners.get(
+                    (
+                        None,
+                        x1._layout if type(x1) is tensor else signature(x1),
+                        x2._layout if type(x2) is tensor else FLOAT if type(x2) is float else signature(x2),
+                    )
+                )
+                if run is not None:
+                    return run(x1, x2)
+            if is_operator and not (is_operand(x1) and is_operand(x2)):
+                return NotImplemented
+            return apply(out, x1, x2)
+
+        return function
+
+    def operators(self) -> tuple[Function, Function, Function]:
+        """`x + y`, `y + x` and `x += y`, for example."""
+        forward, apply, runners = (
+            self.binary_function(True),
+            self.apply,
+            {} if self.name == "pow" else self.into.runners,
+        )
+
+        def in_place(x: Tensor, other: Any) -> Tensor:
+            run = None if hooked else runners.get((None, x._layout, x._layout, signature(other)))
+            if run is not None:
+                return run(x, x, other)
+            return apply(x, x, other) if is_operand(other) else NotImplemented
+
+        return forward, lambda x, other: forward(other, x), in_place
+
+
+def _power_variant(base: Any, exponent: Any) -> float | None:
+    if type(exponent) in (int, float):
+        return exponent if exponent in POWER_SHORTCUTS and isinstance(base, TensorBase) else None
+    kind = signature(exponent).element
+    if kind and kind.kind == "i" and common_element([signature(base), signature(exponent)], "pow").is_integer:
+        exponent = as_tensor(exponent)
+        if exponent._layout.size and reductions.min(exponent).item() < 0:
+            raise negative_power_error()
+    return None
+
+
+ELEMENTWISE = {name: Elementwise(name) for name in (*OPS, "clip")}
+
+
+def _public_function(name: str) -> Function:
+    op = OPS[name]
+    function = ELEMENTWISE[name].unary_function() if op.arity == 1 else ELEMENTWISE[name].binary_function()
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = "stridewise", f"{op.summary}, element by element."
+    return function
+
+
+FUNCTIONS = {name: _public_function(name) for name, op in OPS.items() if op.arity <= 2}
+
+
+def where(condition: Any, x1: Any, x2: Any, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1` where the condition is nonzero, else `x2`."""
+    return ELEMENTWISE["where"].apply(out, condition, x1, x2)
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Tensor | None = None) -> Tensor:
+    """`x` limited to the bounds that are given. NaN in any operand gives NaN."""
+    x = as_tensor(x)
+    if x._layout.element.is_integer:  # a bound beyond the dtype's range limits nothing
+        low, high = x._layout.element.bounds
+        min = None if type(min) is int and min <= low else min
+        max = None if type(max) is int and max >= high else max
+    bounds = {step: bound for step, bound in (("maximum", min), ("minimum", max)) if bound is not None}
+    return ELEMENTWISE["clip"].apply(out, x, *bounds.values(), variant=" ".join(bounds))

@@ -1,0 +1,229 @@
+"""Reading and writing at positions that tensors give: gather, scatter, masks and `nonzero`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from stridewise import runners
+from stridewise.base import TensorBase
+from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
+from stridewise.dtypes import dtype_of
+from stridewise.layout import Layout, as_axis, check_broadcasts, common_device, dense
+from stridewise.ops import creation, mapping, reductions, shapes
+from stridewise.ops.elementwise import FUNCTIONS, as_operand, where
+from stridewise_kernels import registry
+from stridewise_kernels.dtypes import int64
+from stridewise_kernels.expr import MEMORY, POSITION, Node
+from stridewise_kernels.plan.axes import Shape, Strides
+from stridewise_kernels.plan.broadcast import broadcast_shapes, dense_strides
+from stridewise_kernels.plan.indexed import Index, plan_indexed, plan_selection
+from stridewise_kernels.registry import Kernel
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+
+class Picks(NamedTuple):
+    """Which axes the index tensors pick from, and where their common shape goes among the other axes.
+
+    `place` is None if the indices have every axis of the tensor, as in `take_along_axis`.
+    """
+
+    axes: tuple[int, ...]
+    place: int | None
+
+
+def _picked(picks: Picks, x: Layout, indices: Sequence[Layout]) -> tuple[Shape, list[Strides]]:
+    """The shape of what is picked, and the strides along it of x and of each index tensor."""
+    for index in indices:
+        if not index.element.is_integer:
+            raise IndexError(
+                f"indices must be integers or bools, not {index.element}; cast them with .astype()"
+            )
+    index_shapes = [index.shape for index in indices]
+    if picks.place is None:
+        index_shapes.append(tuple(1 if i in picks.axes else size for i, size in enumerate(x.shape)))
+    common = broadcast_shapes(*index_shapes)
+    if common is None:
+        raise IndexError(f"the index shapes {' and '.join(map(str, index_shapes))} don't broadcast together")
+    if picks.place is None:
+        along = tuple(
+            0 if i in picks.axes or x.shape[i] == 1 else stride for i, stride in enumerate(x.strides)
+        )
+        return common, [along, *(index.strides_for(common) for index in indices)]
+    others = [i for i in range(x.ndim) if i not in picks.axes]
+
+    def around(outer: Sequence[int], middle: tuple[int, ...]) -> tuple[int, ...]:
+        return (*outer[: picks.place], *middle, *outer[picks.place :])
+
+    strides = [around([x.strides[i] for i in others], (0,) * len(common))]
+    strides += [around([0] * len(others), index.strides_for(common)) for index in indices]
+    return around([x.shape[i] for i in others], common), strides
+
+
+def _kernel(op: str, picks: Picks, plain: Layout, x: Layout, indices: Sequence[Layout]) -> Kernel:
+    shape, strides = _picked(picks, x, indices)
+    bounds = tuple(
+        Index(i.element, x.shape[axis], x.strides[axis]) for i, axis in zip(indices, picks.axes, strict=True)
+    )
+    plan = plan_indexed(
+        op == "scatter", (plain.element, x.element), bounds, shape, [plain.strides_for(shape), *strides]
+    )
+    return registry.choose(op, x.device, plan)
+
+
+def _check_range(picks: Picks, x: Tensor, indices: Sequence[Tensor]) -> None:
+    for axis, index in zip(picks.axes, indices, strict=True):
+        size = x._layout.shape[axis]
+        for extreme in (reductions.max, reductions.min) if index._layout.size else ():
+            if not -size <= (found := extreme(index).item()) < size:
+                raise IndexError(f"index {found} is out of bounds for axis {axis} with size {size}")
+
+
+def _gather_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
+    out = dense(_picked(picks, x, indices)[0], x.element, common_device([x, *indices], "take", ""))
+
+    def bind() -> Bound:
+        allocate, kernels = (
+            runners.allocator(out),
+            [_kernel("gather", picks, out, x, indices)] if out.size else [],
+        )
+
+        def run(source: Tensor, *positions: Tensor) -> Tensor:
+            result = allocate()
+            # The kernel checks as it goes; finding which index was wrong can then be slow.
+            if not kernels or kernels[0].run(
+                result._address, source._address, *[i._address for i in positions]
+            ):
+                _check_range(picks, source, positions)
+                if kernels:
+                    raise RuntimeError("take: another thread changed the indices during the read")
+            return result
+
+        return Bound(run, kernels)
+
+    return Plan(out, bind)
+
+
+def _scatter_rule(picks: Picks, x: Layout, values: Layout, *indices: Layout) -> Plan:
+    shape = _picked(picks, x, indices)[0]
+    check_broadcasts(values.shape, dense(shape, x.element, x.device).shape, "assign")
+
+    def kernel_for() -> Kernel | None:
+        if 0 in shape:
+            return None
+        kernel = _kernel("scatter", picks, values, x, indices)
+        return kernel._replace(run=lambda out, source, *positions: kernel.run(source, out, *positions))
+
+    return mapping.warning_of_lost_parts(
+        mapping.into(_scatter, picks, x, (values, *indices), kernel_for), values, x.element
+    )
+
+
+gather = Primitive("gather", _gather_rule)
+_scatter = Primitive("scatter", _scatter_rule, writes_first=True)
+
+
+def scatter(picks: Picks, x: Tensor, values: Any, indices: Sequence[Tensor]) -> None:
+    _picked(picks, x._layout, [index._layout for index in indices])
+    _check_range(picks, x, indices)
+    if not isinstance(values, TensorBase):
+        values = creation.full((), values, x._layout.dtype, device=x._layout.device)
+    _scatter(picks, x, values, *indices)
+
+
+def as_index(indices: Any) -> Tensor:
+    """An empty list has no dtype of its own."""
+    index = as_tensor(indices)
+    return (
+        shapes.astype(index, dtype_of(int64))
+        if isinstance(indices, list | tuple) and not index._layout.size
+        else index
+    )
+
+
+def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
+    """The slices at the given positions of an axis; without one, the elements of the flattened tensor."""
+    x = shapes.reshape(x, -1) if axis is None else as_tensor(x)
+    axis = as_axis(operator.index(axis or 0), len(x._layout.shape), "take")
+    return gather(Picks((axis,), axis), x, as_index(indices))
+
+
+def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Tensor:
+    """From each line along an axis, the elements at the positions in the matching line of `indices`."""
+    x, index = as_tensor(x), as_index(indices)
+    if index._layout.ndim != x._layout.ndim:
+        raise ValueError(
+            f"take_along_axis: shapes {x._layout.shape} and {index._layout.shape} need as many axes"
+        )
+    return gather(Picks((as_axis(operator.index(axis), x._layout.ndim, "take_along_axis"),), None), x, index)
+
+
+def _select_rule(_: None, mask: Layout, x: Layout | None = None) -> Plan:
+    """Keeps x's values, or without x the positions in C's order."""
+    kept = Node(POSITION, int64) if x is None else Node(MEMORY, x.element)
+    device = common_device([mask, x or mask], "index", "")
+
+    def allocate(count: int) -> Tensor:
+        return runners.allocator(dense((count,), kept.dtype, device))()
+
+    def bind() -> Bound:
+        if not mask.size:
+            return Bound(lambda *_: allocate(0))
+        strides = [mask.strides, dense_strides(mask.shape, 1) if x is None else x.strides]
+        kernel = registry.choose("select", device, plan_selection(mask.element, kept, mask.shape, strides))
+
+        def run(chosen: Tensor, source: Tensor | None = None) -> Tensor:
+            results = []
+
+            def address_for(count: int) -> int:
+                results.append(allocate(count))
+                return results[0]._address
+
+            if kernel.run(address_for, chosen._address, 0 if source is None else source._address):
+                raise RuntimeError("index: another thread changed the mask during the read")
+            return results[0]
+
+        return Bound(run, [kernel])
+
+    return Plan(dense((mask.size,), kept.dtype, device), bind)
+
+
+select = Primitive("select", _select_rule)
+
+
+def nonzero(x: Any, /) -> tuple[Tensor, ...]:
+    """For each axis, the coordinates of the nonzero elements, in C's order."""
+    x = as_tensor(x)
+    if not x._layout.shape:
+        raise ValueError("nonzero: a tensor with no axes has no coordinates; reshape it to (1,)")
+    rest, coordinates = select(None, x), []
+    for size in x._layout.shape[:0:-1]:
+        coordinates.append(FUNCTIONS["remainder"](rest, size))
+        FUNCTIONS["floor_divide"](rest, size, out=rest)
+    return (rest, *coordinates[::-1])
+
+
+def _filling(x: Tensor, mask: Any, value: Any) -> tuple[Tensor, Tensor]:
+    """The mask, and the value in x's dtype."""
+    mask, value = as_tensor(mask), as_operand(value)
+    if mask._layout.element.kind != "b":
+        raise TypeError(
+            f"masked_fill: the mask must be bool, not {mask._layout.element}; compare it, as in mask != 0"
+        )
+    check_broadcasts(mask._layout.shape, x._layout.shape, "masked_fill")
+    if isinstance(value, TensorBase):
+        return mask, shapes.astype(value, x._layout.dtype, copy=False)
+    return mask, creation.full((), value, x._layout.dtype, device=x._layout.device)
+
+
+def masked_fill(x: Tensor, mask: Any, value: Any) -> Tensor:
+    """A copy with `value` wherever the mask, which broadcasts to this shape, is true."""
+    return where(*_filling(x, mask, value), x)
+
+
+def masked_fill_(x: Tensor, mask: Any, value: Any) -> Tensor:
+    """`masked_fill` in place."""
+    return where(*_filling(x, mask, value), x, out=x)

@@ -1,0 +1,222 @@
+"""`x[key]` and `x[key] = value`, by NumPy's rules."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stridewise import runners
+from stridewise.base import TensorBase
+from stridewise.dispatch import Bound, Plan, Primitive, as_tensor, hooked
+from stridewise.layout import Layout, as_axis, strided
+from stridewise.ops import gathering, host, mapping, shapes
+from stridewise.ops.elementwise import as_operand
+from stridewise.ops.gathering import Picks
+from stridewise.runners import view_of
+from stridewise.scalars import scalar_type
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+# A pattern has an item for each leading axis, or new axis: None adds an axis, _DROP picks one element of it,
+# and (span, step) slices it. Where each pick or slice starts is no part of the plan, so sliding windows share one.
+_DROP = "drop"
+
+
+def _slice_rule(pattern: tuple[Any, ...], x: Layout, _: type) -> Plan:
+    axes = iter(zip(x.shape, x.strides, strict=True))
+    kept, start_strides = [], []
+    for item in pattern:
+        if item is None:
+            kept.append((1, x.element.size))
+            continue
+        start_strides.append(stride := next(axes)[1])
+        if item != _DROP:
+            length = len(range(0, *item))
+            kept.append((length, stride * item[1] if length > 1 else stride))
+    kept += axes
+    layout = strided(
+        tuple([size for size, _ in kept]), tuple([step for _, step in kept]), x.element, x.device
+    )
+    if not layout.size:
+        return Plan(layout, lambda: Bound(lambda tensor, _: view_of(tensor, layout, 0)))
+    if len(start_strides) == 1:
+        return Plan(layout, lambda: Bound(lambda tensor, starts: view_of(tensor, layout, starts[0] * stride)))
+    return Plan(
+        layout,
+        lambda: Bound(
+            lambda tensor, starts: view_of(tensor, layout, sum(map(operator.mul, starts, start_strides)))
+        ),
+    )
+
+
+_slice = Primitive("slice", _slice_rule)
+_slice_runners = _slice.runners
+
+
+def _sliced(x: Tensor, pattern: tuple[Any, ...], starts: tuple[int, ...]) -> Tensor:
+    run = None if hooked else _slice_runners.get((pattern, x._layout, tuple))
+    return _slice(pattern, x, starts) if run is None else run(x, starts)
+
+
+def _position(index: int, axis: int, size: int) -> int:
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+    return index + size if index < 0 else index
+
+
+def _as_item(item: Any) -> Any:
+    """An int, a slice, None, an ellipsis or a tensor."""
+    if isinstance(item, bool | np.bool_ | TensorBase | np.ndarray | list | tuple | range):
+        return gathering.as_index(item)
+    if hasattr(item, "__index__"):
+        return operator.index(item)
+    raise IndexError(
+        f"an index must be an integer, a slice, None, ... or an array of integers or bools, not {item!r}"
+    )
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, TensorBase) and item._layout.element.kind == "b"
+
+
+def _parse(x: Tensor, key: Any) -> tuple[Tensor, Picks | None, list[Tensor]]:
+    """The view that the integers and slices give, and what the index tensors pick from that."""
+    items = [
+        item if type(item) in (slice, int) or item is None or item is ... else _as_item(item)
+        for item in (key if isinstance(key, tuple) else (key,))
+    ]
+    shape, spare, ellipses = x._layout.shape, len(x._layout.shape), 0
+    for item in items:
+        if item is ...:
+            ellipses += 1
+        elif item is not None:
+            spare -= 1 if type(item) in (slice, int) or not _is_mask(item) else item._layout.ndim
+    if spare < 0 or ellipses > 1:
+        problem = "more than one ellipsis" if ellipses > 1 else f"{len(shape) - spare} indices"
+        raise IndexError(f"too many indices: the key has {problem}, and the shape is {shape}")
+
+    pattern: list[Any] = []
+    starts: list[int] = []
+    picked: dict[int, Tensor] = {}  # by axis of the view
+    pickers = []  # for each integer or tensor in the key: its place there, and the view's axes before it
+    dropped = 0
+    for place, item in enumerate(items):
+        axis = len(starts)
+        if type(item) is slice:
+            start, stop, step = item.indices(shape[axis])
+            pattern.append((stop - start, step))
+            starts.append(start)
+        elif item is None:
+            pattern.append(None)
+        elif item is ...:
+            pattern += [(size, 1) for size in shape[axis : axis + spare]]
+            starts += [0] * spare
+        else:
+            pickers.append((place, len(pattern) - dropped))
+            if type(item) is int:
+                pattern.append(_DROP)
+                starts.append(_position(item, axis, shape[axis]))
+                dropped += 1
+                continue
+            for index, size in _coordinates(item, shape, axis):
+                picked[len(pattern) - dropped] = index
+                pattern.append(None if size is None else (size, 1))
+                starts += [] if size is None else [0]
+    view = _sliced(x, tuple(pattern), tuple(starts))
+    if not picked:
+        return view, None, []
+    are_adjacent = pickers[-1][0] - pickers[0][0] == len(pickers) - 1
+    return view, Picks(tuple(picked), pickers[0][1] if are_adjacent else 0), list(picked.values())
+
+
+def _coordinates(item: Tensor, shape: tuple[int, ...], axis: int) -> list[tuple[Tensor, int | None]]:
+    """Integer indices for an item, each with the size of its axis; None where it stands for a new axis."""
+    if not _is_mask(item):
+        return [(item, shape[axis])]
+    covered = shape[axis : axis + item._layout.ndim]
+    if covered != item._layout.shape:
+        raise IndexError(
+            f"a mask of shape {item._layout.shape} doesn't match the sizes {covered} from axis {axis}"
+        )
+    if not covered:
+        return [(gathering.nonzero(shapes.reshape(item, 1))[0], None)]
+    return list(zip(gathering.nonzero(item), covered, strict=True))
+
+
+def _whole_mask(x: Tensor, key: Any) -> Tensor | None:
+    if isinstance(key, TensorBase | np.ndarray):
+        mask = as_tensor(key)
+        if _is_mask(mask) and mask._layout.shape == x._layout.shape:
+            return mask
+    return None
+
+
+def getitem(x: Tensor, key: Any) -> Tensor:
+    shape = x._layout.shape
+    if type(key) is slice and shape:
+        start, stop, step = key.indices(shape[0])
+        return _sliced(x, ((stop - start, step),), (start,))
+    if type(key) is int and shape:
+        return _sliced(x, (_DROP,), (_position(key, 0, shape[0]),))
+    if type(key) is not tuple and (mask := _whole_mask(x, key)) is not None:
+        return gathering.select(None, mask, x)
+    view, picks, indices = _parse(x, key)
+    return view if picks is None else gathering.gather(picks, view, *indices)
+
+
+def as_source(x: Tensor, value: Any, ndim: int) -> Any:
+    """A value to assign, without the leading axes of size 1 that NumPy lets it have."""
+    if isinstance(value, list | tuple):  # straight to x's dtype, so that no digit is lost on the way
+        value = host.asarray(value, x._layout.dtype, device=x._layout.device)
+    value = as_operand(value)
+    if isinstance(value, TensorBase):
+        shape = value._layout.shape
+        if len(shape) > ndim and set(shape[: len(shape) - ndim]) == {1}:
+            return shapes.reshape(value, shape[len(shape) - ndim :])
+    return value
+
+
+def setitem(x: Tensor, key: Any, value: Any) -> None:
+    if x._layout.overlaps_itself:
+        raise runners.overlapping_destination("assign", x._layout)
+    if type(key) is not tuple and scalar_type(value) and (mask := _whole_mask(x, key)) is not None:
+        gathering.masked_fill_(x, mask, value)
+        return
+    view, picks, indices = (getitem(x, key), None, []) if type(key) in (int, slice) else _parse(x, key)
+    if picks is None:
+        value = as_source(x, value, len(view._layout.shape))
+        is_same = (
+            isinstance(value, TensorBase)
+            and value._layout is view._layout
+            and value._address == view._address
+        )
+        if not (is_same and view._storage.is_writeable):  # `x[key] += y` ends by assigning the view to itself
+            mapping.assign(None, view, value)
+    else:
+        ndim = view._layout.ndim - len(indices) + max(index._layout.ndim for index in indices)
+        gathering.scatter(picks, view, as_source(x, value, ndim), indices)
+
+
+def narrow(x: Tensor, /, axis: int, start: int, length: int) -> Tensor:
+    """A view of `length` elements along an axis, from `start`."""
+    axis, start, length = (
+        as_axis(operator.index(axis), x._layout.ndim, "narrow"),
+        *map(operator.index, (start, length)),
+    )
+    size = x._layout.shape[axis]
+    first = start + size if start < 0 else start
+    if first < 0 or length < 0 or first + length > size:
+        raise IndexError(
+            f"narrow: {length} elements from {start} don't fit axis {axis} of shape {x._layout.shape}"
+        )
+    return getitem(x, (*[slice(None)] * axis, slice(first, first + length)))
+
+
+def unstack(x: Any, /, axis: int = 0) -> tuple[Tensor, ...]:
+    """A view of each slice along an axis."""
+    x = as_tensor(x)
+    axis = as_axis(operator.index(axis), x._layout.ndim, "unstack")
+    return tuple(getitem(x, (*[slice(None)] * axis, i)) for i in range(x._layout.shape[axis]))

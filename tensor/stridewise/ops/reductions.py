@@ -1,0 +1,173 @@
+"""Reductions over any set of axes."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from stridewise import runners
+from stridewise.dispatch import Bound, Plan, Primitive
+from stridewise.dtypes import Element, as_float, element_of
+from stridewise.layout import Layout, as_axes, dense, integers
+from stridewise.ops import mapping
+from stridewise.scalars import FLOAT
+from stridewise_kernels import dtypes as elements
+from stridewise_kernels import registry
+from stridewise_kernels.expr import Builder
+from stridewise_kernels.plan.broadcast import memory_order
+from stridewise_kernels.plan.reduce import plan_reduction
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+Axes = int | tuple[int, ...] | None
+
+
+def summed_as(element: Element) -> Element:
+    return {"b": elements.int64, "i": elements.int64, "u": elements.uint64}.get(element.kind, element)
+
+
+class _Kind(NamedTuple):
+    """`empty` is the result for no values, or None if there is none."""
+
+    reducer: str
+    result: Any  # from the input's dtype to the result's
+    empty: float | None
+    takes_complex: bool = True
+    reads_as: Any = None  # from the input's dtype to the one that the reducer sees
+
+
+_KINDS = {
+    "sum": _Kind("sum", summed_as, 0),
+    "prod": _Kind("prod", summed_as, 1),
+    "mean": _Kind("mean", as_float, math.nan),
+    "var": _Kind("var", lambda element: as_float(element).real, math.nan),
+    "std": _Kind("std", lambda element: as_float(element).real, math.nan),
+    "max": _Kind("max", lambda element: element, None, False),
+    "min": _Kind("min", lambda element: element, None, False),
+    "argmax": _Kind("argmax", lambda _: elements.int64, None, False),
+    "argmin": _Kind("argmin", lambda _: elements.int64, None, False),
+    "any": _Kind("max", lambda _: elements.bool_, 0, True, lambda _: elements.bool_),
+    "all": _Kind("min", lambda _: elements.bool_, 1, True, lambda _: elements.bool_),
+    "count_nonzero": _Kind("sum", lambda _: elements.int64, 0, True, lambda _: elements.bool_),
+    "logsumexp": _Kind("logsumexp", as_float, -math.inf, False, as_float),
+}
+
+
+def constant_plan(out: Layout, value: float) -> Plan:
+    """The plan of an op whose result is `value` everywhere, whatever its operands hold."""
+    plan = mapping.fresh(mapping.copy_expr(FLOAT, out.element, "fill"), out, [FLOAT])
+
+    def bind() -> Bound:
+        fill, kernels = plan.bind()
+        return Bound(lambda *_: fill(float(value)), kernels)
+
+    return Plan(out, bind)
+
+
+def _rule(name: str, axis: Any, keepdims: bool, dtype: Element | None, correction: float, x: Layout) -> Plan:
+    kind = _KINDS[name]
+    axes = range(x.ndim) if axis is None else as_axes(integers(axis, name), x.ndim, name)
+    source = dtype or x.element
+    if source.kind == "c" and not kind.takes_complex:
+        raise TypeError(f"{name}: {source} has no order; take its abs() or .real")
+    result = kind.result(source)
+    if dtype is not None:
+        result = source.real if name in ("var", "std") else source
+        # The half types' sums are float32 or wider, so rounding the terms first would only lose digits.
+        source = x.element if source.is_half and x.element.kind == "f" else source
+    kept = [i for i in range(x.ndim) if keepdims or i not in axes]
+    shape = tuple([1 if i in axes else x.shape[i] for i in kept])
+    out = dense(
+        shape,
+        result,
+        x.device,
+        None if x.is_contiguous else memory_order(shape, [tuple(x.strides[i] for i in kept)]),
+    )
+    if any(x.shape[i] == 0 for i in axes):
+        if kind.empty is None:
+            raise ValueError(
+                f"{name}: shape {x.shape} has no values along the reduced axes, so there is no {name}"
+            )
+        return constant_plan(out, kind.empty)
+
+    def bind() -> Bound:
+        if not out.size:
+            return Bound(runners.allocator(out))
+        builder = Builder()
+        builder.cast(
+            builder.cast(builder.memory(x.element), source),
+            kind.reads_as(source) if kind.reads_as else source,
+        )
+        strides = tuple([0 if i in axes else out.strides[kept.index(i)] for i in range(x.ndim)])
+        plan = plan_reduction(
+            kind.reducer, builder.finish(), result, x.shape, [strides, x.strides], axes, correction
+        )
+        kernel = registry.choose("reduce", x.device, plan)
+        return Bound(runners.allocating(out, kernel.run, [x]), [kernel])
+
+    return Plan(out, bind)
+
+
+def _reduction(name: str) -> Any:
+    unary = Primitive(name, lambda parameters, x: _rule(name, *parameters, x)).unary
+
+    def reduce(x: Any, axis: Any, keepdims: bool, dtype: Any = None, correction: float = 0) -> Tensor:
+        if axis is not None and type(axis) is not int:
+            axis = integers(axis, name)
+        return unary((axis, keepdims, dtype if dtype is None else element_of(dtype, name), correction), x)
+
+    return reduce
+
+
+_REDUCE = {name: _reduction(name) for name in _KINDS}
+
+
+def sum(x: Any, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The sum, kept in 64 bits as it grows. Narrow integers give int64 or uint64."""
+    return _REDUCE["sum"](x, axis, keepdims, dtype)
+
+
+def prod(x: Any, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The product. A real one overflows only if the exact result does."""
+    return _REDUCE["prod"](x, axis, keepdims, dtype)
+
+
+def mean(x: Any, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The arithmetic mean; NaN if there are no values."""
+    return _REDUCE["mean"](x, axis, keepdims, dtype)
+
+
+def var(
+    x: Any, /, axis: Axes = None, *, correction: float = 0, dtype: Any = None, keepdims: bool = False
+) -> Tensor:
+    """The sum of squared deviations over the count less `correction`."""
+    return _REDUCE["var"](x, axis, keepdims, dtype, float(correction))
+
+
+def std(
+    x: Any, /, axis: Axes = None, *, correction: float = 0, dtype: Any = None, keepdims: bool = False
+) -> Tensor:
+    """The square root of `var`."""
+    return _REDUCE["std"](x, axis, keepdims, dtype, float(correction))
+
+
+def _plain(name: str, summary: str) -> Any:
+    reduce = _REDUCE[name]
+
+    def function(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return reduce(x, axis, keepdims)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = summary
+    return function
+
+
+max = _plain("max", "The greatest value; NaN if any value is.")
+min = _plain("min", "The least value; NaN if any value is.")
+argmax = _plain("argmax", "The position of the first NaN, else of the first greatest value, in C's order.")
+argmin = _plain("argmin", "The position of the first NaN, else of the first least value, in C's order.")
+count_nonzero = _plain("count_nonzero", "How many values are not zero.")
+logsumexp = _plain("logsumexp", "log(sum(exp(x))), without overflow.")
+any_ = _plain("any", "Whether any value is nonzero.")
+all_ = _plain("all", "Whether every value is nonzero.")

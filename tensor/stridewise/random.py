@@ -1,0 +1,160 @@
+"""Random tensors, drawn on the host by NumPy's generators, so that one seed gives one result on any device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stridewise import runners
+from stridewise.device import Device
+from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
+from stridewise.dtypes import dtype_of
+from stridewise.layout import Layout, common_shape
+from stridewise.ops import creation, elementwise, gathering, host, shapes
+from stridewise_kernels.dtypes import float16, int64
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+_add, _multiply = elementwise.FUNCTIONS["add"], elementwise.FUNCTIONS["multiply"]
+
+
+def _draw_rule(parameters: tuple[str, Layout], _: type) -> Plan:
+    out = parameters[1]
+
+    def bind() -> Bound:
+        allocate, export = runners.allocator(out), host.exporter(out)
+
+        def run(fill: Callable[[np.ndarray[Any, Any]], object]) -> Tensor:
+            result = allocate()
+            fill(export(result))
+            return result
+
+        return Bound(run)
+
+    return Plan(out, bind)
+
+
+_draw = Primitive("random", _draw_rule)
+
+
+def _float_layout(op: str, size: Any, dtype: Any, device: Device | None) -> Layout:
+    out = creation.new_layout(op, () if size is None else size, dtype, device)
+    if out.element.kind != "f":
+        raise TypeError(f"{op}: {out.element} is not a real float dtype; use `integers` for whole numbers")
+    return out
+
+
+def _size_for(op: str, size: Any, *parameters: Any) -> Any:
+    return common_shape([np.shape(x) for x in parameters], op) if size is None else size
+
+
+def _unpacked(sizes: tuple[Any, ...]) -> Any:
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+class Generator:
+    """A stream of random tensors. Floats are float32 by default, and no `size` means no axes."""
+
+    def __init__(self, seed: Any = None) -> None:
+        self.seed(seed)
+
+    def seed(self, seed: Any = None) -> None:
+        """Restart the stream from a seed, or from the system's entropy."""
+        self._numpy = np.random.default_rng(seed)
+
+    def random(self, size: Any = None, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+        """Uniform in [0, 1)."""
+        out = _float_layout("random", size, dtype, device)
+        if not out.element.is_half:
+            return _draw(("random", out), lambda array: self._numpy.random(out=array, dtype=array.dtype))
+        # Rounding a wider draw could give 1.
+        steps = 2**11 if out.element is float16 else 2**8
+        whole = shapes.astype(self.integers(steps, size=out.shape, dtype=np.uint16, device=device), out.dtype)
+        return _multiply(whole, 1 / steps, out=whole)
+
+    def standard_normal(self, size: Any = None, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+        """Normal with mean 0 and standard deviation 1."""
+        out = _float_layout("normal", size, dtype, device)
+        wide = creation.new_layout("normal", out.shape, None, device, out.element.arithmetic)
+        drawn = _draw(
+            ("normal", wide), lambda array: self._numpy.standard_normal(out=array, dtype=array.dtype)
+        )
+        return shapes.astype(drawn, out.dtype, copy=False)
+
+    def uniform(
+        self,
+        low: Any = 0.0,
+        high: Any = 1.0,
+        size: Any = None,
+        *,
+        dtype: Any = None,
+        device: Device | None = None,
+    ) -> Tensor:
+        """Uniform between `low` and `high`."""
+        x = self.random(_size_for("uniform", size, low, high), dtype, device=device)
+        low, high = elementwise.as_operand(low), elementwise.as_operand(high)
+        return _add(_multiply(x, high - low, out=x), low, out=x)
+
+    def normal(
+        self,
+        loc: Any = 0.0,
+        scale: Any = 1.0,
+        size: Any = None,
+        *,
+        dtype: Any = None,
+        device: Device | None = None,
+    ) -> Tensor:
+        """Normal with mean `loc` and standard deviation `scale`."""
+        if isinstance(loc, tuple) and size is None:
+            raise TypeError(f"normal: the first argument is the mean; for a shape, pass size={loc}")
+        if np.any(np.asarray(scale) < 0):
+            raise ValueError(f"normal: the scale can't be negative, but is {scale}")
+        x = self.standard_normal(_size_for("normal", size, loc, scale), dtype, device=device)
+        return _add(_multiply(x, scale, out=x), loc, out=x)
+
+    def integers(
+        self,
+        low: int,
+        high: int | None = None,
+        size: Any = None,
+        dtype: Any = None,
+        *,
+        device: Device | None = None,
+    ) -> Tensor:
+        """Uniform from `low` up to but not including `high`; with one bound, from 0 up to that."""
+        out = creation.new_layout("integers", () if size is None else size, dtype, device, int64)
+        return _draw(
+            ("integers", out),
+            lambda array: np.copyto(array, self._numpy.integers(low, high, out.shape, out.dtype)),
+        )
+
+    def permutation(self, x: Any, *, device: Device | None = None) -> Tensor:
+        """The integers below `x` in random order, or a tensor's first axis shuffled."""
+        if not isinstance(x, int | np.integer):
+            x = as_tensor(x)
+            return gathering.take(x, self.permutation(len(x), device=x._layout.device), 0)
+        out = creation.new_layout("permutation", x, dtype_of(int64), device)
+        return _draw(("permutation", out), lambda array: np.copyto(array, self._numpy.permutation(out.size)))
+
+    def rand(self, *size: Any, dtype: Any = None, device: Device | None = None) -> Tensor:
+        """`random`, with the sizes as arguments."""
+        return self.random(_unpacked(size), dtype, device=device)
+
+    def randn(self, *size: Any, dtype: Any = None, device: Device | None = None) -> Tensor:
+        """`standard_normal`, with the sizes as arguments."""
+        return self.standard_normal(_unpacked(size), dtype, device=device)
+
+
+def default_rng(seed: Any = None) -> Generator:
+    """A generator of its own, apart from the one behind this module's functions."""
+    return Generator(seed)
+
+
+_shared = Generator()
+seed, random, rand, uniform = _shared.seed, _shared.random, _shared.rand, _shared.uniform
+standard_normal, randn, normal = _shared.standard_normal, _shared.randn, _shared.normal
+integers = randint = _shared.integers
+permutation = _shared.permutation

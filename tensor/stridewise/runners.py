@@ -1,0 +1,163 @@
+"""The last steps of dispatch: allocate a result or guard an existing one, and launch the kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from stridewise import dispatch
+from stridewise.device import CPU
+from stridewise.dispatch import Runner, Signature
+from stridewise.layout import Layout
+from stridewise.memory import ALLOCATORS, POOLED_FROM_BYTES, Storage
+from stridewise.scalars import ScalarType
+from stridewise_kernels.plan.overlap import interleave_apart
+from stridewise_kernels.registry import Run
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+_new = object.__new__
+
+
+def assemble(layout: Layout, storage: Storage, address: int) -> Tensor:
+    tensor: Tensor = _new(dispatch.tensor_class)
+    tensor._layout, tensor._storage, tensor._address, tensor._base = layout, storage, address, None
+    return tensor
+
+
+def view_of(x: Tensor, layout: Layout, offset: int) -> Tensor:
+    view: Tensor = _new(dispatch.tensor_class)
+    view._layout = layout
+    view._storage = x._storage
+    view._address = x._address + offset
+    view._base = x if x._base is None else x._base
+    return view
+
+
+def viewer(layout: Layout, offset: int) -> Runner:
+    return lambda x: view_of(x, layout, offset)
+
+
+def _is_small(layout: Layout) -> bool:
+    return layout.device == CPU and layout.nbytes < POOLED_FROM_BYTES
+
+
+def allocator(layout: Layout) -> Callable[..., Tensor]:
+    """A function that ignores its arguments and returns a new tensor with arbitrary contents."""
+    if _is_small(layout):
+        from stridewise import fastcall
+
+        call: Callable[..., Tensor] = fastcall.allocating_call(dispatch.tensor_class, layout, None, ())
+        return call
+    allocate, nbytes = ALLOCATORS[layout.device], layout.nbytes
+    return lambda *_: assemble(layout, *allocate(nbytes))
+
+
+def _is_plain(signature: Signature) -> bool:
+    """Whether an operand is one argument of a launch as it stands."""
+    if isinstance(signature, ScalarType):
+        return signature.element is None and (signature.kind == "f" or signature.carrier.is_integer)
+    return True
+
+
+def arguments_of(signatures: Sequence[Signature]) -> Callable[[Sequence[Any]], list[Any]]:
+    """A function from operands to the arguments of a launch."""
+    if all(isinstance(s, Layout) for s in signatures):
+        return lambda operands: [x._address for x in operands]
+    converters = [s.to_words if isinstance(s, ScalarType) else lambda x: (x._address,) for s in signatures]
+    return lambda operands: [word for to, x in zip(converters, operands, strict=True) for word in to(x)]
+
+
+def allocating(layout: Layout, launch: Run, signatures: Sequence[Signature]) -> Runner:
+    """Runs a kernel whose first argument is a new result."""
+    if _is_small(layout) and all(map(_is_plain, signatures)):
+        from stridewise import fastcall
+
+        if words := fastcall.entry.brief_launch(launch):
+            kinds = [
+                fastcall.TENSOR
+                if isinstance(s, Layout)
+                else fastcall.FLOAT
+                if s.kind == "f"
+                else fastcall.INTEGER
+                for s in signatures
+            ]
+            call: Runner = fastcall.allocating_call(dispatch.tensor_class, layout, words, kinds)
+            return call
+    allocate, arguments = allocator(layout), arguments_of(signatures)
+
+    def run(*operands: Any) -> Tensor:
+        result = allocate()
+        launch(result._address, *arguments(operands))
+        return result
+
+    return run
+
+
+def _conflict_test(out: Layout, source: Layout, allows_same_place: bool) -> Callable[[int], bool]:
+    """From how far a source starts after the output, to whether writing could change it before it is read."""
+    (out_low, out_high), (low, high) = out.extent, source.extent
+    is_same_walk = (
+        allows_same_place
+        and source.element.size == out.element.size
+        and all(
+            a == b or n == 1
+            for n, a, b in zip(out.shape, source.strides_for(out.shape), out.strides, strict=True)
+        )
+    )
+    views = [(layout.shape, layout.strides, layout.element.size) for layout in (out, source)]
+
+    def conflicts(distance: int) -> bool:
+        if not out_low - high < distance < out_high - low or (is_same_walk and distance == 0):
+            return False
+        return source.size > 0 and not interleave_apart(distance, *views)
+
+    return conflicts
+
+
+def overlapping_destination(op: str, out: Layout) -> ValueError:
+    return ValueError(
+        f"{op}: the destination of shape {out.shape} is a broadcast or overlapping view, "
+        "so it is read-only; write to a .clone() of it"
+    )
+
+
+def writing(
+    op: str,
+    out: Layout,
+    launch: Run | None,
+    signatures: Sequence[Signature],
+    again: Callable[[int, Tensor, tuple[Any, ...]], None],
+    allows_same_place: bool = False,
+) -> Runner:
+    """Runs a kernel whose first argument is the caller's tensor, once that is known to be safe.
+
+    `again(i, destination, operands)` takes over when operand i overlaps the output.
+    `allows_same_place` is for kernels that read each element before they write the same element.
+    """
+    if out.overlaps_itself:
+        raise overlapping_destination(op, out)
+    arguments = arguments_of(signatures)
+    tests = [
+        (i, _conflict_test(out, s, allows_same_place))
+        for i, s in enumerate(signatures)
+        if isinstance(s, Layout)
+    ]
+
+    def run(destination: Tensor, *operands: Any) -> Tensor:
+        storage, address = destination._storage, destination._address
+        if not storage.is_writeable:
+            raise ValueError(f"{op}: the destination is read-only; write to a .clone() of it")
+        if launch is None:
+            return destination
+        for i, conflicts in tests:
+            if conflicts(operands[i]._address - address):
+                again(i, destination, operands)
+                return destination
+        storage.writes += 1
+        if launch(address, *arguments(operands)):
+            raise RuntimeError(f"{op}: another thread changed the indices during the write")
+        return destination
+
+    return run

@@ -1,0 +1,326 @@
+"""The public class. Its methods are the ops, plus the stride vocabulary that PyTorch users know."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stridewise import dispatch
+from stridewise.base import TensorBase
+from stridewise.device import CPU, Device, resolve
+from stridewise.dtypes import DType
+from stridewise.layout import as_axis, integers
+from stridewise.ops import (
+    creation,
+    elementwise,
+    gathering,
+    host,
+    indexing,
+    joining,
+    lines,
+    mapping,
+    matmul,
+    reductions,
+    shapes,
+    views,
+)
+from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS, is_operand
+from stridewise_kernels.dtypes import bfloat16
+from stridewise_kernels.plan.axes import Shape
+
+_SHORT_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
+_SHORT_NAMES |= {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> Any:
+    """Lets `x.view(2, 3)` and `x.view((2, 3))` mean the same."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+class Tensor(TensorBase):
+    """An n-dimensional array: a shape, strides and an offset over storage that views share."""
+
+    __slots__ = ()
+    __array_priority__ = 100.0  # so that `array + tensor` is left to the tensor
+    __hash__ = None  # type: ignore[assignment]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Tensor:
+        raise TypeError("make a Tensor with sw.asarray(data) or a factory such as sw.zeros(shape)")
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._layout.size
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._layout.device
+
+    @property
+    def itemsize(self) -> int:
+        return self._layout.element.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.nbytes
+
+    @property
+    def base(self) -> Tensor | None:
+        """The tensor that this one is a view of, or None."""
+        return self._base
+
+    def stride(self, axis: int | None = None) -> Any:
+        """The step in elements along each axis, or along one."""
+        steps = tuple(stride // self.itemsize for stride in self._layout.strides)
+        return steps if axis is None else steps[as_axis(operator.index(axis), self.ndim, "stride")]
+
+    def storage_offset(self) -> int:
+        """How many elements of the storage come before this tensor's first."""
+        base = self if self._base is None else self._base
+        return (self._address - base._address - base._layout.extent[0]) // self.itemsize
+
+    def data_ptr(self) -> int:
+        """The address of the first element."""
+        return self._address
+
+    def is_contiguous(self) -> bool:
+        """Whether the elements lie in C's order without gaps."""
+        return self._layout.is_contiguous
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the axes reversed."""
+        return views.permuted(tuple(range(len(self._layout.shape) - 1, -1, -1)), self)
+
+    mT = property(views.matrix_transpose)
+
+    @property
+    def real(self) -> Tensor:
+        """A view of the real parts."""
+        return views.complex_part(False, self)
+
+    @property
+    def imag(self) -> Tensor:
+        """A view of the imaginary parts, or zeros for a real tensor."""
+        return (
+            views.complex_part(True, self) if self._layout.element.kind == "c" else creation.zeros_like(self)
+        )
+
+    def view(self, *shape: Any) -> Tensor:
+        """The same memory with another shape, or as another dtype. It never copies."""
+        if len(shape) == 1 and isinstance(shape[0], np.dtype | type | str):
+            return views.view_as_dtype(self, shape[0])
+        return shapes.view(self, _unpacked(shape))
+
+    def reshape(self, *shape: Any, copy: bool | None = None) -> Tensor:
+        """The same elements with another shape. A view if possible."""
+        return shapes.reshape(self, _unpacked(shape), copy=copy)
+
+    def permute(self, *axes: Any) -> Tensor:
+        """A view whose i-th axis is this tensor's `axes[i]`."""
+        return views.permuted(integers(_unpacked(axes), "permute"), self)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """Two axes are swapped. A tuple or a longer list of axes permutes, and none reverses them all."""
+        if not axes or axes[0] is None:
+            return self.T
+        return views.swapaxes(self, *axes) if len(axes) == 2 else self.permute(*axes)
+
+    def expand(self, *sizes: Any) -> Tensor:
+        """`broadcast_to`, in which -1 keeps an axis's size."""
+        shape = integers(_unpacked(sizes), "expand")
+        own = (-1,) * (len(shape) - self.ndim) + self.shape
+        return views.broadcast_to(
+            self, tuple(was if size == -1 else size for size, was in zip(shape, own, strict=False))
+        )
+
+    def copy(self) -> Tensor:
+        """A copy in C's order."""
+        return mapping.copy.unary((None, True), self)
+
+    def copy_(self, source: Any) -> Tensor:
+        """Overwrite the elements with `source`, which is broadcast and cast to fit."""
+        return mapping.assign(None, self, indexing.as_source(self, source, self.ndim))
+
+    fill_ = copy_
+
+    def to(self, device: Any = None, dtype: Any = None, *, copy: bool = False) -> Tensor:
+        """The tensor on a device, as a dtype, or both; itself if nothing changes. A lone argument may be either."""
+        if dtype is None and isinstance(device, np.dtype | type):
+            device, dtype = None, device
+        return shapes.astype(
+            self, self.dtype if dtype is None else dtype, copy=copy, device=resolve(device, self.device)
+        )
+
+    def cpu(self) -> Tensor:
+        return self.to(CPU)
+
+    def cuda(self, index: int | None = None) -> Tensor:
+        return self.to("cuda" if index is None else f"cuda:{index}")
+
+    def tolist(self) -> Any:
+        """Nested lists of Python numbers."""
+        return self.numpy().tolist()
+
+    numpy, item = host.numpy, host.item
+    astype, clone, contiguous, flatten = shapes.astype, shapes.clone, shapes.contiguous, shapes.flatten
+    squeeze, unsqueeze, swapaxes, flip = views.squeeze, views.expand_dims, views.swapaxes, views.flip
+    unfold, diagonal, narrow = views.unfold, views.diagonal, indexing.narrow
+    masked_fill, masked_fill_ = gathering.masked_fill, gathering.masked_fill_
+    take, nonzero, roll, tril, triu = (
+        gathering.take,
+        gathering.nonzero,
+        joining.roll,
+        creation.tril,
+        creation.triu,
+    )
+    sum, prod, mean, var, std = (
+        reductions.sum,
+        reductions.prod,
+        reductions.mean,
+        reductions.var,
+        reductions.std,
+    )
+    max, min, argmax, argmin = reductions.max, reductions.min, reductions.argmax, reductions.argmin
+    any, all, logsumexp = reductions.any_, reductions.all_, reductions.logsumexp
+    cumsum, cumprod, softmax = lines.cumsum, lines.cumprod, lines.softmax
+    clip = clamp = elementwise.clip
+    __getitem__, __setitem__ = indexing.getitem, indexing.setitem
+
+    __add__, __radd__, __iadd__ = ELEMENTWISE["add"].operators()
+    __sub__, __rsub__, __isub__ = ELEMENTWISE["subtract"].operators()
+    __mul__, __rmul__, __imul__ = ELEMENTWISE["multiply"].operators()
+    __truediv__, __rtruediv__, __itruediv__ = ELEMENTWISE["divide"].operators()
+    __floordiv__, __rfloordiv__, __ifloordiv__ = ELEMENTWISE["floor_divide"].operators()
+    __mod__, __rmod__, __imod__ = ELEMENTWISE["remainder"].operators()
+    __pow__, __rpow__, __ipow__ = ELEMENTWISE["pow"].operators()
+    __and__, __rand__, __iand__ = ELEMENTWISE["bitwise_and"].operators()
+    __or__, __ror__, __ior__ = ELEMENTWISE["bitwise_or"].operators()
+    __xor__, __rxor__, __ixor__ = ELEMENTWISE["bitwise_xor"].operators()
+    __lshift__, __rlshift__, __ilshift__ = ELEMENTWISE["bitwise_left_shift"].operators()
+    __rshift__, __rrshift__, __irshift__ = ELEMENTWISE["bitwise_right_shift"].operators()
+    __eq__: Any = ELEMENTWISE["equal"].operators()[0]
+    __ne__: Any = ELEMENTWISE["not_equal"].operators()[0]
+    __lt__, __le__ = ELEMENTWISE["less"].operators()[0], ELEMENTWISE["less_equal"].operators()[0]
+    __gt__, __ge__ = ELEMENTWISE["greater"].operators()[0], ELEMENTWISE["greater_equal"].operators()[0]
+    __neg__, __pos__ = FUNCTIONS["negative"], FUNCTIONS["positive"]
+    __abs__, __invert__ = FUNCTIONS["abs"], FUNCTIONS["bitwise_invert"]
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return matmul.matmul(self, other) if type(other) is Tensor or is_operand(other) else NotImplemented
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return matmul.matmul(other, self) if is_operand(other) else NotImplemented
+
+    def __imatmul__(self, other: Any) -> Tensor:
+        return matmul.matmul(self, other, out=self) if is_operand(other) else NotImplemented
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
+    def __len__(self) -> int:
+        if not self._layout.shape:
+            raise TypeError("a tensor with no axes has no length and can't be iterated; use .item()")
+        return self._layout.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return is_operand(value) and bool((self == value).any())
+
+    def __bool__(self) -> bool:
+        if self._layout.size != 1:
+            raise ValueError(
+                f"the truth of a tensor of shape {self.shape} is ambiguous; use .any() or .all()"
+            )
+        return bool(self.item())
+
+    def _number(self) -> Any:
+        if self._layout.size != 1:
+            raise TypeError(
+                f"only a tensor of one element converts to a Python number, not shape {self.shape}"
+            )
+        return self.item()
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
+
+    def __index__(self) -> int:
+        if self._layout.shape or not self._layout.element.is_integer:
+            raise TypeError(f"only an integer tensor with no axes is an index, not {self._layout}")
+        return int(self.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def __copy__(self) -> Tensor:
+        return self.clone()
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.clone()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The values. The fields hold addresses, which mean nothing elsewhere."""
+        return host.asarray, (self.numpy(),)
+
+    def __repr__(self) -> str:
+        formatter: Any = {"all": lambda x: f"{float(x):.3g}"} if self._layout.element is bfloat16 else None
+        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(", formatter=formatter)
+        details = f", shape={self.shape}" if "..." in values or (not self.size and self.ndim > 1) else ""
+        details += f", dtype={self._layout.element}" + (
+            f", device={self.device!r}" if self.device != CPU else ""
+        )
+        return f"Tensor({values}{details})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number(), spec) if spec else str(self)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Each elementwise function is also a method, as set below."""
+
+
+def _in_place_method(name: str) -> Any:
+    apply = ELEMENTWISE[name].apply
+    return lambda x, *operands: apply(x, x, *operands)
+
+
+for _method, _name in ({name: name for name in FUNCTIONS.keys() - {"real", "imag"}} | _SHORT_NAMES).items():
+    setattr(Tensor, _method, FUNCTIONS[_name])
+    setattr(Tensor, f"{_method}_", _in_place_method(_name))
+Tensor.matmul = matmul.matmul  # type: ignore[attr-defined]
+
+dispatch.install(Tensor, host.asarray)
