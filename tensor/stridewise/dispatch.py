@@ -150,7 +150,7 @@ def hook(function: Hook) -> Iterator[None]:
 
 def _through_hooks(call: Call, hooks: tuple[Hook, ...]) -> Any:
     def enter(depth: int) -> Any:
-        # A runner may call primitives of its own, such as the copy that an overlap needs. All hooks see those.
+        # All hooks see the primitives that a runner calls, such as the copy that an overlap needs.
         before, _thread.hooks = _thread.hooks, hooks[: depth - 1] if depth else hooks
         try:
             if depth:

@@ -43,7 +43,8 @@ class _Slots(NamedTuple):
 
 
 def _slot(cls: type, name: str) -> int:
-    sample, marker = object.__new__(cls), object()
+    sample: object = object.__new__(cls)
+    marker = object()
     setattr(sample, name, marker)
     return list((ctypes.c_size_t * (cls.__basicsize__ // WORD)).from_address(id(sample))).index(id(marker))
 
@@ -93,9 +94,8 @@ def _build(slots: _Slots) -> Callable[..., Any]:
 @cache
 def _door() -> Callable[[object], Callable[..., Any]]:
     fields = [_slot(TensorBase, name) for name in ("_layout", "_storage", "_address", "_base")]
-    return entry.binder(
-        loader.address_of(_build, _Slots(*fields, _slot(Storage, "owner"), _slot(Storage, "writes")))
-    )
+    fields += [_slot(Storage, name) for name in ("owner", "writes")]
+    return entry.binder(loader.address_of(_build, _Slots(*fields)))
 
 
 def allocating_call(tensor_class: type, layout: Layout, launch: bytes | None, kinds: Sequence[int]) -> Any:

@@ -12,7 +12,7 @@ from stridewise_kernels.jit.loader import Builder
 from stridewise_kernels.jit.staging import staged
 from stridewise_kernels.plan.axes import Axis, Strides, blocked, ceil_div, even_block, size_of
 from stridewise_kernels.registry import Run
-from stridewise_kernels.scalar.value import Value, constant
+from stridewise_kernels.scalar.value import constant
 
 _ROW_TIME = 2.0  # nanoseconds to start a row and finish its last, partial vector
 _COLUMN_MULTIPLE = 256  # a whole number of vectors and cache lines in every dtype
@@ -49,7 +49,7 @@ def _with_origin(pointers: Pointers) -> Pointers:
 
 
 @staged
-def _block_at(grid: Any, located: Pointers, number: Value) -> Block:
+def _block_at(grid: Any, located: Pointers, number: Any) -> Block:
     *pointers, row, column = located
     rows, columns = least(grid.block_rows, grid.rows - row), least(grid.block_columns, grid.columns - column)
     return Block(tuple(pointers), rows, columns, grid.row_strides, grid.column_strides, number)

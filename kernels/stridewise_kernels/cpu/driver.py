@@ -67,6 +67,7 @@ def load() -> Driver | None:
     """None where no layer is safe to use."""
     import llvmlite.binding as llvm
     import numba
+    from numba import _helperlib
     from numba.np.ufunc import parallel
 
     # GNU OpenMP's threads don't survive a fork, and a child that waits for them hangs.
@@ -88,4 +89,7 @@ def load() -> Driver | None:
     # Under names of our own, because Numba's lowering declares these functions with other types.
     for verb in ("get", "set"):
         llvm.add_symbol(f"stridewise_{verb}_threads", llvm.address_of_symbol(f"{verb}_num_threads"))
+    # Numba registers these only when it first compiles, and the driver may come from the cache.
+    for helper in ("gil_ensure", "gil_release"):
+        llvm.add_symbol(f"numba_{helper}", _helperlib.c_helpers[helper])
     return Driver(loader.address_of(_build_driver, numba.config.NUMBA_NUM_THREADS, parallel=True), layer)

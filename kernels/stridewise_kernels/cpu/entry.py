@@ -159,7 +159,8 @@ def _work(job: int, worker: int) -> None:
 
 
 def _build(name: str) -> Callable[..., Any]:
-    return {"brief": _call_briefly, "job": _call_with_job, "work": _work}[name]
+    functions: dict[str, Callable[..., Any]] = {"brief": _call_briefly, "job": _call_with_job, "work": _work}
+    return functions[name]
 
 
 def worker_address() -> int:

@@ -58,7 +58,7 @@ def launch_across(build: Builder, plan: Lines, lanes: int, instructions: float) 
 
 
 def sweeper(spec: LineSpec, like: Callable[[], State], step: Callable[..., State]) -> Any:
-    """`sweep(block, pointers, line, length, scratch)`: `state = step(state, at, strides, count)` down the lines.
+    """`sweep(block, pointers, line, length, scratch)`: `state = step(state, at, strides, count)` at each row.
 
     The states stay in scratch, where the next sweep finds them; `like()` gives their types.
     """

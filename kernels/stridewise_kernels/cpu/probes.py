@@ -33,10 +33,9 @@ def _build_fma(dtype: DType) -> Callable[..., Any]:
     def multiply(steps: Value, scratch: Value) -> None:
         factor = (steps > 0).to(dtype) * constant(0.5, dtype, lanes)
         start = [factor + chain for chain in range(_chains())]
-        for i, x in enumerate(
-            repeat(steps, start, lambda _, chains: [fma(x, factor, factor) for x in chains])
-        ):
-            simd.store(scratch + i * lanes * dtype.size, x)
+        results = repeat(steps, start, lambda _, chains: [fma(x, factor, factor) for x in chains])
+        for i, result in enumerate(results):
+            simd.store(scratch + i * lanes * dtype.size, result)
 
     return lambda arguments, constants, index, scratch: multiply(word(constants, 0), scratch)
 

@@ -2,7 +2,7 @@
 
 In the `inner` form vectors run along a reduced axis and are folded at the end. In the `outer` form each lane
 is a result. When results are too few to occupy threads, the reduced elements are cut into chunks, whose
-states a second kernel merges in order. The cut depends on the shape alone, so the thread count changes no bit.
+states a second kernel merges in order. The cut depends on shape alone, so the thread count changes no bit.
 """
 
 from __future__ import annotations
@@ -264,7 +264,7 @@ def _launch(plan: Reduction, reducer: Reducer, form: _Form) -> Run:
         chunk_length,
         run.size,
         max(_OUTER_PASS_BYTES // max(row_bytes, 64) // GROUP, 1) * GROUP,
-        *struct.unpack("q", struct.pack("d", plan.divisor)),
+        struct.unpack("q", struct.pack("d", plan.divisor))[0],
         WORD * results * chunks,
         (*run.strides, 0),
         [Axis(size, (*strides, 0)) for size, strides in plan.reduced[1:]],

@@ -1,7 +1,7 @@
 """Cumulative sums and products over any strides.
 
-The running value is 64 bits wide whatever the dtype. Float64 sums and all float products go strictly in order,
-so that they match NumPy bit for bit and a sum of non-negative terms never decreases.
+The running value is 64 bits wide whatever the dtype. Float64 sums and all float products go strictly in
+order, so that they match NumPy bit for bit and a sum of non-negative terms never decreases.
 """
 
 from __future__ import annotations

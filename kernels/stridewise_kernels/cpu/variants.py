@@ -19,7 +19,7 @@ def _prepare_matrix_vector(plan: matmul.Matmul) -> Run:
 
 
 def _large(plan: matmul.Matmul) -> str:
-    return f"{plan.m.size} x {plan.k.size} by {plan.k.size} x {plan.n.size} is worth packing into cache-sized blocks"
+    return f"{plan.m.size} x {plan.k.size} by {plan.k.size} x {plan.n.size} is worth packing into blocks"
 
 
 _BY_INDEX = [

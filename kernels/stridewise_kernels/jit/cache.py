@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import sys
 import tempfile
 from contextlib import suppress
@@ -11,6 +12,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+MOST_BYTES = 128 << 20
 _DIGEST_BYTES = 32
 
 
@@ -76,6 +78,7 @@ def write(key: str, code: bytes) -> None:
     folder = directory()
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
+        _prune(folder)
         descriptor, partial = tempfile.mkstemp(dir=folder, suffix=".partial")
         try:
             with open(descriptor, "wb") as file:
@@ -86,5 +89,31 @@ def write(key: str, code: bytes) -> None:
             Path(partial).unlink(missing_ok=True)
 
 
-def entries() -> list[Path]:
-    return sorted(directory().glob("*.kernel"))
+def is_writeable() -> bool:
+    try:
+        directory().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory()).close()
+    except OSError:
+        return False
+    return True
+
+
+def entries() -> dict[Path, int]:
+    """The size in bytes of each entry, oldest first."""
+    found = []
+    for path in directory().glob("*.kernel"):
+        with suppress(OSError):  # another process may be pruning
+            status = path.stat()
+            found.append((status.st_mtime, path, status.st_size))
+    return {path: size for _, path, size in sorted(found)}
+
+
+@cache
+def _prune(folder: Path) -> None:
+    """Once a process. Each new version of the sources leaves the old one's entries behind."""
+    sizes = entries()
+    excess = sum(sizes.values()) - MOST_BYTES
+    for path, size in sizes.items():
+        if excess > 0 and re.fullmatch(r"[0-9a-f]{40}", path.stem):
+            path.unlink(missing_ok=True)
+            excess -= size

@@ -36,7 +36,7 @@ def _swapped(axis: Axis) -> Axis:
 
 
 def plan_matmul(dtypes: tuple[DType, DType, DType], shape: Shape, strides: Sequence[Strides]) -> Matmul:
-    """`shape` is (*batch, m, n, k). Each operand has a stride along every axis: zero for one that it lacks."""
+    """`shape` is (*batch, m, n, k). Each operand has a stride along every axis, zero if it lacks it."""
     m, n, k = (Axis(shape[i], tuple([steps[i] for steps in strides])) for i in (-3, -2, -1))
     batch = coalesce(reorder(axes_of(shape[:-3], [steps[:-3] for steps in strides]), C))
     is_swapped = min(m.size, n.size) > 1 and abs(m.strides[C]) < abs(n.strides[C])

@@ -306,7 +306,7 @@ _SEARCHES = {"argmax": ArgMax, "argmin": ArgMin}
 
 
 def reducer_for(name: str, dtype: DType, is_huge: bool = False) -> Reducer:
-    """`is_huge` tells that positions may not fit int32. Half values must be widened before they are absorbed."""
+    """`is_huge` tells that positions may not fit int32. Half values must be widened first."""
     if name in _SEARCHES:
         return _SEARCHES[name](dtype, int64 if is_huge else int32)
     if name == "prod":

@@ -1,7 +1,7 @@
 """The numbers of matmul, apart from its loops.
 
-A task owns MC rows by NC columns of C. For each KC steps of k it packs that part of B, which then stays in the
-L2 cache while tiles of MR rows of A, from L1, pass over it. KC alone decides how sums are grouped, and it
+A task owns MC rows by NC columns of C. For each KC steps of k it packs that part of B, which then stays in
+the L2 cache while tiles of MR rows of A, from L1, pass over it. KC alone decides how sums are grouped, and it
 depends only on the shape, so the thread count changes no bit.
 """
 

@@ -60,7 +60,7 @@ def a_packer(source: Source | None, tile: Tile) -> Any:
 
 
 def b_packer(source: Source, tile: Tile) -> Any:
-    """`pack(b, depth, columns, buffer, panel_stride, spare)` lays B out as panels of NR contiguous columns."""
+    """`pack(b, depth, columns, buffer, panel_stride, spare)` lays B out as panels of NR columns."""
     width, pitch = tile.columns, tile.columns * tile.b.dtype.size
     copy_block = _pair_copier(source, tile) if tile.is_paired else _plain_copier(source, tile)
     rows_per_step = 2 if tile.is_paired else 1

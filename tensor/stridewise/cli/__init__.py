@@ -1,0 +1,39 @@
+"""The `stridewise` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from stridewise import __version__
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="stridewise", description="A tensor library with Numba kernels.")
+    parser.add_argument("--version", action="version", version=f"stridewise {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    demo = commands.add_parser("demo", help="match the patches of a photo by attention, beside NumPy")
+    demo.add_argument(
+        "images", nargs="*", type=Path, metavar="IMAGE", help="by default, a photo that is included"
+    )
+    commands.add_parser("info", help="report CPU features, threads, the kernel cache and devices")
+    commands.add_parser("warm", help="compile the common kernels into the cache")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    from stridewise.cli import demo, info, warm
+
+    options = _parser().parse_args(arguments)
+    try:
+        if options.command == "demo":
+            return demo.run(options.images)
+        return info.run() if options.command == "info" else warm.run()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return 141
