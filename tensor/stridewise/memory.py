@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from stridewise.device import CPU, Device, resolve
-from stridewise_kernels.cpu.buffers import POOL_LIMIT_BYTES, pool
+from stridewise_kernels.cpu.buffers import POOL_LIMIT_BYTES, capacity_for, pool
 
 POOLED_FROM_BYTES = 128 << 10
 
@@ -35,13 +35,24 @@ class _Lease(Storage):
         give_back(self.owner)
 
 
-def _lease_host_memory(nbytes: int) -> tuple[Storage, int]:
-    buffer = pool.take(nbytes)
-    return _Lease(buffer), buffer[0]
+# Gives new storage and its address.
+Allocate = Callable[[], tuple[Storage, int]]
 
 
-# For each device: from a size in bytes to new storage and its address.
-ALLOCATORS: dict[Device, Callable[[int], tuple[Storage, int]]] = {CPU: _lease_host_memory}
+def _host_allocator(nbytes: int) -> Allocate:
+    capacity, take, new = capacity_for(nbytes), pool.take, object.__new__
+
+    def allocate() -> tuple[Storage, int]:
+        buffer = take(capacity)
+        lease = new(_Lease)
+        lease.owner, lease.writes = buffer, 0
+        return lease, buffer[0]
+
+    return allocate
+
+
+# For each device: from a size in bytes to a function that allocates that much.
+ALLOCATORS: dict[Device, Callable[[int], Allocate]] = {CPU: _host_allocator}
 
 
 class MemoryStats(NamedTuple):

@@ -50,8 +50,13 @@ def allocator(layout: Layout) -> Callable[..., Tensor]:
 
         call: Callable[..., Tensor] = fastcall.allocating_call(dispatch.tensor_class, layout, None, ())
         return call
-    allocate, nbytes = ALLOCATORS[layout.device], layout.nbytes
-    return lambda *_: assemble(layout, *allocate(nbytes))
+    allocate = ALLOCATORS[layout.device](layout.nbytes)
+
+    def new_tensor(*_: Any) -> Tensor:
+        storage, address = allocate()
+        return assemble(layout, storage, address)
+
+    return new_tensor
 
 
 def _is_plain(signature: Signature) -> bool:
@@ -61,12 +66,19 @@ def _is_plain(signature: Signature) -> bool:
     return True
 
 
-def arguments_of(signatures: Sequence[Signature]) -> Callable[[Sequence[Any]], list[Any]]:
-    """A function from operands to the arguments of a launch."""
-    if all(isinstance(s, Layout) for s in signatures):
-        return lambda operands: [x._address for x in operands]
+def caller(launch: Run, signatures: Sequence[Signature]) -> Callable[[int, Sequence[Any]], int]:
+    """A function that launches with an output's address and operands. Common forms are spelled out for speed."""
+    form = ["t" if isinstance(s, Layout) else "n" if _is_plain(s) else "?" for s in signatures]
+    if form == ["t"]:
+        return lambda out, x: launch(out, x[0]._address)
+    if form == ["t", "t"]:
+        return lambda out, x: launch(out, x[0]._address, x[1]._address)
+    if form == ["t", "n"]:
+        return lambda out, x: launch(out, x[0]._address, x[1])
     converters = [s.to_words if isinstance(s, ScalarType) else lambda x: (x._address,) for s in signatures]
-    return lambda operands: [word for to, x in zip(converters, operands, strict=True) for word in to(x)]
+    return lambda out, x: launch(
+        out, *[word for to, item in zip(converters, x, strict=True) for word in to(item)]
+    )
 
 
 def allocating(layout: Layout, launch: Run, signatures: Sequence[Signature]) -> Runner:
@@ -85,11 +97,11 @@ def allocating(layout: Layout, launch: Run, signatures: Sequence[Signature]) -> 
             ]
             call: Runner = fastcall.allocating_call(dispatch.tensor_class, layout, words, kinds)
             return call
-    allocate, arguments = allocator(layout), arguments_of(signatures)
+    allocate, call_kernel = allocator(layout), caller(launch, signatures)
 
     def run(*operands: Any) -> Tensor:
         result = allocate()
-        launch(result._address, *arguments(operands))
+        call_kernel(result._address, operands)
         return result
 
     return run
@@ -138,7 +150,7 @@ def writing(
     """
     if out.overlaps_itself:
         raise overlapping_destination(op, out)
-    arguments = arguments_of(signatures)
+    call_kernel = launch and caller(launch, signatures)
     tests = [
         (i, _conflict_test(out, s, allows_same_place))
         for i, s in enumerate(signatures)
@@ -149,14 +161,14 @@ def writing(
         storage, address = destination._storage, destination._address
         if not storage.is_writeable:
             raise ValueError(f"{op}: the destination is read-only; write to a .clone() of it")
-        if launch is None:
+        if call_kernel is None:
             return destination
         for i, conflicts in tests:
             if conflicts(operands[i]._address - address):
                 again(i, destination, operands)
                 return destination
         storage.writes += 1
-        if launch(address, *arguments(operands)):
+        if call_kernel(address, operands):
             raise RuntimeError(f"{op}: another thread changed the indices during the write")
         return destination
 

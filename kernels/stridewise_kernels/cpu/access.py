@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd
-from stridewise_kernels.cpu.native import Integer
+from stridewise_kernels.cpu.native import CACHE_LINE, Integer
 from stridewise_kernels.dtypes import DType, int64
 from stridewise_kernels.expr import MEMORY, POSITION, SCALAR, Node
 from stridewise_kernels.plan.axes import Strides
@@ -43,6 +43,12 @@ class Access(NamedTuple):
         if self.step is not None and count is None:
             return simd.load_stepped(at, self.dtype, lanes, self.step)
         return simd.gather_strided(at, stride, self.dtype, lanes, count)
+
+    def prefetch(self, at: Value, lanes: int, distance: int) -> None:
+        """For loops that do little but read, which the hardware's own prefetcher can't keep fed."""
+        if self.kind == MEMORY and self.step == 1:
+            for line in range(0, lanes * self.dtype.size, CACHE_LINE):
+                simd.prefetch(at + distance + line)
 
     def write(self, at: Value, stride: Value, x: Number, lanes: int, count: Value | None = None) -> None:
         if self.step == 1:
@@ -88,4 +94,4 @@ def lanes_for(accesses: Sequence[Access], lanes: int) -> int:
 def nanoseconds_to_move(accesses: Sequence[Access]) -> float:
     """For each element, with the data in cache."""
     moved = (a for a in accesses if a.kind == MEMORY and a.step != 0)
-    return sum(0.3 if a.step is None else abs(a.step) * a.dtype.size / 100 for a in moved)
+    return sum(0.25 if a.step is None else abs(a.step) * a.dtype.size / 200 for a in moved)

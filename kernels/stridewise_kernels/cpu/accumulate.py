@@ -69,6 +69,32 @@ def run_absorber(reducer: Reducer, read: Read, lanes: int, width: int = 1) -> An
         chosen: State = select(simd.first_lanes(count, lanes), absorbed(state, run, column, 1, count), state)
         return chosen
 
+    @compiled
+    def absorb_each(state: State, run: Any, first: int, columns: int) -> State:
+        whole = columns - columns % lanes
+        for column in range(first, whole, lanes):
+            state = absorb_vector(state, run, column)
+        return absorb_tail(state, run, whole, columns - whole) if whole < columns else state
+
+    @staged
+    def add_vector(total: Number, run: Any, column: Value, count: Value | None) -> Number:
+        value = splat(widen(read(run[0], run[1], column, count)), lanes)
+        return total + (value if count is None else select(simd.first_lanes(count, lanes), value, 0))
+
+    zero = staged(lambda: -constant(0, reducer.dtype, lanes))
+    absorb_total = staged(lambda state, total: reducer.absorb(state, [total], []))
+
+    @compiled
+    def absorb_sum(state: State, run: Any, first: int, columns: int) -> State:
+        total, whole = zero(), columns - columns % lanes
+        for column in range(first, whole, lanes):
+            total = add_vector(total, run, column, None)
+        if whole < columns:
+            total = add_vector(total, run, whole, columns - whole)
+        return absorb_total(state, total)
+
+    absorb_rest = absorb_sum if reducer.adds_up else absorb_each
+
     @staged
     def is_settled(state: State) -> Value:
         settled = reducer.settles(state) if width == 1 else None
@@ -83,12 +109,7 @@ def run_absorber(reducer: Reducer, read: Read, lanes: int, width: int = 1) -> An
                 return state
             state = absorb_group(state, run, column)
             column += span
-        while column + lanes <= columns:
-            state = absorb_vector(state, run, column)
-            column += lanes
-        if column < columns:
-            state = absorb_tail(state, run, column, columns - column)
-        return state
+        return absorb_rest(state, run, column, columns)
 
     return absorb
 

@@ -15,12 +15,12 @@ ALIGNMENT = 64
 POOL_LIMIT_BYTES = 1 << 30  # the most that idle buffers may hold
 _MAPPED_FROM = 256 << 10
 _HUGE_PAGE = 2 << 20
-_FILED_AT_ONCE_FROM = 4 << 20
+_MOST_WAITING, _MOST_WAITING_BYTES = 4, 4 << 20
 
 Buffer = tuple[int, int, Any]  # its address, its capacity and the object that owns its memory
 
 
-def _capacity_for(nbytes: int) -> int:
+def capacity_for(nbytes: int) -> int:
     """Eight sizes to each doubling, so that requests of changing size still find a buffer."""
     granule = max(1 << nbytes.bit_length() >> 4, ALIGNMENT)
     return -(-nbytes // granule) * granule
@@ -55,8 +55,16 @@ class Pool:
         self.idle: dict[int, list[Buffer]] = {}
         self.idle_bytes = self.leased_bytes = self.peak_bytes = 0
 
-    def take(self, nbytes: int) -> Buffer:
-        capacity = _capacity_for(nbytes)
+    def take(self, capacity: int) -> Buffer:
+        """`capacity` comes from `capacity_for`."""
+        try:
+            buffer = self.returned.pop()  # usually the last temporary, which is still in cache
+        except IndexError:
+            pass
+        else:
+            if buffer[1] == capacity:
+                return buffer
+            self.returned.append(buffer)
         with self.lock:
             self.collect()
             if buffers := self.idle.get(capacity):
@@ -65,13 +73,16 @@ class Pool:
             else:
                 buffer = self._grow(capacity)
             self.leased_bytes += capacity
+            self.peak_bytes = max(self.peak_bytes, self.leased_bytes)
         return buffer
 
     def give_back(self, buffer: Buffer) -> None:
         """Safe in a finaliser, which may interrupt any other method."""
         self.returned.append(buffer)
-        # Small buffers can wait for the next `take`; a large one may have to leave the pool now.
-        if buffer[1] >= _FILED_AT_ONCE_FROM and self.lock.acquire(blocking=False):
+        # A few small buffers can wait for the next `take`; more may have to leave the pool now.
+        if (buffer[1] > _MOST_WAITING_BYTES or len(self.returned) > _MOST_WAITING) and self.lock.acquire(
+            False
+        ):
             try:
                 self.collect()
             finally:
@@ -86,13 +97,15 @@ class Pool:
         except MemoryError:
             self._shrink_to(0)
             buffer = fresh_buffer(capacity)
-        self.peak_bytes = peak
         return buffer
 
     def collect(self) -> None:
         """File the returned buffers. The caller holds the lock."""
         while self.returned:
-            buffer = self.returned.popleft()
+            try:
+                buffer = self.returned.popleft()
+            except IndexError:  # `take` got there first
+                break
             capacity = buffer[1]
             self.leased_bytes -= capacity
             if capacity <= POOL_LIMIT_BYTES:
@@ -128,8 +141,10 @@ if hasattr(os, "register_at_fork"):
 def with_workspace(nbytes: int, run: Callable[..., int]) -> Callable[..., int]:
     """Gives each call of `run` the address of memory of its own, ahead of the other arguments."""
 
+    capacity = capacity_for(nbytes)
+
     def run_with_workspace(*arguments: Any) -> int:
-        buffer = pool.take(nbytes)
+        buffer = pool.take(capacity)
         try:
             return run(buffer[0], *arguments)
         finally:

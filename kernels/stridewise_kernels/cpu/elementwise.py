@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from stridewise_kernels import expr as expressions
-from stridewise_kernels.cpu import copy, simd
+from stridewise_kernels.cpu import caches, copy, simd
 from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
 from stridewise_kernels.cpu.entry import SCRATCH_BYTES
@@ -22,16 +22,16 @@ from stridewise_kernels.dtypes import raw
 from stridewise_kernels.expr import MEMORY, Expr, evaluate
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
-from stridewise_kernels.plan.axes import even_block
+from stridewise_kernels.plan.axes import even_block, size_of
 from stridewise_kernels.plan.elementwise import SHORT_AXIS, Elementwise, crossing_axis, with_second_axis
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Number, Value, splat
 
-# Past the caches, an ordinary store first reads the line that it is about to overwrite.
-STREAMING_BYTES = 16 << 20
 _LEAST_STREAMED_ROW_BYTES = 1024
 _TILE_ROW_BYTES, _TILE_COLUMN_BYTES = 512, 1024
 _MOST_TILED_INPUTS = 4
+# A long chain of dependent instructions runs faster with a few others interleaved.
+_LEAST_UNROLLED_COST, _LEAST_UNROLLED_COLUMNS = 20, 256
 
 
 class RowSpec(NamedTuple):
@@ -57,8 +57,6 @@ def _row_function(spec: RowSpec) -> Any:
     """`run_row(pointers, strides, columns)`."""
     accesses, lanes, streaming = spec.accesses, spec.lanes, spec.streaming
     out_size = accesses[0].dtype.size
-    # Whole vectors start on a boundary of the output, which streaming stores need and others like.
-    boundary = min(lanes * out_size, CACHE_LINE) if streaming else 1
 
     @staged
     def compute(pointers: Pointers, strides: Any, column: Value, count: Value | None) -> None:
@@ -69,28 +67,29 @@ def _row_function(spec: RowSpec) -> Any:
         else:
             accesses[0].write(at[0], strides[0], value, lanes, count)
 
-    @staged
-    def head_length(pointers: Pointers, columns: Value) -> Value:
-        """The columns before the first boundary: all of them if elements straddle it."""
-        gap = -pointers[0] & boundary - 1
-        return least(
-            columns, (gap >> out_size.bit_length() - 1) | -(gap & out_size - 1 != 0).to(gap.dtype) & columns
-        )
-
     @compiled
     def run_row(pointers: Pointers, strides: Any, columns: int) -> None:
-        column, head = 0, head_length(pointers, columns)
+        whole = columns - columns % lanes
+        for column in range(0, whole, lanes):
+            compute(pointers, strides, column, None)
+        if whole < columns:
+            compute(pointers, strides, whole, columns - whole)
+
+    @compiled
+    def stream_row(pointers: Pointers, strides: Any, columns: int) -> None:
+        """Streaming stores start on a cache line, which the elements of a misaligned output never do."""
+        gap, column = -pointers[0] % CACHE_LINE, 0
+        head = columns if gap % out_size else least(gap // out_size, columns)
         while column < columns:
-            if column >= head:
-                while column + lanes <= columns:
-                    compute(pointers, strides, column, None)
-                    column += lanes
+            while column >= head and column + lanes <= columns:
+                compute(pointers, strides, column, None)
+                column += lanes
             count = least((head if column < head else columns) - column, lanes)
             if count > 0:
                 compute(pointers, strides, column, count)
                 column += count
 
-    return run_row
+    return stream_row if streaming else run_row
 
 
 def _no_op() -> None:
@@ -197,14 +196,18 @@ def _element_time(plan: Elementwise, accesses: tuple[Access, ...], lanes: int) -
 
 
 def _streams(plan: Elementwise, accesses: tuple[Access, ...], columns: int) -> bool:
-    out = accesses[0]
-    is_large = plan.size * out.dtype.size >= STREAMING_BYTES
-    return (
-        is_large
-        and out.step == 1
-        and columns * out.dtype.size >= _LEAST_STREAMED_ROW_BYTES
-        and not plan.in_place
+    """Past the caches, an ordinary store first reads the line that it is about to overwrite."""
+    out, cache = accesses[0], caches.shared_bytes()
+    if (
+        out.step != 1
+        or columns * out.dtype.size < _LEAST_STREAMED_ROW_BYTES
+        or plan.size * out.dtype.size < 1.5 * cache
+    ):
+        return False
+    touched = (
+        size_of(a for a in plan.axes if a.strides[i]) * plan.operands[i].dtype.size for i in plan.in_memory
     )
+    return sum(touched) >= 2.5 * cache
 
 
 def _launch_rows(
@@ -217,6 +220,10 @@ def _launch_rows(
     time = _element_time(plan, accesses, lanes) * (2 if tiled else 1)
     block = block or row_block(plan.axes, time)
     streaming = _streams(plan, accesses, block[1])
+    if block[1] >= _LEAST_UNROLLED_COLUMNS and expressions.cost(plan.expr) >= _LEAST_UNROLLED_COST:
+        lanes *= (
+            target.current().registers // 16 * (1 + (expressions.cost(plan.expr) >= 2 * _LEAST_UNROLLED_COST))
+        )
     if streaming:
         lanes = max(lanes, CACHE_LINE // accesses[0].dtype.size)
     spec = RowSpec(plan.expr, accesses, lanes_for(accesses, lanes), streaming, tiled)

@@ -33,19 +33,21 @@ from stridewise_kernels.scalar.value import Value
 SCRATCH_BYTES = 2 << 20
 
 # The words of a launch, which the plan's constants follow.
-TASK, TASK_COUNT, SHARED_SCRATCH, FLOAT_TYPE, CONSTANTS = range(5)
+TASK, TASK_COUNT, SHARED_SCRATCH, CONSTANTS = range(4)
 # The words of a job. Each worker's next and last task follow, in cache lines of their own.
 DRIVER, WORK, WORKERS, SCRATCH, LAUNCH, ARGUMENTS, STATUS, LEADER_TIME, LEADER_TASKS, TIME_SAVED = range(10)
 _QUEUE_BYTES = 128
 _MOST_QUEUES_VISITED = 8
 
 _TYPE_WORD = object.__basicsize__ // WORD - 1  # an object's header ends with its type
+_INTEGER_FLAG = 1 << 24  # Py_TPFLAGS_LONG_SUBCLASS
 _METH_FASTCALL = 0x80
 _MONOTONIC_CLOCK = time.CLOCK_MONOTONIC
 
 bytes_address = external("PyBytes_AsString")
 integer_bits = external("PyLong_AsUnsignedLongLongMask")
 new_integer = external("PyLong_FromLongLong")
+_type_flags = external("PyType_GetFlags")
 _release_gil = external("PyEval_SaveThread")
 _take_gil = external("PyEval_RestoreThread")
 _read_clock = external("clock_gettime")
@@ -56,9 +58,9 @@ def job_words(workers: int) -> int:
 
 
 @staged
-def _type_of(python_object: Value) -> Value:
-    found: Value = word(python_object, _TYPE_WORD)
-    return found
+def _is_integer(python_object: Value) -> Value:
+    flagged: Value = _type_flags(word(python_object, _TYPE_WORD)) & _INTEGER_FLAG != 0
+    return flagged
 
 
 @staged
@@ -77,12 +79,11 @@ def _nanoseconds() -> Value:
 
 
 @compiled
-def _unbox(launch: int, objects: int, count: int, arguments: int) -> None:
+def _unbox(objects: int, count: int, arguments: int) -> None:
     """The objects are Python floats, or ints, which wrap to 64 bits."""
     for i in range(count):
         item = word(objects, i)
-        is_float = _type_of(item) == word(launch, FLOAT_TYPE)
-        set_word(arguments, i, float_bits(item) if is_float else integer_bits(item))
+        set_word(arguments, i, integer_bits(item) if _is_integer(item) else float_bits(item))
 
 
 @compiled
@@ -102,14 +103,14 @@ def run_briefly(launch: int, arguments: int) -> int:
 def _call_briefly(words: int, objects: int, count: int) -> int:
     """`(*arguments)`"""
     launch, arguments = bytes_address(words), stack_words(count)
-    _unbox(launch, objects, count, arguments)
+    _unbox(objects, count, arguments)
     return new_integer(run_briefly(launch, arguments))
 
 
 def _call_with_job(words: int, objects: int, count: int) -> int:
     """`(job, first, last, workers, *arguments)`: runs a range of tasks without the GIL."""
     launch, given = bytes_address(words), stack_words(count)
-    _unbox(launch, objects, count, given)
+    _unbox(objects, count, given)
     job, first, last, workers, arguments = (
         word(given, 0),
         word(given, 1),

@@ -120,7 +120,7 @@ def build_elements(spec: Spec) -> Callable[..., Any]:
 def _launch(build: Callable[[Spec], Any], plan: Indexed, spec: Spec, time: float) -> Run:
     bounds = Bounds((0, 0, *(i.size for i in plan.indices)), (0, 0, *(i.stride for i in plan.indices)))
     grid = grid_for(plan.axes, (0,) * len(plan.operands), row_block(plan.axes, time), time)
-    return grid_launcher(build, spec, *grid, bounds, in_order=plan.is_scatter)
+    return grid_launcher(build, spec, *grid, bounds, in_order=plan.is_order_visible)
 
 
 def prepare_rows(plan: Indexed) -> Run:

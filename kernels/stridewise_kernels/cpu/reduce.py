@@ -35,6 +35,7 @@ _MOST_CHUNKS = 4096
 _LEAST_CHUNK_ROWS = 128  # so that partial results are a small share of the traffic
 _OUTER_BLOCK_BYTES = 16 << 10
 _OUTER_PASS_BYTES = 16 << 10
+_INNER_PREFETCH, _OUTER_PREFETCH = 4096, 1024  # bytes ahead; the outer form reads several rows at once
 _FOLD_TIME = 2.0
 # The last operand counts the reduced elements that come before a block's chunk.
 _CHUNK_START = Access(POSITION, int64, 0)
@@ -74,10 +75,13 @@ def _reducer(spec: Spec) -> Reducer:
     return reducer_for(spec.name, spec.expr[-1].dtype, spec.is_huge)
 
 
-def _read(spec: Spec, at: Pointers, strides: Any, count: Value | None) -> Number:
-    return evaluate(
-        spec.expr, lambda i: spec.accesses[i + 1].read(at[i + 1], strides[i + 1], spec.lanes, count)
-    )
+def _read(spec: Spec, at: Pointers, strides: Any, count: Value | None, ahead: int) -> Number:
+    def read(i: int) -> Number:
+        if count is None:
+            spec.accesses[i].prefetch(at[i], spec.lanes, ahead)
+        return spec.accesses[i].read(at[i], strides[i], spec.lanes, count)
+
+    return evaluate(spec.expr, lambda i: read(i + 1))
 
 
 def _deliver(reducer: Reducer, out: Access, is_partial: bool) -> Any:
@@ -98,7 +102,9 @@ def build_inner(spec: Spec) -> Callable[..., Any]:
     reducer, lanes, width = _reducer(spec), spec.lanes, spec.width
 
     def read(pointers: Pointers, strides: Any, column: Value, count: Value | None) -> Number:
-        return _read(spec, step_along(spec.accesses, pointers, strides, column), strides, count)
+        return _read(
+            spec, step_along(spec.accesses, pointers, strides, column), strides, count, _INNER_PREFETCH
+        )
 
     absorb = accumulate.run_absorber(reducer, read, lanes, width)
     start, fold = (
@@ -136,7 +142,8 @@ def build_outer(spec: Spec) -> Callable[..., Any]:
         def absorb(state: State, at: Any, block: Any, detail: Any, position: Value, count: Any) -> State:
             places = [advance(at, detail.run_strides, row) for row in range(rows)]
             values = [
-                splat(widen(_read(spec, place, block.column_strides, count)), lanes) for place in places
+                splat(widen(_read(spec, place, block.column_strides, count, _OUTER_PREFETCH)), lanes)
+                for place in places
             ]
             dtype = reducer.start[-1][0] if reducer.needs_positions else int64
             return reducer.absorb(state, values, [(position + row).to(dtype) for row in range(rows)])

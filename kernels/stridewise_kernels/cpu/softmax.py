@@ -32,6 +32,7 @@ class _Peak(Max):
     """May lose a NaN, which reaches the sum anyway."""
 
     combine = staticmethod(greater)
+    absorb = Reducer.absorb
 
 
 def _read(spec: LineSpec, at: Pointers, strides: Any, count: Value | None) -> Value:

@@ -13,6 +13,7 @@ from typing import Any
 from stridewise_kernels import registry
 from stridewise_kernels.cpu import entry
 from stridewise_kernels.cpu.buffers import fresh_buffer
+from stridewise_kernels.cpu.entry import TIME_SAVED
 from stridewise_kernels.cpu.records import encode
 from stridewise_kernels.cpu.thread_count import get_num_threads
 from stridewise_kernels.jit import loader
@@ -20,10 +21,10 @@ from stridewise_kernels.jit import loader
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 # Times are a kernel's own estimates in nanoseconds, for one thread with its data in cache.
-INSTRUCTION_TIME = 0.15
+INSTRUCTION_TIME = 0.12
 TASK_TIME = 2_000  # enough to hide the cost of handing a task out
-_BRIEF_TIME = 4_000
-_LEAST_SHARED_TIME = {"omp": 4_000, "tbb": 20_000, "workqueue": 100_000}
+_BRIEF_TIME = 6_500
+_LEAST_SHARED_TIME = {"omp": _BRIEF_TIME, "tbb": 20_000, "workqueue": 100_000}
 _TIME_BEFORE_LOADING_THREADS = 200_000  # loading imports Numba, which a script of small ops can do without
 SLICE_TIME = 20_000_000  # Python sees Ctrl-C between slices
 _STALL_TIME = 1_000_000
@@ -79,8 +80,10 @@ class _Team:
 
     def account(self, saved: int) -> None:
         """When another process has a core, a launch waits milliseconds for its worker: then pause sharing."""
-        self.time_saved = min(self.time_saved + saved, 2 * _STALL_TIME)
-        if self.time_saved < -_STALL_TIME:
+        self.time_saved += saved
+        if self.time_saved > 2 * _STALL_TIME:
+            self.time_saved = 2 * _STALL_TIME
+        elif self.time_saved < -_STALL_TIME:
             self.paused_until = monotonic() + min(-saved * _PAUSE_PER_STALL / 1e9, _LONGEST_PAUSE_SECONDS)
             self.time_saved = 0
 
@@ -106,20 +109,17 @@ def threading_layer() -> str | None:
         return _team.driver.layer if _team.driver else None
 
 
-class _LongLaunch:
-    __slots__ = ("call", "tasks", "tasks_per_slice", "time", "workers")
+def _long_launch(call: Callable[..., int], tasks: int, time: float, workers: int) -> registry.Run:
+    if time > SLICE_TIME:
+        call = _in_slices(call, max(1, int(tasks * SLICE_TIME / time)))
 
-    def __init__(self, call: Callable[..., int], tasks: int, time: float, workers: int) -> None:
-        self.call, self.tasks, self.time, self.workers = call, tasks, time, workers
-        self.tasks_per_slice = max(1, int(tasks * SLICE_TIME / max(time, 1)))
-
-    def run(self, *arguments: float) -> int:
-        team, workers = _team, self.workers
+    def run(*arguments: float) -> int:
+        team = _team
         if workers > 1 and team.lock.acquire(False):
             try:
-                if job := team.job_for(self.time, workers):
-                    status = self._run_slices(job, workers, arguments)
-                    team.account(job.words[entry.TIME_SAVED])
+                if job := team.job_for(time, workers):
+                    status = call(job.address, 0, tasks, workers, *arguments)
+                    team.account(job.words[TIME_SAVED])
                     return status
             finally:
                 team.lock.release()
@@ -127,18 +127,21 @@ class _LongLaunch:
             job = _idle_solo_jobs.pop()
         except IndexError:
             job = _Job(1)
-        status = self._run_slices(job, 1, arguments)
+        status = call(job.address, 0, tasks, 1, *arguments)
         _idle_solo_jobs.append(job)
         return status
 
-    def _run_slices(self, job: _Job, workers: int, arguments: Sequence[float]) -> int:
-        tasks, step = self.tasks, self.tasks_per_slice * workers
-        if step >= tasks:
-            return self.call(job.address, 0, tasks, workers, *arguments)
-        status = 0
-        for first in range(0, tasks, step):
-            status |= self.call(job.address, first, min(first + step, tasks), workers, *arguments)
+    return run
+
+
+def _in_slices(call: Callable[..., int], tasks_per_slice: int) -> Callable[..., int]:
+    def call_in_slices(job: int, first: int, last: int, workers: int, *arguments: float) -> int:
+        status, step = 0, tasks_per_slice * workers
+        for start in range(first, last, step):
+            status |= call(job, start, min(start + step, last), workers, *arguments)
         return status
+
+    return call_in_slices
 
 
 def launcher(
@@ -153,10 +156,10 @@ def launcher(
 
     `in_order` keeps them on one thread, for tasks that may write to the same place.
     """
-    words = array("q", (loader.address_of(build, spec), tasks, _brief_scratch[0], id(float)))
+    words = array("q", (loader.address_of(build, spec), tasks, _brief_scratch[0]))
     launch = (words + encode(record)).tobytes()
     if time < _BRIEF_TIME and _HAS_GIL:
         return entry.door("brief")(launch)
-    return _LongLaunch(
+    return _long_launch(
         entry.door("job")(launch), tasks, time, 1 if in_order else min(tasks, get_num_threads())
-    ).run
+    )

@@ -31,7 +31,6 @@ class Elementwise(NamedTuple):
     axes: list[Axis]
     offsets: Strides  # added to the operands' arguments
     size: int
-    in_place: bool  # whether an input is the output itself
 
     def is_dense(self, operand: int, axis: int = 0) -> bool:
         """Whether neighbours along the axis are neighbours in the operand's memory."""
@@ -42,15 +41,11 @@ class Elementwise(NamedTuple):
         return [i for i, operand in enumerate(self.operands) if operand.op == MEMORY]
 
 
-def plan_elementwise(
-    expr: Expr, shape: Shape, strides: Sequence[Strides], in_place: bool = False
-) -> Elementwise:
+def plan_elementwise(expr: Expr, shape: Shape, strides: Sequence[Strides]) -> Elementwise:
     """`strides` holds the output's and then each leaf's, all broadcast to `shape`, which is not empty."""
     axes, offsets = flip(axes_of(shape, strides), 0, (0,) * len(strides))
     axes = padded(coalesce(reorder(axes, 0)), 2, len(strides))
-    return Elementwise(
-        expr, (Node(MEMORY, expr[-1].dtype), *leaves(expr)), axes, offsets, size_of(axes), in_place
-    )
+    return Elementwise(expr, (Node(MEMORY, expr[-1].dtype), *leaves(expr)), axes, offsets, size_of(axes))
 
 
 def crossing_axis(plan: Elementwise) -> int | None:

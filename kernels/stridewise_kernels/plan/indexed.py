@@ -26,6 +26,11 @@ class Indexed(NamedTuple):
     indices: tuple[Index, ...]
     axes: list[Axis]
 
+    @property
+    def is_order_visible(self) -> bool:
+        """Whether repeated indices could write different values to one place."""
+        return self.is_scatter and any(axis.strides[0] and any(axis.strides[2:]) for axis in self.axes)
+
 
 def plan_indexed(
     is_scatter: bool,

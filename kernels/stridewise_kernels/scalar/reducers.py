@@ -48,6 +48,7 @@ class Reducer:
     start: tuple[tuple[DType, Any], ...]
     cost = 1  # vector instructions for each register of input
     needs_positions = False
+    adds_up = False  # whether a few values may be absorbed as their plain sum
     is_in_order = False  # whether the values must be absorbed one by one, first to last
 
     def __init__(self, dtype: DType) -> None:
@@ -77,6 +78,7 @@ class Sum(Reducer):
     def __init__(self, dtype: DType) -> None:
         super().__init__(dtype)
         self.wide = widest_of_kind(dtype)
+        self.adds_up = dtype.kind in "fc"
         self.is_compensated = dtype.real is float64
         self.start = ((self.wide, 0),) * (1 + self.is_compensated)
 
@@ -106,6 +108,7 @@ class Sum(Reducer):
 class Mean(Sum):
     def __init__(self, dtype: DType) -> None:
         super().__init__(float64 if dtype.is_integer and dtype.size == 8 else dtype)
+        self.adds_up = dtype.kind in "fc"
 
     def absorb(self, state: State, values: Sequence[Number], positions: Sequence[Value]) -> State:
         return super().absorb(state, [cast(x, self.dtype) for x in values], positions)
@@ -162,13 +165,18 @@ class FloatProduct(Reducer):
 
 
 class Max(Reducer):
-    cost = 2
-    combine = staticmethod(arithmetic.maximum)
+    combine, combine_numbers = staticmethod(arithmetic.maximum), staticmethod(greater)
     end = 0  # of the dtype's range, from which the search starts
 
     def __init__(self, dtype: DType) -> None:
         super().__init__(dtype)
         self.start = ((self.dtype, ((-math.inf, math.inf) if dtype.kind == "f" else dtype.bounds)[self.end]),)
+
+    def absorb(self, state: State, values: Sequence[Number], positions: Sequence[Value]) -> State:
+        extreme = tree(self.combine_numbers, values)
+        if self.dtype.kind == "f" and len(values) > 1:  # two tests for NaN make one instruction
+            extreme = select(tree(operator.or_, [x != x for x in values]), math.nan, extreme)
+        return self.merge(state, (extreme,))
 
     def merge(self, a: State, b: State) -> State:
         return (self.combine(a[0], b[0]),)
@@ -178,7 +186,7 @@ class Max(Reducer):
 
 
 class Min(Max):
-    combine = staticmethod(arithmetic.minimum)
+    combine, combine_numbers = staticmethod(arithmetic.minimum), staticmethod(lesser)
     end = 1
 
 
