@@ -1,8 +1,10 @@
-"""Random tensors, drawn on the host by NumPy's generators, so that one seed gives one result on any device."""
+"""Random tensors, drawn on the host by NumPy's generators, so that a seed gives one result on any device."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,13 +14,14 @@ from stridewise.device import Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
 from stridewise.layout import Layout, common_shape
-from stridewise.ops import creation, elementwise, gathering, host, shapes
+from stridewise.ops import creation, elementwise, gathering, host
 from stridewise_kernels.dtypes import float16, int64
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 _add, _multiply = elementwise.FUNCTIONS["add"], elementwise.FUNCTIONS["multiply"]
+_PIECE = 1 << 16  # elements drawn at a time where NumPy has no `out=` for the draw
 
 
 def _draw_rule(parameters: tuple[str, Layout], _: type) -> Plan:
@@ -38,6 +41,17 @@ def _draw_rule(parameters: tuple[str, Layout], _: type) -> Plan:
 
 
 _draw = Primitive("random", _draw_rule)
+
+
+def _draw_in_pieces(name: str, out: Layout, draw: Callable[[int], object]) -> Tensor:
+    """`draw` gives as many values as it is asked for."""
+
+    def fill(array: np.ndarray[Any, Any]) -> None:
+        for start in range(0, out.size, _PIECE):
+            piece = array.reshape(-1)[start : start + _PIECE]
+            piece[:] = draw(piece.size)
+
+    return _draw((name, out), fill)
 
 
 def _float_layout(op: str, size: Any, dtype: Any, device: Device | None) -> Layout:
@@ -72,17 +86,14 @@ class Generator:
             return _draw(("random", out), lambda array: self._numpy.random(out=array, dtype=array.dtype))
         # Rounding a wider draw could give 1.
         steps = 2**11 if out.element is float16 else 2**8
-        whole = shapes.astype(self.integers(steps, size=out.shape, dtype=np.uint16, device=device), out.dtype)
-        return _multiply(whole, 1 / steps, out=whole)
+        return _draw_in_pieces("random", out, lambda count: self._numpy.integers(steps, size=count) / steps)
 
     def standard_normal(self, size: Any = None, dtype: Any = None, *, device: Device | None = None) -> Tensor:
         """Normal with mean 0 and standard deviation 1."""
-        out = _float_layout("normal", size, dtype, device)
-        wide = creation.new_layout("normal", out.shape, None, device, out.element.arithmetic)
-        drawn = _draw(
-            ("normal", wide), lambda array: self._numpy.standard_normal(out=array, dtype=array.dtype)
-        )
-        return shapes.astype(drawn, out.dtype, copy=False)
+        out, normal = _float_layout("normal", size, dtype, device), self._numpy.standard_normal
+        if out.element.is_half:
+            return _draw_in_pieces("normal", out, lambda count: normal(count, np.float32))
+        return _draw(("normal", out), lambda array: normal(out=array, dtype=array.dtype))
 
     def uniform(
         self,
@@ -126,10 +137,10 @@ class Generator:
     ) -> Tensor:
         """Uniform from `low` up to but not including `high`; with one bound, from 0 up to that."""
         out = creation.new_layout("integers", () if size is None else size, dtype, device, int64)
-        return _draw(
-            ("integers", out),
-            lambda array: np.copyto(array, self._numpy.integers(low, high, out.shape, out.dtype)),
-        )
+        if out.element.kind not in "biu":
+            raise TypeError(f"integers: {out.element} is not an integer dtype; use `uniform` for floats")
+        start, stop = map(operator.index, (0, low) if high is None else (low, high))
+        return _draw_in_pieces("integers", out, partial(self._numpy.integers, start, stop, dtype=out.dtype))
 
     def permutation(self, x: Any, *, device: Device | None = None) -> Tensor:
         """The integers below `x` in random order, or a tensor's first axis shuffled."""
@@ -137,7 +148,13 @@ class Generator:
             x = as_tensor(x)
             return gathering.take(x, self.permutation(len(x), device=x._layout.device), 0)
         out = creation.new_layout("permutation", x, dtype_of(int64), device)
-        return _draw(("permutation", out), lambda array: np.copyto(array, self._numpy.permutation(out.size)))
+
+        def fill(array: np.ndarray[Any, Any]) -> None:
+            for start in range(0, out.size, _PIECE):
+                array[start : start + _PIECE] = np.arange(start, min(start + _PIECE, out.size))
+            self._numpy.shuffle(array)
+
+        return _draw(("permutation", out), fill)
 
     def rand(self, *size: Any, dtype: Any = None, device: Device | None = None) -> Tensor:
         """`random`, with the sizes as arguments."""
