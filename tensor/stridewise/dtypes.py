@@ -58,7 +58,7 @@ def as_float(element: Element) -> Element:
 
 
 def promote(elements: Sequence[Element], scalar_kinds: str = "") -> Element:
-    """`np.result_type`, but a Python float makes narrow integers float32. Python scalars bring only a kind."""
+    """`np.result_type`, but a Python float makes narrow integers float32. Scalars bring only a kind."""
     weak = max(scalar_kinds, key=_RANKS.__getitem__, default="b")
     if not elements:
         return default_for(weak)

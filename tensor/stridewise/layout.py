@@ -83,7 +83,7 @@ def dense(shape: Shape, element: Element, device: Device, order: Sequence[int] |
 def integers(items: Any, op: str) -> tuple[int, ...]:
     """One integer or several, as a tuple of Python's own."""
     try:
-        if type(items) is tuple or (isinstance(items, Iterable) and getattr(items, "ndim", 1)):
+        if type(items) is tuple or (isinstance(items, Iterable) and getattr(items, "ndim", None) != 0):
             return tuple(map(operator.index, items))
         return (operator.index(items),)
     except TypeError:

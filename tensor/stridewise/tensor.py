@@ -28,7 +28,7 @@ from stridewise.ops import (
     views,
 )
 from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS, is_operand
-from stridewise_kernels.dtypes import bfloat16
+from stridewise_kernels.dtypes import BY_NAME, bfloat16
 from stridewise_kernels.plan.axes import Shape
 
 _SHORT_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
@@ -167,8 +167,8 @@ class Tensor(TensorBase):
     fill_ = copy_
 
     def to(self, device: Any = None, dtype: Any = None, *, copy: bool = False) -> Tensor:
-        """The tensor on a device, as a dtype, or both; itself if nothing changes. A lone argument may be either."""
-        if dtype is None and isinstance(device, np.dtype | type):
+        """The tensor on a device, as a dtype or both, or itself. A lone argument may be either."""
+        if dtype is None and (isinstance(device, np.dtype | type) or device in BY_NAME):
             device, dtype = None, device
         return shapes.astype(
             self, self.dtype if dtype is None else dtype, copy=copy, device=resolve(device, self.device)

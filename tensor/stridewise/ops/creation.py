@@ -15,7 +15,8 @@ from stridewise.layout import MOST_BYTES, Layout, as_shape, check_broadcasts, de
 from stridewise.ops import mapping, shapes, views
 from stridewise.ops.mapping import leaf
 from stridewise.ops.promotion import common_element
-from stridewise_kernels.dtypes import bool_, complex128, float32, float64, int64
+from stridewise.scalars import ScalarType
+from stridewise_kernels.dtypes import bool_, complex128, float32, float64, int64, uint64
 from stridewise_kernels.expr import Builder
 
 if TYPE_CHECKING:
@@ -67,7 +68,10 @@ def ones(shape: Any, dtype: Any = None, *, device: Device | None = None) -> Tens
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
     """A tensor of one value, by default of the dtype that `asarray` gives that value."""
-    default = common_element([signature(fill_value)], "full")
+    value = signature(fill_value)
+    default = common_element([value], "full")
+    if isinstance(value, ScalarType) and value.carrier is uint64 and value.element is None:
+        default = uint64
     return _full(new_layout("full", shape, dtype, device, default), fill_value)
 
 
@@ -135,12 +139,13 @@ def arange(
             f"arange: {start} to {stop} by {step} is not a number of elements that a tensor can hold"
         )
     out = new_layout("arange", max(math.ceil(span), 0), dtype, device, int64 if is_whole else float32)
-    if out.element.is_integer and out.size:
-        low, high = out.element.bounds
-        if not all(low <= int(x) <= high for x in (start, start + (out.size - 1) * step)):
+    low, high = (out.element if out.element.is_integer else int64).bounds
+    if out.size and not all(low <= int(x) <= high for x in (start, start + (out.size - 1) * step)):
+        if out.element.is_integer:
             raise OverflowError(
                 f"arange: {start} to {stop} is outside {out.element}'s range; use a wider dtype"
             )
+        start, step = float(start), float(step)  # as int64 they would wrap
     return _ramp((out, False), start, step if out.size > 1 else 0, 0, 0, 0)
 
 

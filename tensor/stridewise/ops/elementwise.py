@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from stridewise.base import TensorBase
 from stridewise.dispatch import Plan, Primitive, Signature, as_tensor, hooked, signature
 from stridewise.layout import Layout
 from stridewise.ops import mapping, reductions
+from stridewise.ops.host import as_tensor_beside
 from stridewise.ops.promotion import POWER_SHORTCUTS, common_element, expression, negative_power_error
 from stridewise.scalars import FLOAT, scalar_type
 from stridewise_kernels.scalar.table import OPS
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
 Function = Callable[..., "Tensor"]
 
 
-def as_operand(x: Any) -> Any:
+def as_operand(x: Any, beside: Sequence[Any] = ()) -> Any:
     """A tensor, or a number, which stays a run-time argument."""
-    return x if isinstance(x, TensorBase) or scalar_type(x) else as_tensor(x)
+    return x if isinstance(x, TensorBase) or scalar_type(x) else as_tensor_beside(x, beside)
 
 
 def is_operand(x: Any) -> bool:
@@ -56,7 +57,7 @@ class Elementwise:
         return mapping.map_into(self.into, variant, expr, out, signatures)
 
     def apply(self, out: Tensor | None, *operands: Any, variant: Hashable = None) -> Tensor:
-        operands = tuple(map(as_operand, operands))
+        operands = tuple([as_operand(x, operands) for x in operands])
         if self.name == "pow":
             variant = _power_variant(*operands)
         if out is not None:

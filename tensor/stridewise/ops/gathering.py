@@ -33,15 +33,15 @@ class Picks(NamedTuple):
 
     axes: tuple[int, ...]
     place: int | None
+    names: tuple[int, ...] = ()  # for messages: the axes' numbers before a key dropped or added others
 
 
 def _picked(picks: Picks, x: Layout, indices: Sequence[Layout]) -> tuple[Shape, list[Strides]]:
     """The shape of what is picked, and the strides along it of x and of each index tensor."""
     for index in indices:
         if not index.element.is_integer:
-            raise IndexError(
-                f"indices must be integers or bools, not {index.element}; cast them with .astype()"
-            )
+            fix = "select with x[mask]" if index.element.kind == "b" else "cast them with .astype()"
+            raise IndexError(f"indices must be integers, not {index.element}; {fix}")
     index_shapes = [index.shape for index in indices]
     if picks.place is None:
         index_shapes.append(tuple(1 if i in picks.axes else size for i, size in enumerate(x.shape)))
@@ -75,11 +75,11 @@ def _kernel(op: str, picks: Picks, plain: Layout, x: Layout, indices: Sequence[L
 
 
 def _check_range(picks: Picks, x: Tensor, indices: Sequence[Tensor]) -> None:
-    for axis, index in zip(picks.axes, indices, strict=True):
+    for axis, name, index in zip(picks.axes, picks.names or picks.axes, indices, strict=True):
         size = x._layout.shape[axis]
         for extreme in (reductions.max, reductions.min) if index._layout.size else ():
             if not -size <= (found := extreme(index).item()) < size:
-                raise IndexError(f"index {found} is out of bounds for axis {axis} with size {size}")
+                raise IndexError(f"index {found} is out of bounds for axis {name} with size {size}")
 
 
 def _gather_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
@@ -208,13 +208,14 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
 
 def _filling(x: Tensor, mask: Any, value: Any) -> tuple[Tensor, Tensor]:
     """The mask, and the value in x's dtype."""
-    mask, value = as_tensor(mask), as_operand(value)
+    mask, value = as_tensor(mask), as_operand(value, [x])
     if mask._layout.element.kind != "b":
         raise TypeError(
             f"masked_fill: the mask must be bool, not {mask._layout.element}; compare it, as in mask != 0"
         )
     check_broadcasts(mask._layout.shape, x._layout.shape, "masked_fill")
     if isinstance(value, TensorBase):
+        check_broadcasts(value._layout.shape, x._layout.shape, "masked_fill")
         return mask, shapes.astype(value, x._layout.dtype, copy=False)
     return mask, creation.full((), value, x._layout.dtype, device=x._layout.device)
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stridewise.base import TensorBase
 from stridewise.device import CPU, Device, resolve
-from stridewise.dispatch import Bound, Plan, Primitive, Runner
-from stridewise.dtypes import Element, default_for, dtype_of, element_of
+from stridewise.dispatch import Bound, Plan, Primitive, Runner, as_tensor
+from stridewise.dtypes import Element, complex128, default_for, dtype_of, element_of, float64, promote
 from stridewise.layout import Layout, strided
 from stridewise.memory import ReadOnlyStorage, Storage
 from stridewise.ops import shapes
@@ -81,7 +82,7 @@ def asarray(
 ) -> Tensor:
     """A tensor of `obj`, which shares the memory of an array or buffer where it can.
 
-    An array keeps its dtype; Python floats become float32. `copy=True` always copies; `copy=False` never does.
+    An array keeps its dtype; Python floats become float32. `copy=True` always copies, and False never.
     """
     element = None if dtype is None else element_of(dtype, "asarray")
     resolve(device)
@@ -98,6 +99,16 @@ def asarray(
         )
     if is_cast or (copy and not is_copy):
         return shapes.astype(tensor, dtype if is_cast else tensor._layout.dtype)
+    return tensor
+
+
+def as_tensor_beside(x: Any, operands: Sequence[Any]) -> Tensor:
+    """`asarray`, but a list's floats keep all their digits where the other operands make the result wide."""
+    tensor = as_tensor(x)
+    if isinstance(x, list | tuple) and (element := tensor._layout.element).kind in "fc":
+        common = promote([element, *(y._layout.element for y in operands if isinstance(y, TensorBase))])
+        if common.real.size > element.real.size:
+            return asarray(x, float64 if element.kind == "f" else complex128)
     return tensor
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 # A pattern has an item for each leading axis, or new axis: None adds an axis, _DROP picks one element of it,
-# and (span, step) slices it. Where each pick or slice starts is no part of the plan, so sliding windows share one.
+# and (span, step) slices it. Where each starts is no part of the plan, so sliding windows share one.
 _DROP = "drop"
 
 
@@ -101,6 +101,7 @@ def _parse(x: Tensor, key: Any) -> tuple[Tensor, Picks | None, list[Tensor]]:
     pattern: list[Any] = []
     starts: list[int] = []
     picked: dict[int, Tensor] = {}  # by axis of the view
+    names = []  # for each of those, its axis of x
     pickers = []  # for each integer or tensor in the key: its place there, and the view's axes before it
     dropped = 0
     for place, item in enumerate(items):
@@ -123,13 +124,15 @@ def _parse(x: Tensor, key: Any) -> tuple[Tensor, Picks | None, list[Tensor]]:
                 continue
             for index, size in _coordinates(item, shape, axis):
                 picked[len(pattern) - dropped] = index
+                names.append(len(starts))
                 pattern.append(None if size is None else (size, 1))
                 starts += [] if size is None else [0]
     view = _sliced(x, tuple(pattern), tuple(starts))
     if not picked:
         return view, None, []
     are_adjacent = pickers[-1][0] - pickers[0][0] == len(pickers) - 1
-    return view, Picks(tuple(picked), pickers[0][1] if are_adjacent else 0), list(picked.values())
+    picks = Picks(tuple(picked), pickers[0][1] if are_adjacent else 0, tuple(names))
+    return view, picks, list(picked.values())
 
 
 def _coordinates(item: Tensor, shape: tuple[int, ...], axis: int) -> list[tuple[Tensor, int | None]]:

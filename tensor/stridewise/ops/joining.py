@@ -7,11 +7,12 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from stridewise import runners
+from stridewise import dispatch, runners
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import promote
 from stridewise.layout import Layout, as_axis, as_shape, common_device, dense, integers, strided
 from stridewise.ops import mapping, shapes, views
+from stridewise.ops.host import as_tensor_beside
 from stridewise_kernels.plan.broadcast import memory_order
 from stridewise_kernels.registry import Kernel
 
@@ -112,7 +113,8 @@ _concat, _stack, _roll = (
 
 
 def _tensors(arrays: Any, op: str) -> list[Tensor]:
-    tensors = list(map(as_tensor, arrays))
+    items = list(arrays)
+    tensors = [x if type(x) is dispatch.tensor_class else as_tensor_beside(x, items) for x in items]
     if not tensors:
         raise ValueError(f"{op}: there must be at least one tensor to join")
     return tensors

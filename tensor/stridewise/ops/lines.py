@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stridewise import runners
@@ -38,9 +39,8 @@ def _line_plan(family: str, name: str, element: Element, x: Layout, axis: int) -
     return Plan(out, bind)
 
 
-def _scan_rule(
-    name: str, identity: float, axis: int, dtype: Element | None, include_initial: bool, x: Layout
-) -> Plan:
+def _scan_rule(name: str, identity: float, parameters: tuple[int, Element | None, bool], x: Layout) -> Plan:
+    axis, dtype, include_initial = parameters
     axis, element = as_axis(axis, x.ndim, name), dtype or summed_as(x.element)
     if not include_initial:
         return _line_plan("scan", name, element, x, axis)
@@ -68,7 +68,7 @@ def _scan_rule(
 
 
 def _scan(name: str, identity: float, summary: str) -> Any:
-    primitive = Primitive(name, lambda parameters, x: _scan_rule(name, identity, *parameters, x))
+    primitive = Primitive(name, partial(_scan_rule, name, identity))
 
     def function(
         x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False

@@ -1,4 +1,4 @@
-"""Plans for any elementwise expression, into a new tensor or an existing one, and the copies built on them."""
+"""Plans for any elementwise expression, into a new or an existing tensor, and the copies built on them."""
 
 from __future__ import annotations
 

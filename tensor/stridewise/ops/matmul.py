@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from stridewise import dispatch, runners
-from stridewise.dispatch import Bound, Plan, Primitive, as_tensor, hooked
+from stridewise.dispatch import Bound, Plan, Primitive, hooked
 from stridewise.dtypes import can_cast, promote
 from stridewise.layout import Layout, common_device, dense
 from stridewise.ops import mapping
 from stridewise.ops.elementwise import check_destination
+from stridewise.ops.host import as_tensor_beside
 from stridewise.ops.reductions import constant_plan
 from stridewise_kernels import registry
 from stridewise_kernels.plan.axes import Strides
@@ -91,11 +92,10 @@ _runners = _matmul.runners
 
 def matmul(x1: Any, x2: Any, /, *, out: Tensor | None = None) -> Tensor:
     """The product of the matrices in the last two axes; the others broadcast. A 1-D operand is a vector."""
+    if not type(x1) is type(x2) is dispatch.tensor_class:
+        x1, x2 = as_tensor_beside(x1, [x2]), as_tensor_beside(x2, [x1])
     if out is not None:
         check_destination(out, "matmul")
-        return _matmul_into(None, out, as_tensor(x1), as_tensor(x2))
-    if type(x1) is type(x2) is dispatch.tensor_class and not hooked:
-        run = _runners.get((None, x1._layout, x2._layout))
-        if run is not None:
-            return run(x1, x2)
-    return _matmul(None, as_tensor(x1), as_tensor(x2))
+        return _matmul_into(None, out, x1, x2)
+    run = None if hooked else _runners.get((None, x1._layout, x2._layout))
+    return _matmul(None, x1, x2) if run is None else run(x1, x2)

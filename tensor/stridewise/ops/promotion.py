@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from stridewise.dispatch import Signature
-from stridewise.dtypes import Element, as_float, can_cast, promote
+from stridewise.dtypes import Element, can_cast, promote
 from stridewise.layout import Layout, dense
 from stridewise.ops.mapping import leaf
 from stridewise.scalars import ScalarType
@@ -27,13 +27,12 @@ POWER_SHORTCUTS = {
 }
 
 
-def common_element(signatures: Sequence[Signature], op: str) -> Element:
+def common_element(signatures: Sequence[Signature], op: str, least_kind: str = "") -> Element:
     for signature in signatures:
         if not isinstance(signature, Layout | ScalarType):
             raise TypeError(f"{op}: expected tensors or numbers, not {signature.__name__}")
-    return promote(
-        [s.element for s in signatures if s.element], "".join(s.kind for s in signatures if not s.element)
-    )
+    kinds = least_kind + "".join(s.kind for s in signatures if not s.element)
+    return promote([s.element for s in signatures if s.element], kinds)
 
 
 def _compared_as(signatures: Sequence[Signature], common: Element) -> list[Element]:
@@ -54,7 +53,7 @@ def _operand_elements(op: Op, signatures: Sequence[Signature]) -> tuple[list[Ele
     if op.rule == table.LOGICAL:
         common = elements.bool_
     elif op.rule == table.FLOAT or (op.kinds == "f" and common.kind != "c"):
-        common = as_float(common) if any(s.element for s in signatures) else promote([], common.kind + "f")
+        common = common_element(signatures, op.name, "f")
     elif op.rule == table.NUMERIC and common.kind == "b":
         common = elements.int8
     if common.kind not in op.kinds:
@@ -83,12 +82,24 @@ def _build(builder: Builder, name: str, shortcut: float | None, signatures: Sequ
     ):
         raise negative_power_error()
     nodes = [leaf(builder, *pair, name) for pair in zip(signatures, operand_elements, strict=True)]
+    if OPS[name].rule == table.COMPARISON and common_element(signatures, name).is_integer:
+        nodes = _past_any_integer(builder, nodes, signatures)
     if shortcut is None:
         return builder.apply(name, result, *nodes)
     node = base = builder.cast(nodes[0], result.arithmetic)
     for step in POWER_SHORTCUTS[shortcut]:
         node = builder.apply(step, result.arithmetic, *(node, base)[: OPS[step].arity])
     return builder.cast(node, result)
+
+
+def _past_any_integer(builder: Builder, nodes: list[int], signatures: Sequence[Signature]) -> list[int]:
+    """Doubles each Python integer of over 64 bits: as a float it could tie with a dtype's own extreme."""
+    return [
+        builder.apply("add", elements.float64, node, node)
+        if isinstance(s, ScalarType) and s.carrier is elements.float64
+        else node
+        for node, s in zip(nodes, signatures, strict=True)
+    ]
 
 
 def negative_power_error() -> ValueError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise import runners
@@ -65,8 +66,8 @@ def constant_plan(out: Layout, value: float) -> Plan:
     return Plan(out, bind)
 
 
-def _rule(name: str, axis: Any, keepdims: bool, dtype: Element | None, correction: float, x: Layout) -> Plan:
-    kind = _KINDS[name]
+def _rule(name: str, parameters: tuple[Axes, bool, Element | None, float], x: Layout) -> Plan:
+    kind, (axis, keepdims, dtype, correction) = _KINDS[name], parameters
     axes = range(x.ndim) if axis is None else as_axes(integers(axis, name), x.ndim, name)
     source = dtype or x.element
     if source.kind == "c" and not kind.takes_complex:
@@ -110,7 +111,7 @@ def _rule(name: str, axis: Any, keepdims: bool, dtype: Element | None, correctio
 
 
 def _reduction(name: str) -> Any:
-    unary = Primitive(name, lambda parameters, x: _rule(name, *parameters, x)).unary
+    unary = Primitive(name, partial(_rule, name)).unary
 
     def reduce(x: Any, axis: Any, keepdims: bool, dtype: Any = None, correction: float = 0) -> Tensor:
         if axis is not None and type(axis) is not int:

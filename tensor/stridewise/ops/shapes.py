@@ -54,8 +54,9 @@ def _reshape_rule(parameters: tuple[Shape, bool | None, str], x: Layout) -> Plan
     if copy is False:
         steps = tuple(stride // x.element.size for stride in x.strides)
         raise ValueError(
-            f"{op}: shape {x.shape} with strides {steps} can't be viewed as {shape}, because an axis would span "
-            "memory that is not evenly spaced. Call .reshape(), which copies when it must, or .contiguous() first"
+            f"{op}: shape {x.shape} with strides {steps} can't be viewed as {shape}, because an axis would "
+            "span memory that is not evenly spaced. Call .reshape(), which copies when it must, "
+            "or .contiguous() first"
         )
     out = dense(shape, x.element, x.device)
 
@@ -65,8 +66,8 @@ def _reshape_rule(parameters: tuple[Shape, bool | None, str], x: Layout) -> Plan
         kernel = mapping.choose_kernel(
             mapping.copy_expr(x, x.element, op), dense(x.shape, x.element, x.device), [x]
         )
-        reason = f"{'a copy was asked for' if copy else 'no view has this shape, so it is copied'}; {kernel.reason}"
-        return Bound(allocating(out, kernel.run, [x]), [kernel._replace(reason=reason)])
+        why = "a copy was asked for" if copy else "no view has this shape, so it is copied"
+        return Bound(allocating(out, kernel.run, [x]), [kernel._replace(reason=f"{why}; {kernel.reason}")])
 
     return Plan(out, bind)
 

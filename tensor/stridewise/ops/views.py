@@ -170,7 +170,7 @@ def _unfolded(parameters: tuple[int, int, int], x: Layout) -> Plan:
 
 
 def unfold(x: Any, /, axis: int, size: int, step: int) -> Tensor:
-    """A view of the windows along an axis; a new last axis runs through each. Overlapping ones are read-only."""
+    """A view of the windows along an axis, each along a new last axis. Overlapping ones are read-only."""
     return _unfolded(integers((axis, size, step), "unfold"), x)
 
 
