@@ -1,0 +1,165 @@
+"""The matrix product. Small whole numbers make every order of summation exact."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import stridewise as sw
+from support.arrays import (
+    DTYPES,
+    PLAIN,
+    TRANSPOSED,
+    Arrangement,
+    Guarded,
+    assert_same,
+    guarded,
+    kind,
+    launched,
+    read,
+    wide,
+)
+from support.strategies import broadcastable_to, operands, shapes
+
+
+def check(a, b, out=None):
+    """Returns the kernels that ran."""
+    dtype = sw.result_type(a.tensor, b.tensor)
+    exact = np.matmul(*(x.array.astype(complex if kind(dtype) == "c" else float) for x in (a, b)))
+    expected = np.asarray(exact.astype("int64") if kind(dtype) in "iu" else exact).astype(dtype)
+    result, kernels = launched(sw.matmul, a.tensor, b.tensor, out=out and out.tensor)
+    if out:
+        assert result is out.tensor
+        out.check_holds(expected.astype(out.array.dtype))
+    else:
+        assert_same(result, expected)
+    a.check()
+    b.check()
+    return kernels
+
+
+def check_shapes(device, dtype, a_shape, b_shape):
+    a, b = guarded(a_shape, dtype, device), guarded(b_shape, dtype, device, seed=1)
+    shape = (*np.broadcast_shapes(a_shape[:-2], b_shape[:-2]), *a_shape[-2:-1], *b_shape[1:][-1:])
+    return check(a, b, guarded(shape, dtype, device))
+
+
+@settings(max_examples=60)
+@given(data=st.data())
+def test_any_batches_and_layouts_multiply_as_in_numpy(device, data):
+    batch, (m, k, n) = data.draw(shapes(most_axes=2)), data.draw(shapes(3, 3))
+    a_shape = data.draw(st.sampled_from([(*data.draw(broadcastable_to(batch)), m, k)] * 4 + [(k,)]))
+    b_shape = data.draw(st.sampled_from([(*data.draw(broadcastable_to(batch)), k, n)] * 4 + [(k,)]))
+    a, b = data.draw(operands("float32", device, a_shape)), data.draw(operands("float32", device, b_shape))
+    check(a, b, data.draw(st.none() | operands("float32", device, (a.array @ b.array).shape, writeable=True)))
+
+
+@pytest.mark.parametrize(
+    ("variant", "a_shape", "b_shape"),
+    [
+        ("matrix_vector", (67,), (67,)),
+        ("matrix_vector", (33, 67), (67,)),
+        ("matrix_vector", (67,), (67, 33)),
+        ("matrix_vector", (3, 33, 67), (3, 67, 1)),
+        *[("small", (m, 5), (5, 8)) for m in (2, 4, 7, 8, 9, 17)],
+        ("small", (5, 1), (1, 8)),
+        ("batched", (5, 7, 9), (5, 9, 8)),
+        ("batched", (131, 3, 3), (131, 3, 3)),
+        ("batched", (2, 1, 4, 4), (3, 4, 8)),
+        *[("packed", (m, 19), (19, n)) for m, n in [(2, 65), (9, 127), (12, 128), (13, 129), (49, 70)]],
+        ("packed", (13, 1), (1, 70)),
+        ("packed", (3, 13, 9), (3, 9, 70)),
+        ("packed", (3, 13, 9), (9, 70)),
+        *[
+            pytest.param(*case, marks=pytest.mark.cpu_only)
+            for case in [
+                ("matrix_vector", (500_003,), (500_003,)),
+                ("matrix_vector", (1031, 523), (523,)),
+                ("matrix_vector", (1031,), (1031, 523)),
+                ("small", (20_011, 8), (8, 8)),
+                ("batched", (20_011, 3, 3), (20_011, 3, 3)),
+                *[("packed", (13, k), (k, 70)) for k in (255, 256, 257, 512, 513, 1537)],
+                ("packed", (523, 1031), (1031, 601)),
+                ("packed", (3, 20_011), (20_011, 3)),
+                ("packed", (5, 131, 67), (5, 67, 131)),
+            ]
+        ],
+    ],
+)
+def test_each_variant_is_reached_and_right_at_its_edges(device, variant, a_shape, b_shape):
+    assert check_shapes(device, "float32", a_shape, b_shape) == [f"matmul.{variant}"]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype_multiplies_over_several_blocks_of_k(device, dtype):
+    assert check_shapes(device, dtype, (19, 1101), (1101, 70)) == ["matmul.packed"]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype_multiplies_small_matrices_and_vectors(device, dtype):
+    check_shapes(device, dtype, (2, 5, 3), (2, 3, 4))
+    check_shapes(device, dtype, (5, 35), (35,))
+
+
+@pytest.mark.parametrize(
+    "dtypes", [("uint8", "float32"), ("bfloat16", "float16"), ("int8", "uint8"), ("float64", "complex64")]
+)
+def test_mixed_dtypes_are_converted_without_a_copy(device, dtypes):
+    a, b = guarded((19, 21), dtypes[0], device), guarded((21, 70), dtypes[1], device, TRANSPOSED)
+    assert check(a, b) == ["matmul.packed"]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "arrangements",
+    [
+        (TRANSPOSED, PLAIN, PLAIN),
+        (PLAIN, TRANSPOSED, PLAIN),
+        (PLAIN, PLAIN, TRANSPOSED),
+        (Arrangement(steps=(-1, 2)), Arrangement(steps=(3, -1)), Arrangement(steps=(-1, 2))),
+    ],
+)
+def test_strided_operands_are_packed_without_a_copy(device, arrangements):
+    sizes = [(67, 601), (601, 131), (67, 131)]
+    matrices = [
+        guarded(*pair[:1], "float32", device, pair[1]) for pair in zip(sizes, arrangements, strict=True)
+    ]
+    assert check(*matrices) == ["matmul.packed"]
+
+
+def test_out_may_have_another_dtype_and_k_may_be_empty(device):
+    a, b = guarded((3, 4), "float32", device), guarded((4, 8), "float32", device)
+    check(a, b, guarded((3, 8), "float64", device))
+    check_shapes(device, "float32", (3, 0), (0, 8))
+
+
+def test_the_in_place_operator_multiplies(device):
+    a = guarded((8, 8), "float32", device)
+    a.tensor @= a.tensor.T
+    a.check_holds(a.array @ a.array.T)
+
+
+@pytest.mark.parametrize("n", [8, 70])
+def test_nan_and_infinity_reach_only_their_own_row_and_column(device, n):
+    a, b = np.ones((7, 5), "float32"), np.ones((5, n), "float32")
+    a[6, 4], b[4, n - 1], a[0, 4] = np.nan, np.inf, 0
+    out = Guarded(np.full((7, n), np.nan, "float32"), device)
+    with np.errstate(invalid="ignore"):
+        sw.matmul(sw.asarray(a, device=device), sw.asarray(b, device=device), out=out.tensor)
+        out.check_holds((a[:, :, None] * b).sum(1))
+
+
+@pytest.mark.cpu_only
+def test_a_bool_product_does_not_wrap_at_256_terms(device):
+    a, b = sw.ones((19, 512), sw.bool, device=device), sw.ones((512, 70), sw.bool, device=device)
+    assert (read(a @ b).view("uint8") == 1).all()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_of_random_floats_are_accurate(device, dtype):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((37, 1500)).astype(dtype), rng.standard_normal((1500, 70)).astype(dtype)
+    error = read(sw.asarray(a, device=device) @ sw.asarray(b, device=device)) - wide(a) @ wide(b)
+    assert (abs(error) <= 4 * np.finfo(dtype).eps * (abs(a) @ abs(b))).all()

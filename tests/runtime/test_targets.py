@@ -1,0 +1,82 @@
+"""The kernel shapes of other CPUs, in code that this one can run."""
+
+import numpy as np
+import pytest
+
+import stridewise as sw
+from stridewise_kernels import registry
+from stridewise_kernels.jit import target
+from support.arrays import HALVES, TRANSPOSED, assert_same, guarded, launched, small, wide
+
+
+@pytest.fixture(autouse=True, params=target.NAMES, scope="module")
+def imitated_cpu(request):
+    target.choose(target.imitation(request.param))
+    registry.notify()
+    yield
+    target.choose(None)
+    registry.notify()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sizes"),
+    [
+        ("float32", [(13, 19, 70), (24, 7, 128), (49, 1101, 131), (5, 7, 8), (5, 7, 7)]),
+        ("float64", [(19, 601, 70)]),
+        ("bfloat16", [(19, 601, 70)]),
+        ("complex64", [(19, 21, 70)]),
+    ],
+)
+def test_matmul_tiles_and_their_edges(dtype, sizes):
+    for m, k, n in sizes:
+        a, b, out = (guarded(shape, dtype, "cpu") for shape in [(m, k), (k, n), (m, n)])
+        sw.matmul(a.tensor, b.tensor, out=out.tensor)
+        out.check_holds((wide(a.array) @ wide(b.array)).astype(dtype))
+
+
+def test_matmul_packs_transposed_operands():
+    a, b = (guarded(shape, "float32", "cpu", TRANSPOSED) for shape in [(19, 37), (37, 70)])
+    assert_same(a.tensor @ b.tensor, a.array @ b.array)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+def test_transposing_tiles_and_their_edges(dtype):
+    for shape in [(32, 32), (33, 47), (263, 31)]:
+        x, out = guarded(shape, dtype, "cpu", TRANSPOSED), guarded(shape, dtype, "cpu", seed=1)
+        assert launched(out.tensor.copy_, x.tensor)[1] == ["elementwise.transposed"]
+        out.check_holds(x.array)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "complex128"])
+def test_tails_of_every_length(dtype):
+    for size in range(1, 131):
+        x, y = guarded((size,), dtype, "cpu"), guarded((size,), dtype, "cpu", seed=1)
+        x.tensor -= y.tensor
+        x.check_holds(x.array - y.array)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("sum", "float32"), ("argmax", "float32"), ("max", "uint8")])
+def test_reductions_in_each_direction(name, dtype):
+    for shape, axis in [((37, 131), 0), ((37, 131), 1), ((301, 3), 0), ((301, 3), 1)]:
+        x = guarded(shape, dtype, "cpu")
+        assert_same(getattr(sw, name)(x.tensor, axis), getattr(np, name)(x.array, axis))
+
+
+def test_scans_short_rows_gathers_and_masks():
+    values, index = small((301, 3)), np.arange(-67, 67) * 5
+    x = sw.asarray(values)
+    assert_same(x - x[0], values - values[0])
+    assert_same(x.cumsum(), values.cumsum())
+    assert_same(x.take(index), values.take(index))
+    assert_same(x[sw.asarray(values > 0)], values[values > 0])
+
+
+@pytest.mark.parametrize("half", HALVES)
+def test_half_casts_of_every_value_and_midpoint(half):
+    with np.errstate(all="ignore"):
+        halves = np.arange(65536, dtype="uint16").view(half)
+        singles = halves.astype("float32")
+        assert_same(sw.asarray(halves).astype(sw.float32), singles)
+        midpoints = singles[1:] / 2 + singles[:-1] / 2
+        values = np.concatenate([singles, midpoints, np.nextafter(midpoints, np.inf), singles * 1.001])
+        assert_same(sw.asarray(values).astype(half), values.astype(half))
