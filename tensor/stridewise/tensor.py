@@ -168,7 +168,7 @@ class Tensor(TensorBase):
 
     def to(self, device: Any = None, dtype: Any = None, *, copy: bool = False) -> Tensor:
         """The tensor on a device, as a dtype or both, or itself. A lone argument may be either."""
-        if dtype is None and (isinstance(device, np.dtype | type) or device in BY_NAME):
+        if dtype is None and (isinstance(device, np.dtype | type) or str(device) in BY_NAME):
             device, dtype = None, device
         return shapes.astype(
             self, self.dtype if dtype is None else dtype, copy=copy, device=resolve(device, self.device)

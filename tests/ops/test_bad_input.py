@@ -85,6 +85,7 @@ KEYS = [
     (1.0, "an index must be"),
     ("a", "an index must be"),
     ([0.5], "must be integers"),
+    ([2**70], "integers that fit 64 bits"),
     ([0, 1, 3], "index 3 is out of bounds"),
     (([0, 1], [0, -5]), "index -5 is out of bounds for axis 1"),
     ((0, [4]), "index 4 is out of bounds for axis 1"),

@@ -74,6 +74,12 @@ def test_dropping_imaginary_parts_warns_each_time(device):
             assert x.astype(sw.float32).tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("name", ["sum", "cumsum"])
+def test_accumulating_complex_values_as_reals_warns(device, name):
+    with pytest.warns(ComplexWarning):
+        assert getattr(sw.full(1, 1 + 2j, device=device), name)(dtype=sw.float32).item() == 1
+
+
 def test_astype_copies_unless_told_not_to_and_obeys_casting(device):
     x = sw.ones(2, device=device)
     assert x.astype(sw.float32).data_ptr() != x.data_ptr()

@@ -136,7 +136,10 @@ def scatter(picks: Picks, x: Tensor, values: Any, indices: Sequence[Tensor]) -> 
 
 def as_index(indices: Any) -> Tensor:
     """An empty list has no dtype of its own."""
-    index = as_tensor(indices)
+    try:
+        index = as_tensor(indices)
+    except TypeError as error:
+        raise IndexError("an array of indices must hold only bools or integers that fit 64 bits") from error
     return (
         shapes.astype(index, dtype_of(int64))
         if isinstance(indices, list | tuple) and not index._layout.size

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _DATA_POINTER = object.__basicsize__  # the first field of NumPy's array struct; `.ctypes.data` is far slower
 _word_at = ctypes.c_size_t.from_address
+_PYTHON_NUMBERS = {bool, int, float, complex}
 
 
 def _wrap_rule(layout: Layout, _: type) -> Plan:
@@ -37,20 +38,26 @@ def _wrap_rule(layout: Layout, _: type) -> Plan:
 _wrap = Primitive("asarray", _wrap_rule)
 
 
-def _first_leaf(items: Any) -> Any:
-    while isinstance(items, list | tuple) and items:
-        items = items[0]
-    return items
+def _leaf_types(items: Any) -> set[Any]:
+    """In nested lists, the class of each Python number and the dtype of each array."""
+    if not isinstance(items, list | tuple):
+        return {getattr(items, "dtype", type(items))}
+    types = set(map(type, items))
+    return types if types <= _PYTHON_NUMBERS else set().union(*map(_leaf_types, items))
 
 
 def _from_python(data: Any, element: Element | None) -> np.ndarray[Any, Any]:
     if element is not None:
         return np.array(data, dtype_of(element))
     array = np.array(data)
-    if array.dtype.kind in "fc" and not hasattr(_first_leaf(data), "dtype"):
-        with np.errstate(over="ignore"):
-            return array.astype(dtype_of(default_for(array.dtype.kind)))
-    return array
+    if array.dtype.kind not in "fc":
+        return array
+    types = _leaf_types(data)
+    if array.size and types.isdisjoint((float, complex)):  # only Python's floats are narrowed
+        return array
+    arrays = [element_of(dtype, "asarray") for dtype in types if isinstance(dtype, np.dtype)]
+    with np.errstate(over="ignore"):
+        return array.astype(dtype_of(promote([default_for(array.dtype.kind), *arrays])))
 
 
 def _to_array(data: Any, element: Element | None) -> tuple[np.ndarray[Any, Any], bool]:

@@ -43,7 +43,7 @@ def _scan_rule(name: str, identity: float, parameters: tuple[int, Element | None
     axis, dtype, include_initial = parameters
     axis, element = as_axis(axis, x.ndim, name), dtype or summed_as(x.element)
     if not include_initial:
-        return _line_plan("scan", name, element, x, axis)
+        return mapping.warning_of_lost_parts(_line_plan("scan", name, element, x, axis), x, element)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     out = dense((*before, x.shape[axis] + 1, *after), element, x.device)
 
@@ -64,7 +64,7 @@ def _scan_rule(name: str, identity: float, parameters: tuple[int, Element | None
 
         return Bound(run, kernels)
 
-    return Plan(out, bind)
+    return mapping.warning_of_lost_parts(Plan(out, bind), x, element)
 
 
 def _scan(name: str, identity: float, summary: str) -> Any:

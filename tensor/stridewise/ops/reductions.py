@@ -107,7 +107,7 @@ def _rule(name: str, parameters: tuple[Axes, bool, Element | None, float], x: La
         kernel = registry.choose("reduce", x.device, plan)
         return Bound(runners.allocating(out, kernel.run, [x]), [kernel])
 
-    return Plan(out, bind)
+    return mapping.warning_of_lost_parts(Plan(out, bind), x, source)
 
 
 def _reduction(name: str) -> Any:
