@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stridewise as sw
+from stridewise_kernels import registry
+from stridewise_kernels.cpu import caches, elementwise
 from support.arrays import (
     DTYPES,
     ONE_OF_EACH_SIZE,
@@ -112,27 +114,39 @@ def test_each_variant_is_right_when_cut_into_tasks(device, case):
     check_subtraction(device, "float32", *case)
 
 
+@pytest.fixture
+def streamed(monkeypatch):
+    """Pretends that the shared cache is small, and lists whether each new kernel streams its stores."""
+    decisions, decide = [], elementwise._streams
+    monkeypatch.setattr(caches, "shared_bytes", lambda: 256 << 10)
+    monkeypatch.setattr(
+        elementwise, "_streams", lambda *plan: decisions.append(decide(*plan)) or decisions[-1]
+    )
+    registry.notify()
+    yield decisions
+    registry.notify()
+
+
 @pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("variant", "other_shape", "arrangement"),
-    [("contiguous", None, PLAIN), ("row", (-1,), PLAIN), ("transposed", None, TRANSPOSED)],
+    [("contiguous", (523, 2051), PLAIN), ("row", (2051,), PLAIN), ("transposed", (523, 2051), TRANSPOSED)],
 )
-def test_outputs_large_enough_to_stream_are_right(device, variant, other_shape, arrangement):
-    from stridewise_kernels.cpu.elementwise import STREAMING_BYTES
-
-    shape = (STREAMING_BYTES // 4 // 2051 + 2, 2051)
-    check_subtraction(device, "float32", variant, shape, shape[1:] if other_shape else shape, arrangement)
+def test_outputs_large_enough_to_stream_are_right(device, streamed, variant, other_shape, arrangement):
+    check_subtraction(device, "float32", variant, (523, 2051), other_shape, arrangement)
+    assert any(streamed)
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("size", [5, 1000, 5_000_000])
-def test_a_view_that_starts_between_elements_can_be_read_and_written(device, size):
+@pytest.mark.parametrize("size", [5, 1000, 1_000_000])
+def test_a_view_that_starts_between_elements_can_be_read_and_written(device, streamed, size):
     raw = sw.zeros(4 * size + 2, sw.uint8, device=device)
     x = raw[1:-1].view(sw.float32)
     sw.add(sw.arange(size, dtype=sw.float32, device=device), 1, out=x)
     assert_same(x * 2, np.arange(1, size + 1, dtype="float32") * 2)
     assert x.max().item() == size
     assert read(raw)[0] == read(raw)[-1] == 0
+    assert any(streamed) == (size > 1000)
 
 
 def test_more_transposed_inputs_than_one_are_tiled(device):
