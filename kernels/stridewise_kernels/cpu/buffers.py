@@ -12,7 +12,8 @@ from ctypes import addressof, c_char
 from typing import Any
 
 ALIGNMENT = 64
-POOL_LIMIT_BYTES = 1 << 30  # the most that idle buffers may hold
+# The most that idle buffers may hold.
+POOL_LIMIT_BYTES = min(1 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)
 _MAPPED_FROM = 256 << 10
 _HUGE_PAGE = 2 << 20
 _MOST_WAITING, _MOST_WAITING_BYTES = 4, 4 << 20

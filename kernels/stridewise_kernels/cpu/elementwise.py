@@ -28,7 +28,6 @@ from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Number, Value, splat
 
 _LEAST_STREAMED_ROW_BYTES = 1024
-_TILE_ROW_BYTES, _TILE_COLUMN_BYTES = 512, 1024
 _MOST_TILED_INPUTS = 4
 # A long chain of dependent instructions runs faster with a few others interleaved.
 _LEAST_UNROLLED_COST, _LEAST_UNROLLED_COLUMNS = 20, 256
@@ -51,6 +50,7 @@ class ShortSpec(NamedTuple):
     is_column: tuple[bool, ...]  # the same value along each row
     width: int
     rows_per_step: int
+    streaming: bool
 
 
 def _row_function(spec: RowSpec) -> Any:
@@ -96,8 +96,11 @@ def _no_op() -> None:
     pass
 
 
-def _tile_shape(itemsize: int) -> tuple[int, int]:
-    return min(_TILE_ROW_BYTES // itemsize, 256), min(_TILE_COLUMN_BYTES // itemsize, 512)
+def _tile_shape(plan: Elementwise) -> tuple[int, int]:
+    """Data in cache does best with a tile that fits L1; data from memory needs longer runs."""
+    itemsize = max(plan.operands[i].dtype.size for i in plan.in_memory)
+    row_bytes = 256 if plan.size * itemsize <= caches.shared_bytes() // 2 else 512
+    return min(row_bytes // itemsize, 256), min(2 * row_bytes // itemsize, 512)
 
 
 def _with_transposed_input(body: Any, operand: int, slot: int, access: Access) -> Any:
@@ -105,7 +108,7 @@ def _with_transposed_input(body: Any, operand: int, slot: int, access: Access) -
     dtype = raw(access.dtype)
     transpose = copy.transposing_copier(dtype, dtype, target.current())
     start = slot * SCRATCH_BYTES // _MOST_TILED_INPUTS
-    itemsize = dtype.size
+    itemsize, tile = dtype.size, copy.tile_size(dtype, dtype)
 
     def replaced(items: tuple[Value, ...], item: Value) -> tuple[Value, ...]:
         return (*items[:operand], item, *items[operand + 1 :])
@@ -124,7 +127,7 @@ def _with_transposed_input(body: Any, operand: int, slot: int, access: Access) -
     def run_tile(block: Any, detail: Any, scratch: int) -> int:
         at, stride = source(block)
         # An odd number of lines keeps the rows of the buffer in different cache sets.
-        pitch = (block.columns * itemsize + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE | CACHE_LINE
+        pitch = ((block.columns + tile - 1) * itemsize + CACHE_LINE - 1) & -CACHE_LINE | CACHE_LINE
         transpose(at, itemsize, stride, block.rows, block.columns, scratch + start, pitch)
         return body(redirected(block, scratch + start, pitch), detail, scratch)
 
@@ -173,15 +176,20 @@ def build_short(spec: ShortSpec) -> Callable[..., Any]:
                 return simd.pick(simd.join(columns), [*range(width)] * step)
             return simd.interleave(columns)
 
-        simd.store(at[0], splat(evaluate(spec.expr, lambda i: read(i + 1)), step * width), count)
+        simd.store(
+            at[0], splat(evaluate(spec.expr, lambda i: read(i + 1)), step * width), count, spec.streaming
+        )
+
+    boundary, finish = (CACHE_LINE, simd.fence) if spec.streaming else (1, staged(_no_op))
 
     @compiled
     def run_rows(block: Any, detail: Any, scratch: int) -> int:
-        whole = block.rows - block.rows % step
+        whole = 0 if block.pointers[0] % boundary else block.rows - block.rows % step
         for row in range(0, whole, step):
             compute(block, row, None)
-        if whole < block.rows:
-            compute(block, whole, block.rows - whole)
+        for row in range(whole, block.rows, step):
+            compute(block, row, least(block.rows - row, step))
+        finish()
         return 0
 
     return block_task(len(accesses), run_rows)
@@ -245,7 +253,7 @@ def prepare_tiles(plan: Elementwise) -> Run:
     tiled = tuple(crossing[:_MOST_TILED_INPUTS]) if rows.size > SHORT_AXIS // 2 else ()
     for operand in tiled:
         accesses[operand] = accesses[operand]._replace(step=1)
-    most_rows, most_columns = _tile_shape(max(plan.operands[i].dtype.size for i in plan.in_memory))
+    most_rows, most_columns = _tile_shape(plan)
     block_rows = even_block(rows.size, most_rows, copy.LARGEST_TILE)
     block_columns = even_block(columns.size, most_columns * max(1, most_rows // 4 // block_rows), CACHE_LINE)
     return _launch_rows(plan, tuple(accesses), (block_rows, block_columns), tiled)
@@ -262,7 +270,10 @@ def prepare_short(plan: Elementwise) -> Run:
     lanes = _register_lanes(plan)
     time = _element_time(plan, accesses, lanes)
     is_column = tuple(stride == 0 for stride in columns.strides)
-    spec = ShortSpec(plan.expr, accesses, is_dense, is_column, columns.size, lanes_for(accesses, lanes))
+    lanes = lanes_for(accesses, lanes)
+    fills_lines = lanes * plan.operands[0].dtype.size % CACHE_LINE == 0 and len(plan.axes) == 2
+    streaming = fills_lines and _streams(plan, accesses, plan.size)
+    spec = ShortSpec(plan.expr, accesses, is_dense, is_column, columns.size, lanes, streaming)
     return grid_launcher(
         build_short, spec, *grid_for(plan.axes, plan.offsets, row_block(plan.axes, time, 64), time)
     )

@@ -249,11 +249,17 @@ def _chunk_length(plan: Reduction, form: _Form) -> int:
     time = count * min(columns, form.block_columns) * form.element_time
     chunks = min(_ENOUGH_BLOCKS // blocks, int(time / threads.TASK_TIME), count // form.least_chunk)
     chunks = min(max(chunks, int(time / (4 * threads.SLICE_TIME))), _MOST_CHUNKS)
-    return (
-        count
-        if chunks < 2 or form.lanes == 1
-        else ceil_div(count, chunks * form.least_chunk) * form.least_chunk
-    )
+    if chunks < 2 or form.lanes == 1:
+        return count
+    # A power of two divides evenly among the usual numbers of threads.
+    return even_block(count, ceil_div(count, 1 << chunks.bit_length() - 1), form.least_chunk // 16)
+
+
+def _pass_length(plan: Reduction, block_columns: int) -> int:
+    """Rows that the outer form reads side by side. Those a multiple of 2 KiB apart compete for cache sets."""
+    row_bytes = block_columns * abs(plan.kept[0].strides[plan.leader])
+    least_groups = 2 if plan.reduced[0].strides[plan.leader] % 2048 else 1
+    return max(_OUTER_PASS_BYTES // max(row_bytes, 64) // GROUP, least_groups) * GROUP
 
 
 def _launch(plan: Reduction, reducer: Reducer, form: _Form) -> Run:
@@ -265,12 +271,11 @@ def _launch(plan: Reduction, reducer: Reducer, form: _Form) -> Run:
         out = Access(MEMORY, uint64, 1)
         axes = [Axis(a.size, (WORD * size_of(axes[:i]), *a.strides[1:])) for i, a in enumerate(axes)]
         chunk_axis = Axis(chunks, (WORD * results, *[0] * (len(plan.operands) - 1), chunk_length))
-    row_bytes = form.block_columns * abs(form.axes[0].strides[plan.leader])
     detail = Detail(
         count,
         chunk_length,
         run.size,
-        max(_OUTER_PASS_BYTES // max(row_bytes, 64) // GROUP, 1) * GROUP,
+        _pass_length(plan, form.block_columns),
         struct.unpack("q", struct.pack("d", plan.divisor))[0],
         WORD * results * chunks,
         (*run.strides, 0),

@@ -25,10 +25,11 @@ INSTRUCTION_TIME = 0.12
 TASK_TIME = 2_000  # enough to hide the cost of handing a task out
 _BRIEF_TIME = 6_500
 _LEAST_SHARED_TIME = {"omp": _BRIEF_TIME, "tbb": 20_000, "workqueue": 100_000}
-_TIME_BEFORE_LOADING_THREADS = 200_000  # loading imports Numba, which a script of small ops can do without
+_WAKING_TIME = 80_000
+_SPIN_SECONDS = 0.002  # idle workers spin for at least this long before they sleep
 SLICE_TIME = 20_000_000  # Python sees Ctrl-C between slices
 _STALL_TIME = 1_000_000
-_PAUSE_PER_STALL, _LONGEST_PAUSE_SECONDS = 8, 0.25
+_LONGEST_PAUSE_SECONDS = 0.1
 
 
 class _Job:
@@ -50,17 +51,17 @@ class _Team:
         self.may_start = may_start
         self.driver: Any = None
         self.job: _Job | None = None
-        self.time_wanted = 0.0
+        self.least_time = 0
+        self.time_wanted = self.last_wanted = self.last_shared = 0.0
         self.time_saved = 0
-        self.paused_until = 0.0
+        self.pause = self.paused_until = 0.0
 
     def job_for(self, time: float, workers: int) -> _Job | None:
         """None if the launch is better run alone. The caller holds the lock."""
-        if self.driver is None and not self._start(time):
+        now = monotonic()
+        if now - self.last_shared > _SPIN_SECONDS and not self._is_worth_waking(time, now):
             return None
-        if time < _LEAST_SHARED_TIME[self.driver.layer] or (
-            time < SLICE_TIME and monotonic() < self.paused_until
-        ):
+        if time < self.least_time or (time < SLICE_TIME and now < self.paused_until):
             return None
         if self.job is None or self.job.workers < workers:
             self.job = _Job(max(workers, get_num_threads()))
@@ -68,23 +69,31 @@ class _Team:
             self.job.words[entry.WORK] = entry.worker_address()
         return self.job
 
-    def _start(self, time: float) -> bool:
-        self.time_wanted += time
-        if self.may_start and self.time_wanted >= _TIME_BEFORE_LOADING_THREADS:
+    def _is_worth_waking(self, time: float, now: float) -> bool:
+        """Only a burst of work repays waking the workers, let alone importing Numba to start them."""
+        self.time_wanted = time + self.time_wanted * (now - self.last_wanted <= _SPIN_SECONDS)
+        self.last_wanted = now
+        if self.time_wanted < _WAKING_TIME:
+            return False
+        if self.may_start:
             with loader.lock:
                 from stridewise_kernels.cpu import driver
 
                 self.driver = driver.load()
             self.may_start = False
+            self.least_time = _LEAST_SHARED_TIME[self.driver.layer] if self.driver else 0
         return self.driver is not None
 
     def account(self, saved: int) -> None:
         """When another process has a core, a launch waits milliseconds for its worker: then pause sharing."""
+        self.last_shared = now = monotonic()
         self.time_saved += saved
         if self.time_saved > 2 * _STALL_TIME:
             self.time_saved = 2 * _STALL_TIME
         elif self.time_saved < -_STALL_TIME:
-            self.paused_until = monotonic() + min(-saved * _PAUSE_PER_STALL / 1e9, _LONGEST_PAUSE_SECONDS)
+            is_recurring = now < self.paused_until + _LONGEST_PAUSE_SECONDS
+            self.pause = min(max(-2e-9 * saved, 2 * self.pause * is_recurring), _LONGEST_PAUSE_SECONDS)
+            self.paused_until = now + self.pause
             self.time_saved = 0
 
 

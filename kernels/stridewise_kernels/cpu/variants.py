@@ -7,15 +7,11 @@ from typing import Any
 
 from stridewise_kernels import registry
 from stridewise_kernels.cpu import elementwise, gather, reduce, scan, select, softmax
-from stridewise_kernels.cpu.matmul import direct, packed
+from stridewise_kernels.cpu.matmul import deep, direct, packed, vector
 from stridewise_kernels.plan import elementwise as layouts
 from stridewise_kernels.plan import indexed, lines, matmul
 from stridewise_kernels.plan import reduce as reductions
 from stridewise_kernels.registry import Run, Variant
-
-
-def _prepare_matrix_vector(plan: matmul.Matmul) -> Run:
-    return registry.choose("reduce", "cpu", matmul.as_reduction(plan)).run
 
 
 def _large(plan: matmul.Matmul) -> str:
@@ -54,9 +50,10 @@ _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any]
     "scatter": [*_BY_INDEX],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
     "matmul": [
-        ("matrix_vector", matmul.matrix_vector, _prepare_matrix_vector),
+        ("matrix_vector", matmul.matrix_vector, vector.prepare),
         ("small", direct.small, direct.prepare),
         ("batched", direct.batched, direct.prepare),
+        ("deep", deep.applies, deep.prepare),
         ("packed", _large, packed.prepare),
     ],
 }

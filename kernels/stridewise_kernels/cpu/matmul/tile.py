@@ -63,14 +63,18 @@ def _dot_pairs(total: Value, a: Value, b: Value) -> Value:
     )
 
 
-def _multiply_add(tile: Tile, total: Number, a: Number, b: Number) -> Number:
-    if tile.is_paired:
-        return _dot_pairs(total, a, b)
+def multiply_add(total: Number, a: Number, b: Number) -> Number:
     if isinstance(total, Complex):
         return Complex(
             fma(-a.im, b.im, fma(a.re, b.re, total.re)), fma(a.im, b.re, fma(a.re, b.im, total.im))
         )
-    return total | a & b if tile.c.dtype is bool_ else fma(a, b, total)
+    return fma(a, b, total)
+
+
+def _accumulate(tile: Tile, total: Number, a: Number, b: Number) -> Number:
+    if tile.is_paired:
+        return _dot_pairs(total, a, b)
+    return total | a & b if tile.c.dtype is bool_ else multiply_add(total, a, b)
 
 
 def _counts(tile: Tile, columns: Value | None) -> list[Value | None]:
@@ -98,7 +102,7 @@ def multiply(tile: Tile, a: Any, b: Any, depth: Value, rows: Value, columns: Val
         for i, a_row in enumerate(a_rows):
             a_value = cast(simd.load(a_row + a_offset, tile.a_dtype, 1), operand_dtype)
             updated += [
-                _multiply_add(tile, sums[i * tile.vectors + j], a_value, x) for j, x in enumerate(b_values)
+                _accumulate(tile, sums[i * tile.vectors + j], a_value, x) for j, x in enumerate(b_values)
             ]
         return updated
 
