@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 import stridewise as sw
 from stridewise_kernels import registry
-from stridewise_kernels.cpu import caches, elementwise
+from stridewise_kernels.cpu import caches
+from stridewise_kernels.cpu.elementwise import rows, short
 from support.arrays import (
     DTYPES,
     ONE_OF_EACH_SIZE,
@@ -117,11 +118,10 @@ def test_each_variant_is_right_when_cut_into_tasks(device, case):
 @pytest.fixture
 def streamed(monkeypatch):
     """Pretends that the shared cache is small, and lists whether each new kernel streams its stores."""
-    decisions, decide = [], elementwise._streams
+    decisions, decide = [], rows.streams
     monkeypatch.setattr(caches, "shared_bytes", lambda: 256 << 10)
-    monkeypatch.setattr(
-        elementwise, "_streams", lambda *plan: decisions.append(decide(*plan)) or decisions[-1]
-    )
+    for form in (rows, short):
+        monkeypatch.setattr(form, "streams", lambda *plan: decisions.append(decide(*plan)) or decisions[-1])
     registry.notify()
     yield decisions
     registry.notify()
@@ -135,6 +135,17 @@ def streamed(monkeypatch):
 def test_outputs_large_enough_to_stream_are_right(device, streamed, variant, other_shape, arrangement):
     check_subtraction(device, "float32", variant, (523, 2051), other_shape, arrangement)
     assert any(streamed)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("skipped_rows", [0, 1])
+def test_short_rows_stream_to_aligned_and_other_outputs(device, streamed, skipped_rows):
+    x, row = guarded((100_003, 3), "float32", device), guarded((3,), "float32", device, seed=1)
+    whole = sw.zeros((100_005, 3), device=device)
+    out = whole[skipped_rows : skipped_rows + 100_003]
+    assert launched(sw.subtract, x.tensor, row.tensor, out=out)[1] == ["elementwise.short"]
+    assert streamed[-1]
+    assert_same(whole, np.pad(x.array - row.array, ((skipped_rows, 2 - skipped_rows), (0, 0))))
 
 
 @pytest.mark.cpu_only

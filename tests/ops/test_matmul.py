@@ -80,7 +80,10 @@ def test_any_batches_and_layouts_multiply_as_in_numpy(device, data):
                 ("batched", (20_011, 3, 3), (20_011, 3, 3)),
                 *[("packed", (13, k), (k, 70)) for k in (255, 256, 257, 512, 513, 1537)],
                 ("packed", (523, 1031), (1031, 601)),
-                ("packed", (3, 20_011), (20_011, 3)),
+                ("deep", (3, 20_011), (20_011, 3)),
+                ("deep", (33, 8192), (8192, 70)),
+                *[("narrow", (m, 1031), (1031, n)) for m, n in [(8, 2), (523, 3), (13, 4), (67, 5)]],
+                ("narrow", (5, 37, 211), (5, 211, 2)),
                 ("packed", (5, 131, 67), (5, 67, 131)),
             ]
         ],
@@ -94,6 +97,30 @@ def test_each_variant_is_reached_and_right_at_its_edges(device, variant, a_shape
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype_multiplies_over_several_blocks_of_k(device, dtype):
     assert check_shapes(device, dtype, (19, 1101), (1101, 70)) == ["matmul.packed"]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype_multiplies_tall_deep_and_narrow_shapes(device, dtype):
+    assert check_shapes(device, dtype, (55, 1101), (1101, 70)) == ["matmul.packed"]
+    check_shapes(device, dtype, (3, 4101), (4101, 19))
+    check_shapes(device, dtype, (21, 301), (301, 2))
+    check_shapes(device, dtype, (21, 301), (301,))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("variant", "m", "n", "arrangements"),
+    [
+        ("narrow", 3, 67, (PLAIN, TRANSPOSED, PLAIN)),
+        ("narrow", 7, 67, (TRANSPOSED, TRANSPOSED, Arrangement(steps=(-1, 2)))),
+        ("narrow", 67, 3, (PLAIN, Arrangement(steps=(-3, 2)), TRANSPOSED)),
+        ("packed", 67, 3, (TRANSPOSED, PLAIN, PLAIN)),
+    ],
+)
+def test_a_few_vectors_may_lie_any_way_on_either_side(device, variant, m, n, arrangements):
+    sizes = zip([(m, 601), (601, n), (m, n)], arrangements, strict=True)
+    assert check(*(guarded(size, "float32", device, way) for size, way in sizes)) == [f"matmul.{variant}"]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

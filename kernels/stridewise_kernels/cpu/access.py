@@ -27,6 +27,10 @@ class Access(NamedTuple):
     def is_gathered(self) -> bool:
         return self.kind == MEMORY and self.step is None
 
+    @property
+    def masks_cheaply(self) -> bool:
+        return self.kind != MEMORY or self.step == 0 or (self.step in (1, 2) and simd.can_mask(self.dtype))
+
     def stride(self, run_time_stride: Value) -> Integer:
         return run_time_stride if self.step is None else self.step * self.dtype.size
 
@@ -40,8 +44,8 @@ class Access(NamedTuple):
             return simd.load(at, self.dtype, 1, fixed=True)
         if self.step == 1:
             return simd.load(at, self.dtype, lanes, count)
-        if self.step is not None and count is None:
-            return simd.load_stepped(at, self.dtype, lanes, self.step)
+        if self.step is not None and (count is None or (self.step > 0 and simd.can_mask(self.dtype))):
+            return simd.load_stepped(at, self.dtype, lanes, self.step, count)
         return simd.gather_strided(at, stride, self.dtype, lanes, count)
 
     def prefetch(self, at: Value, lanes: int, distance: int) -> None:

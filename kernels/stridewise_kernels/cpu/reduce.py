@@ -27,7 +27,7 @@ from stridewise_kernels.plan.elementwise import LEAST_SPECIALISED_SIZE, SHORT_AX
 from stridewise_kernels.plan.reduce import Reduction
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.casts import cast, widen
-from stridewise_kernels.scalar.reducers import Reducer, State, reducer_for
+from stridewise_kernels.scalar.reducers import FEW, Reducer, State, reducer_for
 from stridewise_kernels.scalar.value import Number, Value, splat
 
 _ENOUGH_BLOCKS = 32  # to keep many cores busy
@@ -41,12 +41,19 @@ _FOLD_TIME = 2.0
 _CHUNK_START = Access(POSITION, int64, 0)
 
 
+class Scale(NamedTuple):
+    """What `reducer_for` needs to know of the number of values."""
+
+    is_huge: bool
+    is_few: bool
+
+
 class Spec(NamedTuple):
     name: str
     expr: Expr
     accesses: tuple[Access, ...]
     lanes: int
-    is_huge: bool
+    scale: Scale
     is_partial: bool  # whether the output takes states rather than results
     width: int  # inner form: results that alternate in a vector. Outer form: rows absorbed at once.
 
@@ -55,7 +62,7 @@ class MergeSpec(NamedTuple):
     name: str
     dtype: DType
     out: Access
-    is_huge: bool
+    scale: Scale
 
 
 class Detail(NamedTuple):
@@ -72,7 +79,7 @@ class Detail(NamedTuple):
 
 
 def _reducer(spec: Spec) -> Reducer:
-    return reducer_for(spec.name, spec.expr[-1].dtype, spec.is_huge)
+    return reducer_for(spec.name, spec.expr[-1].dtype, *spec.scale)
 
 
 def _read(spec: Spec, at: Pointers, strides: Any, count: Value | None, ahead: int) -> Number:
@@ -199,7 +206,7 @@ def build_outer(spec: Spec) -> Callable[..., Any]:
 
 def build_merge(spec: MergeSpec) -> Callable[..., Any]:
     """Operands: the output, and the partial states, in which neighbouring results are neighbouring words."""
-    reducer = reducer_for(spec.name, spec.dtype, spec.is_huge)
+    reducer = reducer_for(spec.name, spec.dtype, *spec.scale)
     lanes = accumulate.lanes_for_state(reducer, uint64)
     load = staged(
         lambda at, detail, count: accumulate.from_words(reducer, at, detail.plane_stride, lanes, count)
@@ -234,8 +241,13 @@ class _Form(NamedTuple):
     element_time: float
 
 
+def _scale(plan: Reduction) -> Scale:
+    is_narrow = plan.expr[-1].dtype.kind in "biu" and plan.expr[-1].dtype.size <= 2
+    return Scale(plan.count >= 1 << 30, is_narrow and plan.count < FEW)
+
+
 def _plan_reducer(plan: Reduction) -> Reducer:
-    return reducer_for(plan.name, plan.expr[-1].dtype, plan.count >= 1 << 30)
+    return reducer_for(plan.name, plan.expr[-1].dtype, *_scale(plan))
 
 
 def _element_time(plan: Reduction, reducer: Reducer, accesses: tuple[Access, ...], lanes: int) -> float:
@@ -264,7 +276,7 @@ def _pass_length(plan: Reduction, block_columns: int) -> int:
 
 def _launch(plan: Reduction, reducer: Reducer, form: _Form) -> Run:
     count, chunk_length, run = plan.count, _chunk_length(plan, form), plan.reduced[0]
-    is_partial, is_huge = chunk_length < count, count >= 1 << 30
+    is_partial = chunk_length < count
     axes = [Axis(size, (*strides, 0)) for size, strides in form.axes]
     out, results, chunks = form.accesses[0], size_of(axes), ceil_div(count, chunk_length)
     if is_partial:
@@ -286,7 +298,7 @@ def _launch(plan: Reduction, reducer: Reducer, form: _Form) -> Run:
         plan.expr,
         (out, *form.accesses[1:], _CHUNK_START),
         form.lanes,
-        is_huge,
+        _scale(plan),
         is_partial,
         form.width,
     )
@@ -303,7 +315,7 @@ def _launch(plan: Reduction, reducer: Reducer, form: _Form) -> Run:
     kept += [Axis(1, (0, WORD))] * 2
     (final,) = accesses_for(plan.operands[:1], kept[0].strides, 0)
     time = chunks * reducer.cost * threads.INSTRUCTION_TIME
-    merge_spec = MergeSpec(plan.name, plan.expr[-1].dtype, final, is_huge)
+    merge_spec = MergeSpec(plan.name, plan.expr[-1].dtype, final, _scale(plan))
     merge_detail = detail._replace(run_length=chunks, run_strides=(0, WORD * results), nest=[])
     second = grid_launcher(
         build_merge, merge_spec, *grid_for(kept, (0, 0), row_block(kept, time), time), merge_detail

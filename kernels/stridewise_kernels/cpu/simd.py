@@ -8,12 +8,22 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stridewise_kernels.cpu.native import Integer, cpu, handle, mark_invariant, pointer, stack_buffer
+from stridewise_kernels.cpu.native import Integer, cpu, handle, mark_invariant, pointer, repeat, stack_buffer
 from stridewise_kernels.dtypes import DType, bool_, int64, signed, uint8
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.emitter import I32, ir, llvm_type, type_suffix
 from stridewise_kernels.jit.staging import staged
-from stridewise_kernels.scalar.value import Complex, Number, Value, by_part, constant, greater, lesser, splat
+from stridewise_kernels.scalar.value import (
+    Complex,
+    Number,
+    Value,
+    by_part,
+    constant,
+    greater,
+    lesser,
+    select,
+    splat,
+)
 
 
 def pick(x: Number, lanes: Sequence[int]) -> Number:
@@ -48,8 +58,8 @@ def first_lanes(count: Value, lanes: int) -> Value:
     return iota(dtype, lanes) < lesser(greater(count, 0), lanes).to(dtype)
 
 
-def _can_mask(dtype: DType, lanes: int) -> bool:
-    return lanes > 1 and dtype.size >= target.current().least_masked_size
+def can_mask(dtype: DType) -> bool:
+    return dtype.real.size >= target.current().least_masked_size
 
 
 def _copy_lanes(destination: Value, source: Value, count: Value, dtype: DType, lanes: int) -> None:
@@ -71,7 +81,7 @@ def load(address: Value, dtype: DType, lanes: int, count: Value | None = None, f
         if fixed:
             mark_invariant(loaded)
         return Value(dtype, lanes, loaded)
-    if _can_mask(dtype, lanes):
+    if lanes > 1 and can_mask(dtype):
         name, mask = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0", first_lanes(count, lanes).handle
         return Value(dtype, lanes, cpu().call(name, kind, pointer(address, kind), I32(1), mask, kind(None)))
     buffer = stack_buffer(lanes * dtype.size)
@@ -92,7 +102,7 @@ def store(address: Value, x: Number, count: Value | None = None, streaming: bool
         stored = builder.store(x.handle, target_pointer, align=min(size & -size, 64) if streaming else 1)
         if streaming:
             stored.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
-    elif _can_mask(x.dtype, x.lanes):
+    elif x.lanes > 1 and can_mask(x.dtype):
         name, mask = f"llvm.masked.store.{type_suffix(x.dtype, x.lanes)}.p0", first_lanes(count, x.lanes)
         cpu().call(name, ir.VoidType(), x.handle, target_pointer, I32(1), mask.handle)
     else:
@@ -101,16 +111,25 @@ def store(address: Value, x: Number, count: Value | None = None, streaming: bool
         _copy_lanes(address, buffer, count, x.dtype, x.lanes)
 
 
-def load_stepped(address: Value, dtype: DType, lanes: int, step: int) -> Number:
-    """Every `step`-th element by whole loads and a shuffle, reading nothing past the last one."""
+def load_stepped(address: Value, dtype: DType, lanes: int, step: int, count: Value | None = None) -> Number:
+    """Every `step`-th element by whole loads and a shuffle, reading nothing past the last one.
+
+    A count needs a positive step.
+    """
+    if count is not None:
+        span = (count - 1) * step + 1
+        pieces = [
+            load(address + at * dtype.size, dtype, lanes, span - at) for at in range(0, lanes * step, lanes)
+        ]
+        return pick(join(pieces), range(0, lanes * step, step))
     if step < 0:
         start = address + (lanes - 1) * step * dtype.size
         return pick(load_stepped(start, dtype, lanes, -step), range(lanes)[::-1])
     last_start = (lanes - 1) * step + 1 - lanes
     starts = [*range(0, last_start, lanes), last_start]
-    pieces = join([load(address + start * dtype.size, dtype, lanes) for start in starts])
+    pieces = [load(address + start * dtype.size, dtype, lanes) for start in starts]
     shift = (len(starts) - 1) * lanes - last_start
-    return pick(pieces, [at + shift if at >= last_start else at for at in range(0, lanes * step, step)])
+    return pick(join(pieces), [at + shift if at >= last_start else at for at in range(0, lanes * step, step)])
 
 
 def gather(addresses: Sequence[Value], dtype: DType) -> Number:
@@ -123,18 +142,21 @@ def gather(addresses: Sequence[Value], dtype: DType) -> Number:
 
 
 def gather_strided(address: Value, stride: Value, dtype: DType, lanes: int, count: Value | None) -> Number:
-    """`count` is at least 1."""
     if count is None:
         return gather([address + lane * stride for lane in range(lanes)], dtype)
-    buffer = stack_buffer(lanes * dtype.size)
-    store(buffer, constant(0, dtype, lanes))
-    with cpu().loop(count) as lane:
-        store(buffer + lane * dtype.size, load(address + lane * stride, dtype, 1))
-    return load(buffer, dtype, lanes)
+    stored, places = (
+        uint8 if dtype is bool_ else dtype,
+        iota(signed(min(dtype.size, 4) if lanes < 128 else 2), lanes),
+    )
+
+    def insert(lane: Value, held: list[Number]) -> list[Number]:
+        return [select(places == lane.to(places.dtype), load(address + lane * stride, stored, 1), held[0])]
+
+    (gathered,) = repeat(lesser(count, lanes), [constant(0, stored, lanes)], insert)
+    return gathered != 0 if dtype is bool_ else gathered
 
 
 def scatter_strided(address: Value, stride: Value, x: Number, count: Value | None) -> None:
-    """`count` is at least 1."""
     x = x.to(uint8) if x.dtype is bool_ else x
     if count is None:
         for index in range(x.lanes):
@@ -142,8 +164,12 @@ def scatter_strided(address: Value, stride: Value, x: Number, count: Value | Non
         return
     buffer = stack_buffer(x.lanes * x.dtype.size)
     store(buffer, x)
-    with cpu().loop(count) as lane:
+
+    def copy_lane(lane: Value, _: object) -> list[Number]:
         store(address + lane * stride, load(buffer + lane * x.dtype.size, x.dtype, 1))
+        return []
+
+    repeat(lesser(count, x.lanes), [], copy_lane)
 
 
 def transpose(rows: Sequence[Number]) -> list[Number]:
@@ -175,9 +201,13 @@ def opaque(x: Integer) -> Value:
     return Value(int64, 1, cpu().builder.asm(kind, "", "=r,0", [handle(x)], side_effect=False))
 
 
-@staged
 def fence() -> None:
     if "+sse2" in target.host().features:  # LLVM's own fence need not order streaming stores
         cpu().call("llvm.x86.sse.sfence", ir.VoidType())
     else:
         cpu().builder.fence("seq_cst")
+
+
+def fence_if(is_needed: bool) -> Any:
+    """For compiled code, which can't leave a call out by itself."""
+    return staged(lambda: fence() if is_needed else None)

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from stridewise_kernels import registry
-from stridewise_kernels.cpu import elementwise, gather, reduce, scan, select, softmax
-from stridewise_kernels.cpu.matmul import deep, direct, packed, vector
+from stridewise_kernels.cpu import gather, reduce, scan, select, softmax
+from stridewise_kernels.cpu.elementwise import rows, short, tiles
+from stridewise_kernels.cpu.matmul import deep, direct, dots, packed
 from stridewise_kernels.plan import elementwise as layouts
 from stridewise_kernels.plan import indexed, lines, matmul
 from stridewise_kernels.plan import reduce as reductions
@@ -24,13 +25,13 @@ _BY_INDEX = [
 ]
 _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any], Run]]]] = {
     "elementwise": [
-        ("contiguous", layouts.contiguous, elementwise.prepare_rows),
-        ("scalar", layouts.scalar, elementwise.prepare_rows),
-        ("short", layouts.short_inner_axis, elementwise.prepare_short),
-        ("transposed", layouts.transposed, elementwise.prepare_tiles),
-        ("row", layouts.row, elementwise.prepare_rows),
-        ("column", layouts.column, elementwise.prepare_rows),
-        ("general", layouts.general, elementwise.prepare_rows),
+        ("contiguous", layouts.contiguous, rows.prepare),
+        ("scalar", layouts.scalar, rows.prepare),
+        ("short", layouts.short_inner_axis, short.prepare),
+        ("transposed", layouts.transposed, tiles.prepare),
+        ("row", layouts.row, rows.prepare),
+        ("column", layouts.column, rows.prepare),
+        ("general", layouts.general, rows.prepare),
     ],
     "reduce": [
         ("interleaved", reductions.short_kept_axis, reduce.prepare_interleaved),
@@ -50,7 +51,8 @@ _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any]
     "scatter": [*_BY_INDEX],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
     "matmul": [
-        ("matrix_vector", matmul.matrix_vector, vector.prepare),
+        ("matrix_vector", matmul.matrix_vector, dots.prepare_matrix_vector),
+        ("narrow", dots.applies, dots.prepare),
         ("small", direct.small, direct.prepare),
         ("batched", direct.batched, direct.prepare),
         ("deep", deep.applies, deep.prepare),

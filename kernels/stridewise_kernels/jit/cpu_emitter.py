@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from stridewise_kernels.dtypes import DType, int64, signed
-from stridewise_kernels.jit.emitter import I32, I64, Emitter, llvm_type
+from stridewise_kernels.dtypes import DType, signed
+from stridewise_kernels.jit.emitter import I32, Emitter, llvm_type
 from stridewise_kernels.jit.target import Target
 from stridewise_kernels.scalar.value import Value
 
@@ -83,18 +82,3 @@ class CpuEmitter(Emitter):
         if tail.lanes < head.lanes:
             tail = self.shuffle(tail, tail, [i % tail.lanes for i in range(head.lanes)])
         return self.shuffle(head, tail, range(lanes))
-
-    @contextmanager
-    def loop(self, count: Value) -> Iterator[Value]:
-        """Repeat the body's stores `count` times, and at least once. It yields the counter."""
-        builder, before = self.builder, self.builder.block
-        body, after = builder.append_basic_block(), builder.append_basic_block()
-        builder.branch(body)
-        builder.position_at_end(body)
-        counter = builder.phi(I64)
-        counter.add_incoming(I64(0), before)
-        yield Value(int64, 1, counter)
-        following = Value(int64, 1, counter) + 1
-        counter.add_incoming(following.handle, builder.block)
-        builder.cbranch((following < count).handle, body, after)
-        builder.position_at_end(after)

@@ -91,7 +91,7 @@ def scalar(plan: Elementwise) -> str | None:
 def short_inner_axis(plan: Elementwise) -> str | None:
     columns, rows = plan.axes[:2]
     fills_rows = plan.is_dense(0) and rows.strides[0] == columns.size * columns.strides[0]
-    if columns.size <= SHORT_AXIS and rows.size >= 64 and plan.size >= LEAST_SPECIALISED_SIZE and fills_rows:
+    if columns.size <= SHORT_AXIS and rows.size >= 16 and plan.size >= LEAST_SPECIALISED_SIZE and fills_rows:
         return f"the inner axis has only {columns.size} elements, so a vector spans several rows"
     return None
 

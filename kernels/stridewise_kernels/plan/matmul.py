@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stridewise_kernels import expr as expressions
 from stridewise_kernels.dtypes import DType, bool_
@@ -31,23 +31,29 @@ class Matmul(NamedTuple):
         return axis.size == 1 or axis.strides[operand] == self.dtypes[operand].size
 
 
-def _swapped(axis: Axis) -> Axis:
-    return Axis(axis.size, (axis.strides[C], axis.strides[B], axis.strides[A]))
+def swapped(plan: Matmul) -> Matmul:
+    """The same product as Cᵀ = Bᵀ @ Aᵀ."""
+
+    def exchanged(items: tuple[Any, ...]) -> Any:
+        return items[C], items[B], items[A]
+
+    m, n, k, *batch = (Axis(a.size, exchanged(a.strides)) for a in (plan.n, plan.m, plan.k, *plan.batch))
+    return Matmul(exchanged(plan.dtypes), m, n, k, batch, not plan.is_swapped)
 
 
 def plan_matmul(dtypes: tuple[DType, DType, DType], shape: Shape, strides: Sequence[Strides]) -> Matmul:
     """`shape` is (*batch, m, n, k). Each operand has a stride along every axis, zero if it lacks it."""
     m, n, k = (Axis(shape[i], tuple([steps[i] for steps in strides])) for i in (-3, -2, -1))
     batch = coalesce(reorder(axes_of(shape[:-3], [steps[:-3] for steps in strides]), C))
-    is_swapped = min(m.size, n.size) > 1 and abs(m.strides[C]) < abs(n.strides[C])
-    if is_swapped:  # vectors follow n, which should be C's fast axis
-        dtypes = dtypes[C], dtypes[B], dtypes[A]
-        m, n, k, batch = _swapped(n), _swapped(m), _swapped(k), list(map(_swapped, batch))
+    plan = Matmul(dtypes, m, n, k, batch, False)
+    if min(m.size, n.size) > 1 and abs(m.strides[C]) < abs(n.strides[C]):
+        plan = swapped(plan)  # vectors follow n, which should be C's fast axis
+    m, batch = plan.m, plan.batch
     if batch and not batch[0].strides[B]:  # matrices that share a B may be one taller matrix
         taller = batch[:1] if m.size == 1 else coalesce([m, batch[0]])
         if len(taller) == 1:
-            m, batch = taller[0], batch[1:]
-    return Matmul(dtypes, m, n, k, batch, is_swapped)
+            return plan._replace(m=taller[0], batch=batch[1:])
+    return plan
 
 
 def matrix_vector(plan: Matmul) -> str | None:

@@ -30,6 +30,7 @@ from stridewise_kernels.scalar.value import (
 )
 
 State = tuple[Any, ...]
+FEW = 1 << 15  # 16-bit integers whose sum fits int32
 
 
 def tree(combine: Callable[[Any, Any], Any], items: Sequence[Any]) -> Any:
@@ -75,9 +76,9 @@ class Reducer:
 class Sum(Reducer):
     """Narrow types add up in 64 bits. Float64 carries the rounding error of its sum in a second part."""
 
-    def __init__(self, dtype: DType) -> None:
+    def __init__(self, dtype: DType, is_few: bool = False) -> None:
         super().__init__(dtype)
-        self.wide = widest_of_kind(dtype)
+        self.wide = int32 if is_few and dtype.kind in "biu" and dtype.size <= 2 else widest_of_kind(dtype)
         self.adds_up = dtype.kind in "fc"
         self.is_compensated = dtype.real is float64
         self.start = ((self.wide, 0),) * (1 + self.is_compensated)
@@ -96,8 +97,7 @@ class Sum(Reducer):
         return total, state[1] + ((state[0] - (total - taken)) + (x - taken))
 
     def merge(self, a: State, b: State) -> State:
-        total = self._add(a, b[0])
-        return (total[0], total[1] + b[1]) if self.is_compensated else total
+        return tuple(map(operator.add, a, b))  # few enough to need no compensation
 
     def finish(self, state: State, divisor: Value) -> Number:
         if not self.is_compensated:
@@ -106,8 +106,8 @@ class Sum(Reducer):
 
 
 class Mean(Sum):
-    def __init__(self, dtype: DType) -> None:
-        super().__init__(float64 if dtype.is_integer and dtype.size == 8 else dtype)
+    def __init__(self, dtype: DType, is_few: bool = False) -> None:
+        super().__init__(float64 if dtype.is_integer and dtype.size == 8 else dtype, is_few)
         self.adds_up = dtype.kind in "fc"
 
     def absorb(self, state: State, values: Sequence[Number], positions: Sequence[Value]) -> State:
@@ -302,19 +302,20 @@ class LogSumExp(Reducer):
 
 
 _REDUCERS: dict[str, type[Reducer]] = {
-    "sum": Sum,
-    "mean": Mean,
     "var": Variance,
     "std": Deviation,
     "max": Max,
     "min": Min,
     "logsumexp": LogSumExp,
 }
+_SUMS = {"sum": Sum, "mean": Mean}
 _SEARCHES = {"argmax": ArgMax, "argmin": ArgMin}
 
 
-def reducer_for(name: str, dtype: DType, is_huge: bool = False) -> Reducer:
-    """`is_huge` tells that positions may not fit int32. Half values must be widened first."""
+def reducer_for(name: str, dtype: DType, is_huge: bool = False, is_few: bool = False) -> Reducer:
+    """`is_huge` allows for 2**30 values or more, and `is_few` promises under `FEW`. Halves come widened."""
+    if name in _SUMS:
+        return _SUMS[name](dtype, is_few)
     if name in _SEARCHES:
         return _SEARCHES[name](dtype, int64 if is_huge else int32)
     if name == "prod":

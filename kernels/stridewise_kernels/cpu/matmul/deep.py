@@ -1,7 +1,7 @@
 """A small C from a very long k, as in `x.T @ x`, which leaves threads no rows or columns to share.
 
-Equal chunks of k become a batch of products in a workspace, and a reduction adds them up. The chunks depend on
-the shape alone, so the thread count changes no bit.
+Equal chunks of k become a batch of products in a workspace, and a reduction adds them up. The chunks depend
+on the shape alone, so the thread count changes no bit.
 """
 
 from __future__ import annotations

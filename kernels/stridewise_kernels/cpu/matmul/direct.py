@@ -13,7 +13,6 @@ from stridewise_kernels.cpu.access import access_for
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
 from stridewise_kernels.cpu.matmul import blocking
 from stridewise_kernels.cpu.matmul import tile as tiles
-from stridewise_kernels.cpu.matmul.packed import multiplication_time
 from stridewise_kernels.cpu.matmul.tile import Panel, Tile, sum_dtype
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.expr import MEMORY, Node
@@ -55,7 +54,7 @@ def build(spec: Spec) -> Callable[..., Any]:
         b = Panel(at[B], detail.depth_strides[B], detail.width_strides[B])
         c = Panel(at[C], row_strides[C], detail.width_strides[C])
         columns = detail.width if spec.is_ragged else None
-        tiles.store(tile, tiles.multiply(tile, a, b, detail.depth, rows, columns), tile.c, c, rows, columns)
+        tiles.store(tile, tiles.multiply(tile, a, b, detail.depth, rows, columns), c, rows, columns)
 
     @compiled
     def multiply_block(block: Any, detail: Any, scratch: int) -> int:
@@ -78,6 +77,8 @@ def _fits(plan: Matmul) -> bool:
     if plan.k.size * n * dtype.size > _MOST_B_BYTES or plan.k.size > 2 * blocking.blocking(cpu).depth:
         return False
     is_tall = plan.m.size > 2 * blocking.MOST_TILE_ROWS
+    if n <= SHORT_AXIS < plan.m.size // 4 and plan.is_dense(A, plan.m):
+        return False
     if _has_exact_tile(plan) and not is_tall:
         return True
     is_plain = (
@@ -109,7 +110,7 @@ def prepare(plan: Matmul) -> Run:
     c, b = (access_for(Node(MEMORY, plan.dtypes[i]), n.strides[i], shuffles=False) for i in (C, B))
     tile = Tile(rows, vectors, lanes, plan.dtypes[A], b, c)
     row_time = (
-        k.size * tile.columns * multiplication_time(tile) + _TILE_TIME / rows + n.size * dtype.size / 50
+        k.size * tile.columns * tiles.multiplication_time(tile) + _TILE_TIME / rows + n.size * dtype.size / 50
     )
     axes = padded([m, *plan.batch], 2, 3)
     block_rows = even_block(m.size, max(int(threads.TASK_TIME / row_time), rows), rows)

@@ -9,8 +9,11 @@ from stridewise_kernels.cpu.access import Access
 from stridewise_kernels.cpu.matmul.tile import Panel, Tile, panel_at
 from stridewise_kernels.cpu.native import CACHE_LINE, least
 from stridewise_kernels.dtypes import DType, bfloat16, uint16, uint32
+from stridewise_kernels.expr import MEMORY
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.plan.axes import Axis
+from stridewise_kernels.plan.matmul import Matmul
 from stridewise_kernels.scalar.value import Value, constant
 
 _STRIP_ROWS = copy.LARGEST_TILE
@@ -21,6 +24,12 @@ class Source(NamedTuple):
 
     access: Access
     is_transposed: bool
+
+
+def source_for(plan: Matmul, operand: int, rows: Axis, columns: Axis) -> Source:
+    if plan.is_dense(operand, columns):
+        return Source(Access(MEMORY, plan.dtypes[operand], 1), False)
+    return Source(Access(MEMORY, plan.dtypes[operand], None), plan.is_dense(operand, rows))
 
 
 def _copier(source: Source, dtype: DType) -> Any:
@@ -34,6 +43,9 @@ def padded_depth(depth: int) -> int:
     return -(-depth // _STRIP_ROWS) * _STRIP_ROWS
 
 
+_as_panel = staged(Panel)
+
+
 @staged
 def _zero_half(address: Value) -> None:
     simd.store(address, constant(0, uint16))
@@ -45,7 +57,7 @@ def a_packer(source: Source | None, tile: Tile) -> Any:
     if source is None:
         return staged(lambda a, *_: Panel(a.at, a.row_stride, step))
     dtype, is_paired = bfloat16 if tile.is_paired else tile.a_dtype, tile.is_paired
-    copy_block, size, as_panel = _copier(source, dtype), dtype.size, staged(Panel)
+    copy_block, size = _copier(source, dtype), dtype.size
 
     @compiled
     def pack(a: Any, rows: int, depth: int, buffer: int) -> Any:
@@ -54,13 +66,15 @@ def a_packer(source: Source | None, tile: Tile) -> Any:
         copy_block(a.at, a.row_stride, a.column_stride, rows, depth, buffer, pitch)
         for row in range(rows if is_paired else 0):
             _zero_half(buffer + row * pitch + depth * size)
-        return as_panel(buffer, pitch, step)
+        return _as_panel(buffer, pitch, step)
 
     return pack
 
 
-def b_packer(source: Source, tile: Tile) -> Any:
-    """`pack(b, depth, columns, buffer, panel_stride, spare)` lays B out as panels of NR columns."""
+def b_packer(source: Source | None, tile: Tile) -> Any:
+    """`pack(b, depth, columns, buffer, panel_stride, spare)` gives the first of B's panels of NR columns."""
+    if source is None:
+        return staged(lambda b, *_: b)
     width, pitch = tile.columns, tile.columns * tile.b.dtype.size
     copy_block = _pair_copier(source, tile) if tile.is_paired else _plain_copier(source, tile)
     rows_per_step = 2 if tile.is_paired else 1
@@ -68,11 +82,12 @@ def b_packer(source: Source, tile: Tile) -> Any:
     strip = 1 << 30 if source.is_transposed else _STRIP_ROWS
 
     @compiled
-    def pack(b: Any, depth: int, columns: int, buffer: int, panel_stride: int, spare: int) -> None:
+    def pack(b: Any, depth: int, columns: int, buffer: int, panel_stride: int, spare: int) -> Any:
         for k in range(0, depth, strip):
             for j in range(0, columns, width):
                 out = buffer + j // width * panel_stride + k // rows_per_step * pitch
                 copy_block(panel_at(b, k, j), least(strip, depth - k), least(width, columns - j), out, spare)
+        return _as_panel(buffer, pitch, 0)
 
     return pack
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import Access
 from stridewise_kernels.cpu.native import cpu, repeat, when
+from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
 from stridewise_kernels.dtypes import DType, bool_, float32, int16, uint8, uint32
 from stridewise_kernels.jit.emitter import ir
 from stridewise_kernels.jit.staging import staged
@@ -24,6 +25,7 @@ class Tile(NamedTuple):
     b: Access
     c: Access
     is_paired: bool = False
+    b_ahead: int = 0  # bytes along each row of B to prefetch, where it is read in place from memory
 
     @property
     def columns(self) -> int:
@@ -41,6 +43,11 @@ class Panel(NamedTuple):
 def sum_dtype(result: DType) -> DType:
     """Vectors can't multiply bytes, and the low byte of a wider sum is the same."""
     return uint8 if result is bool_ else int16 if result.size == 1 else result.arithmetic
+
+
+def multiplication_time(tile: Tile) -> float:
+    """Nanoseconds for each multiplication of a full tile."""
+    return INSTRUCTION_TIME * (4 if tile.c.dtype.kind == "c" else 1) / tile.lanes / (1 + tile.is_paired)
 
 
 class _BrainFloat(ir.Type):
@@ -98,6 +105,8 @@ def multiply(tile: Tile, a: Any, b: Any, depth: Value, rows: Value, columns: Val
             cast(tile.b.read(b_row + j * vector_stride, b.column_stride, tile.lanes, count), operand_dtype)
             for j, count in enumerate(_counts(tile, columns))
         ]
+        for j in range(tile.vectors if tile.b_ahead else 0):
+            tile.b.prefetch(b_row + j * vector_stride, tile.lanes, tile.b_ahead)
         updated = []
         for i, a_row in enumerate(a_rows):
             a_value = cast(simd.load(a_row + a_offset, tile.a_dtype, 1), operand_dtype)
@@ -109,20 +118,17 @@ def multiply(tile: Tile, a: Any, b: Any, depth: Value, rows: Value, columns: Val
     return repeat(depth, [constant(0, dtype, tile.lanes)] * (tile.rows * tile.vectors), step)
 
 
-def store(
-    tile: Tile, sums: list[Number], out: Access, c: Any, rows: Value, columns: Any, earlier: Any = None
-) -> None:
-    """Write the sums, plus the dense panel `earlier` of sums over the preceding k."""
+def store(tile: Tile, sums: list[Number], c: Any, rows: Value, columns: Any, adds: bool = False) -> None:
+    """Write the sums to the panel `c`. With `adds`, it holds the sums over earlier steps of k."""
     for i in range(tile.rows):
         with when(rows > i):
             for j, count in enumerate(_counts(tile, columns)):
                 total = sums[i * tile.vectors + j]
-                if earlier is not None:
-                    place = earlier.at + i * earlier.row_stride + j * tile.lanes * total.dtype.size
+                place = c.at + i * c.row_stride + j * tile.lanes * tile.c.stride(c.column_stride)
+                if adds:
                     before = simd.load(place, total.dtype, tile.lanes, count)
                     total = total | before if tile.c.dtype is bool_ else total + before
-                place = c.at + i * c.row_stride + j * tile.lanes * out.stride(c.column_stride)
-                out.write(place, c.column_stride, cast(total, out.dtype), tile.lanes, count)
+                tile.c.write(place, c.column_stride, cast(total, tile.c.dtype), tile.lanes, count)
 
 
 @staged

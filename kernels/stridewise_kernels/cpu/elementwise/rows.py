@@ -1,0 +1,150 @@
+"""The general form: each vector comes from one row, and a row's last few elements are masked or go singly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stridewise_kernels import expr as expressions
+from stridewise_kernels.cpu import caches, simd
+from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
+from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
+from stridewise_kernels.cpu.native import CACHE_LINE, least
+from stridewise_kernels.cpu.records import Pointers, advance
+from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
+from stridewise_kernels.expr import MEMORY, Expr, evaluate
+from stridewise_kernels.jit import target
+from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.plan.axes import size_of
+from stridewise_kernels.plan.elementwise import Elementwise
+from stridewise_kernels.registry import Run
+from stridewise_kernels.scalar.value import Value, splat
+
+_LEAST_STREAMED_ROW_BYTES = 1024
+# From this cost an expression is a long chain of dependent instructions, best interleaved with a few others.
+_HEAVY_COST, _LEAST_UNROLLED_COLUMNS = 20, 256
+
+
+class RowSpec(NamedTuple):
+    expr: Expr
+    accesses: tuple[Access, ...]
+    lanes: int
+    streaming: bool = False
+
+
+def _computer(spec: RowSpec, lanes: int) -> Any:
+    accesses = spec.accesses
+
+    @staged
+    def compute(pointers: Pointers, strides: Any, column: Value, count: Value | None) -> None:
+        at = step_along(accesses, pointers, strides, column)
+        value = evaluate(spec.expr, lambda i: accesses[i + 1].read(at[i + 1], strides[i + 1], lanes, count))
+        if spec.streaming and count is None:
+            simd.store(at[0], splat(value, lanes), streaming=True)
+        else:
+            accesses[0].write(at[0], strides[0], value, lanes, count)
+
+    return compute
+
+
+def _row_function(spec: RowSpec) -> Any:
+    lanes, out_size = spec.lanes, spec.accesses[0].dtype.size
+    compute, compute_one = _computer(spec, lanes), _computer(spec, 1)
+
+    @compiled
+    def mask_tail(pointers: Pointers, strides: Any, columns: int) -> None:
+        whole = columns - columns % lanes
+        for column in range(0, whole, lanes):
+            compute(pointers, strides, column, None)
+        if whole < columns:
+            compute(pointers, strides, whole, columns - whole)
+
+    @compiled
+    def finish_singly(pointers: Pointers, strides: Any, columns: int) -> None:
+        whole = columns - columns % lanes
+        for column in range(0, whole, lanes):
+            compute(pointers, strides, column, None)
+        for column in range(whole, columns):
+            compute_one(pointers, strides, column, None)
+
+    @compiled
+    def stream(pointers: Pointers, strides: Any, columns: int) -> None:
+        """Streaming stores start on a cache line, which the elements of a misaligned output never do."""
+        gap, column = -pointers[0] % CACHE_LINE, 0
+        head = columns if gap % out_size else least(gap // out_size, columns)
+        while column < columns:
+            while column >= head and column + lanes <= columns:
+                compute(pointers, strides, column, None)
+                column += lanes
+            count = least((head if column < head else columns) - column, lanes)
+            if count > 0:
+                compute(pointers, strides, column, count)
+                column += count
+
+    if spec.streaming:
+        return stream
+    is_masking_cheap = all(access.masks_cheaply for access in spec.accesses)
+    return mask_tail if is_masking_cheap or expressions.cost(spec.expr) >= _HEAVY_COST // 2 else finish_singly
+
+
+def block_function(spec: RowSpec) -> Any:
+    """A body for `block_task`."""
+    run_row, finish = _row_function(spec), simd.fence_if(spec.streaming)
+
+    @compiled
+    def run_rows(block: Any, detail: Any, scratch: int) -> int:
+        for row in range(block.rows):
+            run_row(advance(block.pointers, block.row_strides, row), block.column_strides, block.columns)
+        finish()
+        return 0
+
+    return run_rows
+
+
+def build(spec: RowSpec) -> Callable[..., Any]:
+    return block_task(len(spec.accesses), block_function(spec))
+
+
+def register_lanes(plan: Elementwise) -> int:
+    return target.current().lanes(expressions.widest(plan.expr))
+
+
+def element_time(plan: Elementwise, accesses: tuple[Access, ...]) -> float:
+    return nanoseconds_to_move(accesses) + expressions.cost(plan.expr) * INSTRUCTION_TIME / register_lanes(
+        plan
+    )
+
+
+def streams(plan: Elementwise, out: Access, columns: int) -> bool:
+    """Past the caches, an ordinary store first reads the line that it is about to overwrite."""
+    cache = caches.shared_bytes()
+    if plan.size * out.dtype.size < 1.5 * cache or out.step != 1:
+        return False
+    sizes = [size_of(axis for axis in plan.axes if axis.strides[i]) for i in plan.in_memory]
+    touched = sum(size * plan.operands[i].dtype.size for i, size in zip(plan.in_memory, sizes, strict=True))
+    return touched >= 2.5 * cache and columns * out.dtype.size >= _LEAST_STREAMED_ROW_BYTES
+
+
+def spec_for(plan: Elementwise, accesses: tuple[Access, ...], columns: int) -> RowSpec:
+    lanes, cost, streaming = (
+        register_lanes(plan),
+        expressions.cost(plan.expr),
+        streams(plan, accesses[0], columns),
+    )
+    if columns >= _LEAST_UNROLLED_COLUMNS and cost >= _HEAVY_COST:
+        lanes *= target.current().registers // (8 if cost >= 2 * _HEAVY_COST else 16)
+    if streaming:
+        lanes = max(lanes, CACHE_LINE // accesses[0].dtype.size)
+    return RowSpec(plan.expr, accesses, lanes_for(accesses, lanes), streaming)
+
+
+def prepare(plan: Elementwise) -> Run:
+    strides = plan.axes[0].strides
+    if plan.size == 1:  # any stride serves, so share the kernel of contiguous operands
+        strides = tuple(operand.dtype.size * (operand.op == MEMORY) for operand in plan.operands)
+    accesses = accesses_for(plan.operands, strides, plan.size)
+    time = element_time(plan, accesses)
+    block = row_block(plan.axes, time)
+    return grid_launcher(
+        build, spec_for(plan, accesses, block[1]), *grid_for(plan.axes, plan.offsets, block, time)
+    )
