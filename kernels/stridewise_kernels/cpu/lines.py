@@ -19,6 +19,7 @@ from stridewise_kernels.scalar.value import Value
 
 _STATE_BYTES = 16  # for each line, in scratch
 _MOST_LINES_IN_A_SWEEP = 2048
+_ROWS_AT_ONCE = 4
 
 
 class LineSpec(NamedTuple):
@@ -57,26 +58,51 @@ def launch_across(build: Builder, plan: Lines, lanes: int, instructions: float) 
     return grid_launcher(build, spec, *grid_for(plan.others, (0, 0), block, time), Line(*plan.axis))
 
 
-def sweeper(spec: LineSpec, like: Callable[[], State], step: Callable[..., State]) -> Any:
-    """`sweep(block, pointers, line, length, scratch)`: `state = step(state, at, strides, count)` at each row.
+def sweeper(
+    spec: LineSpec, like: Callable[[], State], step: Callable[..., State], is_single: bool = False
+) -> Any:
+    """`sweep(pointers, block, line, scratch)`: `state = step(state, at, strides, count)` down the lines.
 
     The states stay in scratch, where the next sweep finds them; `like()` gives their types.
+    `is_single` takes just one step.
     """
     lanes = spec.lanes
 
-    @staged
-    def update(pointers: Pointers, strides: Any, scratch: Value, column: Value, count: Value | None) -> None:
-        at, slot = step_along(spec[1:3], pointers, strides, column), scratch + column * _STATE_BYTES
-        accumulate.spill(slot, step(accumulate.unspill(slot, like()), at, strides, count))
+    def sweep_rows(rows: int) -> Any:
+        @staged
+        def update(
+            pointers: Pointers, block: Any, line: Any, scratch: Value, column: Value, count: Any
+        ) -> None:
+            at, slot = (
+                step_along(spec[1:3], pointers, block.column_strides, column),
+                scratch + column * _STATE_BYTES,
+            )
+            state = accumulate.unspill(slot, like())
+            for row in range(rows):
+                state = step(state, advance(at, line.strides, row), block.column_strides, count)
+            accumulate.spill(slot, state)
+
+        @compiled
+        def update_all(pointers: Pointers, block: Any, line: Any, scratch: int) -> None:
+            whole = block.columns - block.columns % lanes
+            for column in range(0, whole, lanes):
+                update(pointers, block, line, scratch, column, None)
+            if whole < block.columns:
+                update(pointers, block, line, scratch, whole, block.columns - whole)
+
+        return update_all
+
+    one_row = sweep_rows(1)
+    if is_single:
+        return one_row
+    several_rows = sweep_rows(_ROWS_AT_ONCE)
 
     @compiled
-    def sweep(block: Any, pointers: Pointers, line: Any, length: int, scratch: int) -> None:
-        whole = block.columns - block.columns % lanes
-        for position in range(length):
-            at = advance(pointers, line.strides, position)
-            for column in range(0, whole, lanes):
-                update(at, block.column_strides, scratch, column, None)
-            if whole < block.columns:
-                update(at, block.column_strides, scratch, whole, block.columns - whole)
+    def sweep(pointers: Pointers, block: Any, line: Any, scratch: int) -> None:
+        grouped = line.length - line.length % _ROWS_AT_ONCE
+        for position in range(0, grouped, _ROWS_AT_ONCE):
+            several_rows(advance(pointers, line.strides, position), block, line, scratch)
+        for position in range(grouped, line.length):
+            one_row(advance(pointers, line.strides, position), block, line, scratch)
 
     return sweep

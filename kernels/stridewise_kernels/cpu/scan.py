@@ -77,14 +77,14 @@ def build_across(spec: LineSpec) -> Callable[..., Any]:
         _write(spec, at, strides, running, count)
         return (running,)
 
-    reset, scan = lines.sweeper(spec, identity, identity), lines.sweeper(spec, identity, step)
+    reset, scan = lines.sweeper(spec, identity, identity, is_single=True), lines.sweeper(spec, identity, step)
 
     @compiled
     def scan_columns(block: Any, line: Any, scratch: int) -> int:
         for row in range(block.rows):
             pointers = advance(block.pointers, block.row_strides, row)
-            reset(block, pointers, line, 1, scratch)
-            scan(block, pointers, line, line.length, scratch)
+            reset(pointers, block, line, scratch)
+            scan(pointers, block, line, scratch)
         return 0
 
     return block_task(2, scan_columns, Line)

@@ -119,19 +119,18 @@ def build_across(spec: LineSpec) -> Callable[..., Any]:
         _scale(spec, at, strides, state[0], state[1].to(dtype), count)
         return state
 
-    reset, find_peaks, add_all, invert_all, scale_all = (
-        lines.sweeper(spec, start, step) for step in (start, find_peak, add_up, invert, scale)
-    )
+    reset, invert_all = (lines.sweeper(spec, start, step, is_single=True) for step in (start, invert))
+    find_peaks, add_all, scale_all = (lines.sweeper(spec, start, step) for step in (find_peak, add_up, scale))
 
     @compiled
     def softmax_columns(block: Any, line: Any, scratch: int) -> int:
         for row in range(block.rows):
             pointers = advance(block.pointers, block.row_strides, row)
-            reset(block, pointers, line, 1, scratch)
-            find_peaks(block, pointers, line, line.length, scratch)
-            add_all(block, pointers, line, line.length, scratch)
-            invert_all(block, pointers, line, 1, scratch)
-            scale_all(block, pointers, line, line.length, scratch)
+            reset(pointers, block, line, scratch)
+            find_peaks(pointers, block, line, scratch)
+            add_all(pointers, block, line, scratch)
+            invert_all(pointers, block, line, scratch)
+            scale_all(pointers, block, line, scratch)
         return 0
 
     return block_task(2, softmax_columns, Line)

@@ -28,7 +28,7 @@ _LEAST_SHARED_TIME = {"omp": _BRIEF_TIME, "tbb": 20_000, "workqueue": 100_000}
 _WAKING_TIME = 80_000
 _SPIN_SECONDS = 0.002  # idle workers spin for at least this long before they sleep
 SLICE_TIME = 20_000_000  # Python sees Ctrl-C between slices
-_STALL_TIME = 1_000_000
+_MOST_CREDIT, _MOST_DEBT = 10_000_000, 1_000_000  # time saved by sharing, which excuses a stray stall
 _LONGEST_PAUSE_SECONDS = 0.1
 
 
@@ -53,7 +53,7 @@ class _Team:
         self.job: _Job | None = None
         self.least_time = 0
         self.time_wanted = self.last_wanted = self.last_shared = 0.0
-        self.time_saved = 0
+        self.time_saved = _MOST_CREDIT
         self.pause = self.paused_until = 0.0
 
     def job_for(self, time: float, workers: int) -> _Job | None:
@@ -88,9 +88,9 @@ class _Team:
         """When another process has a core, a launch waits milliseconds for its worker: then pause sharing."""
         self.last_shared = now = monotonic()
         self.time_saved += saved
-        if self.time_saved > 2 * _STALL_TIME:
-            self.time_saved = 2 * _STALL_TIME
-        elif self.time_saved < -_STALL_TIME:
+        if self.time_saved > _MOST_CREDIT:
+            self.time_saved = _MOST_CREDIT
+        elif self.time_saved < -_MOST_DEBT:
             is_recurring = now < self.paused_until + _LONGEST_PAUSE_SECONDS
             self.pause = min(max(-2e-9 * saved, 2 * self.pause * is_recurring), _LONGEST_PAUSE_SECONDS)
             self.paused_until = now + self.pause

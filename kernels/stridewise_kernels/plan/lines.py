@@ -28,9 +28,10 @@ def plan_lines(
 ) -> Lines:
     others = axes_of((*shape[:axis], 1, *shape[axis + 1 :]), strides)
     line = Axis(shape[axis], tuple(steps[axis] for steps in strides))
-    return Lines(
-        name, (Node(MEMORY, result), Node(MEMORY, source)), line, padded(coalesce(reorder(others, 0)), 2, 2)
-    )
+    others = padded(coalesce(reorder(others, 0)), 2, 2)
+    if others[0].size < 4 and others[1].size > 2 * SHORT_AXIS and others[1].strides[0] < line.strides[0]:
+        others[:2] = others[1], others[0]  # too few lines lie side by side to fill a vector
+    return Lines(name, (Node(MEMORY, result), Node(MEMORY, source)), line, others)
 
 
 def across_lines(plan: Lines) -> str | None:

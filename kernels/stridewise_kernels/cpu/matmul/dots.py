@@ -29,7 +29,7 @@ from stridewise_kernels.scalar.value import Number, Value, constant, lesser
 
 _MOST_DEPTH = 1 << 15
 _MOST_VECTOR_BYTES = 256 << 10  # all the vectors should stay in L2
-_LEAST_ROWS = 8
+_LEAST_ROWS = 4
 _LEAST_ROWS_PER_PACKING = 256
 _FOLD_TIME = 0.5
 
