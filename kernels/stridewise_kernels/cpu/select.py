@@ -41,7 +41,8 @@ def _bit_reader(spec: Spec) -> Any:
     def read_bits(pointers: Pointers, strides: Any, column: Value, count: Value | None) -> Value:
         at = pointers[0] + column * spec.mask.stride(strides[0])
         chosen = splat(cast(spec.mask.read(at, strides[0], spec.lanes, count), bool_), spec.lanes)
-        return cpu().lane_bits(chosen if count is None else chosen & simd.first_lanes(count, spec.lanes))
+        bits = cpu().lane_bits(chosen if count is None else chosen & simd.first_lanes(count, spec.lanes))
+        return simd.opaque(bits)  # or LLVM joins the two branches below as vectors of bools, lane by lane
 
     lanes = spec.lanes
 

@@ -196,7 +196,7 @@ def prefetch(address: Value, write: bool = False, level: int = 1) -> None:
 
 
 def opaque(x: Integer) -> Value:
-    """The same integer, hidden from the optimiser, which might otherwise trade one register for many."""
+    """The same integer, hidden from the optimiser, which then can't rewrite how it was computed."""
     kind = ir.FunctionType(llvm_type(int64), [llvm_type(int64)])
     return Value(int64, 1, cpu().builder.asm(kind, "", "=r,0", [handle(x)], side_effect=False))
 

@@ -23,7 +23,7 @@ class Blocking(NamedTuple):
 
 _BLOCKING = {
     "avx512": Blocking(6, 4, 512, 512 << 10),
-    "avx2": Blocking(6, 2, 256, 192 << 10),
+    "avx2": Blocking(6, 2, 512, 256 << 10),
     "neon": Blocking(5, 4, 256, 256 << 10),
     "baseline": Blocking(4, 2, 256, 128 << 10),
 }
