@@ -139,6 +139,27 @@ def test_argmax_over_several_axes_counts_in_c_order(device):
     assert_same(sw.argmax(x.tensor, (2, 0)), x.array.transpose(1, 0, 2).reshape(5, -1).argmax(1))
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("argmax", "float32"), ("argmin", "float16"), ("argmin", "uint8")]
+)
+def test_a_large_permuted_search_finds_the_first_tie_or_nan_in_c_order(device, name, dtype):
+    values = (
+        np.random.default_rng(0).integers(0, 200, (3, 131, 173)).astype(dtype).transpose(0, 2, 1)[:, ::-1]
+    )
+    if dtype != "uint8":
+        values[1, [40, 7, 7], [2, 100, 90]] = np.nan
+    result, kernels = launched(getattr(sw, name), sw.asarray(values), axis=(1, 2))
+    assert kernels == ["reduce.two_pass"]
+    assert_same(result, getattr(np, name)(values.reshape(3, -1), axis=1))
+
+
+@pytest.mark.parametrize("count", [2**15 - 1, 2**15 + 1])
+@pytest.mark.parametrize(("dtype", "value"), [("uint16", 65535), ("int16", -32768)])
+def test_sums_of_narrow_integers_are_exact_either_side_of_the_narrow_accumulator(device, dtype, value, count):
+    assert sw.full(count, value, dtype, device=device).sum().item() == value * count
+
+
 def test_integer_sums_wrap_at_64_bits_or_at_the_given_dtype(device):
     assert sw.full(3, 2**62, device=device).sum().item() == -(2**62)
     x = sw.full(3, 100, sw.int8, device=device)

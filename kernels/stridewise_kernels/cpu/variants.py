@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stridewise_kernels import registry
-from stridewise_kernels.cpu import gather, reduce, scan, select, softmax
+from stridewise_kernels.cpu import gather, reduce, scan, search, select, softmax
 from stridewise_kernels.cpu.elementwise import rows, short, tiles
 from stridewise_kernels.cpu.matmul import deep, direct, dots, packed
 from stridewise_kernels.plan import elementwise as layouts
@@ -34,6 +34,7 @@ _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any]
         ("general", layouts.general, rows.prepare),
     ],
     "reduce": [
+        ("two_pass", search.applies, search.prepare),
         ("interleaved", reductions.short_kept_axis, reduce.prepare_interleaved),
         ("short", reductions.short_reduced_axis, reduce.prepare_outer),
         ("outer", reductions.outer_axis, reduce.prepare_outer),

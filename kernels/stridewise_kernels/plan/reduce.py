@@ -53,7 +53,10 @@ def plan_reduction(
         if size != 1:
             (reduced if axis in reduced_axes else kept).insert(0, Axis(size, steps))
     operands = (Node(MEMORY, result), *leaves(expr))
-    leader = max(range(1, len(strides)), key=lambda i: size_of(a for a in kept + reduced if a.strides[i]))
+    leader = max(
+        range(1, len(strides)),
+        key=lambda i: (operands[i].op == MEMORY, size_of(a for a in kept + reduced if a.strides[i])),
+    )
     offsets = (0,) * len(strides)
     if name not in _POSITIONAL:  # those count positions in C's order, whatever the layout
         reduced, offsets = flip(reduced, leader, offsets)
