@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from stridewise_bench.results import ONE_THREAD, OURS
-from stridewise_bench.timing import Effort, Repeat, take_turn, wait_until_quiet
+from stridewise_kernels.measure.timing import Effort, Repeat, take_turn, wait_until_quiet
 
 # It leaves when its input closes, so it cannot outlive a parent that is killed outright.
 _SPIN = """

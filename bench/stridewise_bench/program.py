@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from stridewise_bench.cases.case import OPERAND_NAMES
-from stridewise_bench.timing import Repeat
+from stridewise_kernels.measure.timing import Repeat
 
 # The source sits in the loop itself, so a tiny op pays for no call but its own.
 _TEMPLATE = """

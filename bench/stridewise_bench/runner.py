@@ -13,7 +13,7 @@ from stridewise_bench.cases.operand import draw_arrays
 from stridewise_bench.libraries import Library
 from stridewise_bench.program import Program, assigns
 from stridewise_bench.results import OURS, Result, Timing
-from stridewise_bench.timing import Repeat, time_once
+from stridewise_kernels.measure.timing import Repeat, time_once
 
 # Takes each contender's loop and gives samples of seconds per call.
 Sampler = Callable[[Mapping[str, Repeat]], dict[str, list[float]]]

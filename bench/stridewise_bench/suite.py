@@ -1,6 +1,7 @@
 """A whole run: choose the cases, load the contenders and measure under a progress bar."""
 
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
 
 from stridewise_bench.cases.case import Case, select
@@ -10,12 +11,12 @@ from stridewise_bench.cases.wide import WIDE
 from stridewise_bench.contention import sample_contended
 from stridewise_bench.errors import BenchError
 from stridewise_bench.libraries import limit_peer_threads, load_peers, load_stridewise
-from stridewise_bench.limits import Limits
 from stridewise_bench.machine import describe_machine
 from stridewise_bench.report.terminal import with_progress
-from stridewise_bench.results import OURS, Run
+from stridewise_bench.results import OURS, Result, Run
 from stridewise_bench.runner import Sampler, run_case
-from stridewise_bench.timing import FULL, QUICK, interleave
+from stridewise_kernels.measure.limits import Limits
+from stridewise_kernels.measure.timing import FULL, QUICK, interleave
 
 
 def choose_cases(options: Namespace) -> list[Case]:
@@ -51,7 +52,15 @@ def run_suite(options: Namespace, command: str) -> Run:
     results = []
     for case in with_progress(cases, lambda case: f"{case.family}: {case.name}"):
         result = run_case(case, ours, peers, sample, options.seed or 0)
-        results.append(limits.attach(case, result) if limits and OURS in result.timings else result)
+        results.append(_with_limits(limits, case, result) if limits and OURS in result.timings else result)
     machine = describe_machine(peer.name for peer in peers)
     machine.update(device=options.device, threads=str(threads))
     return Run(options.suite, options.contended, command, machine, notes, results)
+
+
+def _with_limits(limits: Limits, case: Case, result: Result) -> Result:
+    return replace(
+        result,
+        bandwidth=limits.bandwidth(result.bytes_moved) if result.bytes_moved else 0.0,
+        peak_flops=limits.peak(case.operands[0].dtype) if result.flops else 0.0,
+    )

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from stridewise_bench import contention, timing
+from stridewise_bench import contention
 from stridewise_bench.results import ONE_THREAD, OURS
+from stridewise_kernels.measure import timing
 
 
 class Clock:

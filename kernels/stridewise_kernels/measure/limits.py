@@ -3,14 +3,11 @@
 import importlib
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from stridewise_bench.cases.case import Case
-from stridewise_bench.results import Result
-from stridewise_bench.timing import take_turn, wait_until_quiet
+from stridewise_kernels.measure.timing import take_turn, wait_until_quiet
 
 _SMALLEST_WORKING_SET = 1 << 12
 # Beyond every cache, so larger sets would only take longer to give the same figure.
@@ -20,21 +17,14 @@ _FMA_SECONDS = 0.2
 
 
 class Limits:
-    """Measures each limit when a case first needs it."""
+    """Measures each limit when it is first needed."""
 
     def __init__(self) -> None:
         self._probes: Any = importlib.import_module("stridewise_kernels.cpu.probes")
         self._bandwidths: dict[int, float] = {}
         self._peaks: dict[str, float] = {}
 
-    def attach(self, case: Case, result: Result) -> Result:
-        return replace(
-            result,
-            bandwidth=self._bandwidth(result.bytes_moved) if result.bytes_moved else 0.0,
-            peak_flops=self._peak(case.operands[0].dtype) if result.flops else 0.0,
-        )
-
-    def _bandwidth(self, working_set: int) -> float:
+    def bandwidth(self, working_set: int) -> float:
         size = probe_size(working_set)
         if size not in self._bandwidths:
             wait_until_quiet()
@@ -44,7 +34,7 @@ class Limits:
             )
         return self._bandwidths[size]
 
-    def _peak(self, dtype: str) -> float:
+    def peak(self, dtype: str) -> float:
         lanes = "float64" if dtype in ("float64", "complex128", "int64") else "float32"
         if lanes not in self._peaks:
             wait_until_quiet()

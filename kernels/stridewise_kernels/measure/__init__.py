@@ -1,0 +1,1 @@
+"""The timer and the roofline, which the lab and the benchmarks share."""
