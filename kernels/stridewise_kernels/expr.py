@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from stridewise_kernels.dtypes import DType, int64
+from stridewise_kernels.dtypes import DType, int32, int64
 from stridewise_kernels.scalar.casts import cast, widen
 from stridewise_kernels.scalar.table import OPS
-from stridewise_kernels.scalar.value import Complex, Number
+from stridewise_kernels.scalar.value import Complex, Number, Value, constant, emitter, repeat_while, splat
 
 # The three kinds of operand. Each takes one run-time argument, and has a stride along every axis.
 MEMORY = "memory"  # the argument is an address, and strides are in bytes
@@ -17,17 +17,26 @@ SCALAR = "scalar"  # the argument is a Python bool, int or float, and strides ar
 POSITION = "position"  # the argument is an int64, to which each step along an axis adds the stride
 LEAVES = (MEMORY, SCALAR, POSITION)
 
+CONSTANT = "constant"
+# A loop is its carries, its body and a repeat, whose input tells whether a lane wants another pass. A carry's
+# inputs are its first value and, looking ahead, its next one and the repeat. Later nodes see the last pass.
+CARRY, REPEAT = "carry", "repeat"
+_ASSUMED_PASSES = 16
+
 
 class Node(NamedTuple):
-    """`op` is a leaf's kind, "cast", "complex" or a name in `OPS`. `inputs` index earlier nodes."""
+    """`op` is one of the kinds above, "cast", "complex" or a name in `OPS`. `inputs` index earlier nodes."""
 
     op: str
     dtype: DType
     inputs: tuple[int, ...] = ()
+    literal: str = ""  # a constant's repr, since as numbers 0.0 equals -0.0 and NaN equals nothing
 
 
 # Nodes in the order of evaluation. The last is the result; leaves take the kernel's operands in turn.
 Expr = tuple[Node, ...]
+# Emits a node that only one kind of device knows, given its inputs' values.
+OtherOp = Callable[[Node, list[Number]], Number]
 
 
 class Builder:
@@ -78,32 +87,97 @@ def leaves(expr: Expr) -> tuple[Node, ...]:
 @lru_cache(maxsize=4096)
 def cost(expr: Expr) -> int:
     """Rough vector instructions for each register of results."""
-    return sum(OPS[node.op].cost if node.op in OPS else 1 for node in expr)
+    costs = [OPS[node.op].cost if node.op in OPS else int(node.op != CONSTANT) for node in expr]
+    looped = {j for i, node in enumerate(expr) if node.op == CARRY for j in range(i, node.inputs[2])}
+    return sum(costs) + (_ASSUMED_PASSES - 1) * sum(costs[i] for i in looped)
 
 
+def _varying(expr: Expr, sources: set[int]) -> set[int]:
+    """The sources, and all nodes whose values depend on them."""
+    while True:
+        known = len(sources)
+        for i, node in enumerate(expr):
+            if not sources.isdisjoint(node.inputs[:2] if node.op == CARRY else node.inputs):
+                sources.add(i)
+        if len(sources) == known:
+            return sources
+
+
+@lru_cache(maxsize=4096)
 def widest(expr: Expr) -> DType:
     """The largest dtype that the expression holds in vectors, which sets how many lanes fit a register."""
-    varies: list[bool] = []
-    for node in expr:
-        varies.append(node.op in (MEMORY, POSITION) or any(varies[i] for i in node.inputs))
-    held = [n.dtype.arithmetic for n, vector in zip(expr, varies, strict=True) if vector] or [expr[-1].dtype]
+    varying = _varying(expr, {i for i, node in enumerate(expr) if node.op in (MEMORY, POSITION)})
+    held = [expr[i].dtype.arithmetic for i in sorted(varying)] or [expr[-1].dtype]
     return max(held, key=lambda dtype: dtype.real.size)
 
 
-def evaluate(expr: Expr, operand: Callable[[int], Number]) -> Number:
-    """Emit the expression's code. Each node is rounded to its dtype, as if it were a kernel of its own."""
-    values: list[Number] = []
-    operands_taken = 0
-    for op, dtype, inputs in expr:
-        arguments = [values[i] for i in inputs]
+def parse_literal(node: Node) -> complex:
+    return {"f": float, "c": complex}.get(node.dtype.kind, int)(node.literal)
+
+
+class _Evaluation:
+    def __init__(
+        self, expr: Expr, operand: Callable[[int], Number], count: Value | None, other: OtherOp | None
+    ) -> None:
+        self.expr, self.operand, self.count, self.other = expr, operand, count, other
+        self.values: dict[int, Number] = {}
+        self.operands_taken = 0
+
+    def run(self, start: int, stop: int) -> None:
+        while start < stop:
+            node = self.expr[start]
+            if node.op == CARRY:
+                self._loop(start, node.inputs[2])
+                start = node.inputs[2]
+            else:
+                self.values[start] = cast(self._value(node), node.dtype)
+            start += 1
+
+    def _value(self, node: Node) -> Number:
+        op, arguments = node.op, [self.values[i] for i in node.inputs]
         if op in LEAVES:
-            value = operand(operands_taken)
-            operands_taken += 1
-        elif op == "cast":
-            value = arguments[0]
-        elif op == "complex":
-            value = Complex(*arguments)
-        else:
-            value = OPS[op].emit(*(arguments if OPS[op].takes_half else map(widen, arguments)))
-        values.append(cast(value, dtype))
-    return values[-1]
+            self.operands_taken += 1
+            return self.operand(self.operands_taken - 1)
+        if op == CONSTANT:
+            return constant(parse_literal(node), node.dtype)
+        if op == "cast":
+            return arguments[0]
+        if op == "complex":
+            return Complex(*arguments)
+        if self.other and op not in OPS:
+            return self.other(node, arguments)
+        return OPS[op].emit(*(arguments if OPS[op].takes_half else map(widen, arguments)))
+
+    def _loop(self, start: int, end: int) -> None:
+        expr, values = self.expr, self.values
+        carries = [i for i in range(start, end) if expr[i].op == CARRY and expr[i].inputs[2] == end]
+        lanes = max(value.lanes for value in values.values())
+        varying = _varying(expr, {i for i, value in values.items() if value.lanes > 1})
+
+        def state(which: int) -> tuple[Number, ...]:
+            return tuple(splat(values[expr[i].inputs[which]], lanes if i in varying else 1) for i in carries)
+
+        def step(*current: Number) -> tuple[Number, ...]:
+            values.update(zip(carries, current, strict=True))
+            self.run(carries[-1] + 1, end)
+            return state(1)
+
+        def goes_on(*_: Number) -> Value:
+            again: Value = values[expr[end].inputs[0]]
+            if self.count is None or again.lanes == 1:
+                return again
+            return again & (emitter().constants(range(lanes), int32) < self.count.to(int32))
+
+        repeat_while(goes_on, step, state(0))
+
+
+def evaluate(
+    expr: Expr, operand: Callable[[int], Number], count: Value | None = None, other: OtherOp | None = None
+) -> Number:
+    """Emit the expression's code. Each node is rounded to its dtype, as if it were a kernel of its own.
+
+    Lanes from `count` on hold no elements, and a loop must not wait for them: they might never finish.
+    """
+    evaluation = _Evaluation(expr, operand, count, other)
+    evaluation.run(0, len(expr))
+    return evaluation.values[len(expr) - 1]

@@ -38,7 +38,9 @@ def _computer(spec: RowSpec, lanes: int) -> Any:
     @staged
     def compute(pointers: Pointers, strides: Any, column: Value, count: Value | None) -> None:
         at = step_along(accesses, pointers, strides, column)
-        value = evaluate(spec.expr, lambda i: accesses[i + 1].read(at[i + 1], strides[i + 1], lanes, count))
+        value = evaluate(
+            spec.expr, lambda i: accesses[i + 1].read(at[i + 1], strides[i + 1], lanes, count), count
+        )
         if spec.streaming and count is None:
             simd.store(at[0], splat(value, lanes), streaming=True)
         else:

@@ -55,8 +55,9 @@ def build(spec: ShortSpec) -> Callable[..., Any]:
     @staged
     def compute(block: Any, row: Value, rows: Value | None) -> None:
         at = advance(block.pointers, block.row_strides, row)
-        value = evaluate(spec.expr, lambda i: _read_rows(spec, i + 1, at[i + 1], block, rows))
-        simd.store(at[0], splat(value, step * width), None if rows is None else rows * width, spec.streaming)
+        count = None if rows is None else rows * width
+        value = evaluate(spec.expr, lambda i: _read_rows(spec, i + 1, at[i + 1], block, rows), count)
+        simd.store(at[0], splat(value, step * width), count, spec.streaming)
 
     @compiled
     def run_rows(block: Any, detail: Any, scratch: int) -> int:
