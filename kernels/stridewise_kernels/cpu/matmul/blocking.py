@@ -7,10 +7,14 @@ depends only on the shape, so the thread count changes no bit.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
 
+from stridewise_kernels import registry, tunings
 from stridewise_kernels.dtypes import DType
-from stridewise_kernels.jit.target import Target
+from stridewise_kernels.jit.target import Target, host
 from stridewise_kernels.plan.axes import ceil_div, even_block
 
 
@@ -33,8 +37,47 @@ _PACKING_ROWS = 12  # packing B takes as long as multiplying this many rows by i
 _STREAMING_COLUMNS = 16  # fetching A takes as long as multiplying it by this many columns
 
 
+# With any of these, the packed blocks of every dtype fit a thread's scratch.
+ALLOWED = {
+    "tile_rows": range(3, MOST_TILE_ROWS + 1),
+    "tile_vectors": range(2, 5, 2),
+    "depth": range(64, 1025, 32),
+    "packed_bytes": range(16 << 10, (768 << 10) + 1),
+}
+_on_trial: list[Blocking] = []
+
+
+def validated(fields: dict[str, Any]) -> Blocking:
+    if fields.keys() != ALLOWED.keys():
+        raise ValueError(f"matmul's parameters are {', '.join(ALLOWED)}")
+    for name, allowed in ALLOWED.items():
+        if type(fields[name]) is not int or fields[name] not in allowed:
+            raise ValueError(f"{name} must be an int in {allowed}, not {fields[name]!r}")
+    return Blocking(**fields)
+
+
+@cache
+def kept() -> Blocking | None:
+    """The winner of a search on this machine."""
+    try:
+        return validated(tunings.load("matmul", "cpu"))
+    except ValueError:
+        return None
+
+
+@contextmanager
+def trying(candidate: Blocking) -> Iterator[None]:
+    _on_trial.append(validated(candidate._asdict()))
+    registry.notify()
+    try:
+        yield
+    finally:
+        _on_trial.pop()
+        registry.notify()
+
+
 def blocking(cpu: Target) -> Blocking:
-    return _BLOCKING[cpu.name]
+    return _on_trial[-1] if _on_trial else (cpu is host() and kept()) or _BLOCKING[cpu.name]
 
 
 def tile_shape(cpu: Target, dtype: DType, m: int, n: int) -> tuple[int, int]:
