@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from stridewise import dispatch
+from stridewise import dispatch, display
 from stridewise.device import CPU, synchronize
 from stridewise.layout import Layout
 from stridewise.scalars import ScalarType
@@ -74,6 +74,17 @@ class Report:
         return "\n".join([*lines, f"{self.seconds * 1e6:10.1f} us  in all"] if self._is_timed else lines)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        rows = [
+            [f"{x.op}({x.operands})", x.device, x.kernel, x.reason]
+            + [display.duration(x.seconds or 0), f"{(x.seconds or 0) / (self.seconds or 1):.0%}"]
+            * self._is_timed
+            for x in self.launches
+        ]
+        times = ["time", "share"] * self._is_timed
+        remark = f"{display.duration(self.seconds)} in all" * self._is_timed if rows else str(self)
+        return display.html_table(["call", "device", "kernel", "why", *times], rows, remark, times)
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:

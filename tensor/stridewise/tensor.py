@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stridewise import dispatch
+from stridewise import dispatch, display
 from stridewise.base import TensorBase
 from stridewise.device import CPU, Device, resolve
 from stridewise.dtypes import DType
@@ -303,6 +303,9 @@ class Tensor(TensorBase):
             f", device={self.device!r}" if self.device != CPU else ""
         )
         return f"Tensor({values}{details})"
+
+    def _repr_html_(self) -> str:
+        return display.tensor_html(self)
 
     def __format__(self, spec: str) -> str:
         return format(self._number(), spec) if spec else str(self)
