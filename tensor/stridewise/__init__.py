@@ -83,17 +83,25 @@ newaxis = None
 
 globals().update(_elementwise.FUNCTIONS)
 
+_LAZY = {
+    "random": "random",
+    "elementwise": "custom.ops",
+    "reduction": "custom.reductions",
+    "CompileError": "custom.errors",
+}
+
 
 def __getattr__(name: str) -> _Any:
     """These need imports that a program may never use."""
     if name == "bfloat16":
         return _dtypes.dtype_of(_dtypes.element_of(name))
-    if name == "random":
+    if name in _LAZY:
         from importlib import import_module
 
-        return import_module("stridewise.random")
+        module = import_module(f"stridewise.{_LAZY[name]}")
+        return module if _LAZY[name] == name else getattr(module, name)
     raise AttributeError(f"module 'stridewise' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), "bfloat16", "random"})
+    return sorted({*globals(), "bfloat16", *_LAZY})

@@ -312,8 +312,10 @@ _SUMS = {"sum": Sum, "mean": Mean}
 _SEARCHES = {"argmax": ArgMax, "argmin": ArgMin}
 
 
-def reducer_for(name: str, dtype: DType, is_huge: bool = False, is_few: bool = False) -> Reducer:
+def reducer_for(name: Any, dtype: DType, is_huge: bool = False, is_few: bool = False) -> Reducer:
     """`is_huge` allows for 2**30 values or more, and `is_few` promises under `FEW`. Halves come widened."""
+    if not isinstance(name, str):  # a `scalar.fold.Fold`
+        return name.reducer()
     if name in _SUMS:
         return _SUMS[name](dtype, is_few)
     if name in _SEARCHES:

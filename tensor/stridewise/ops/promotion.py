@@ -47,7 +47,7 @@ def _compared_as(signatures: Sequence[Signature], common: Element) -> list[Eleme
     return [carrier if carrier is elements.uint64 else elements.int64 for carrier in carriers]
 
 
-def _operand_elements(op: Op, signatures: Sequence[Signature]) -> tuple[list[Element], Element]:
+def operand_elements(op: Op, signatures: Sequence[Signature]) -> tuple[list[Element], Element]:
     """The dtypes that the op computes on, and its result's."""
     common = common_element(signatures[op.rule == table.CHOICE :], op.name)
     if op.rule == table.LOGICAL:
@@ -73,7 +73,7 @@ def _operand_elements(op: Op, signatures: Sequence[Signature]) -> tuple[list[Ele
 def _build(builder: Builder, name: str, shortcut: float | None, signatures: Sequence[Signature]) -> int:
     if name == "clip":
         return _build_clip(builder, shortcut, signatures)
-    operand_elements, result = _operand_elements(OPS[name], signatures)
+    inputs, result = operand_elements(OPS[name], signatures)
     if (
         name == "pow"
         and result.is_integer
@@ -81,7 +81,7 @@ def _build(builder: Builder, name: str, shortcut: float | None, signatures: Sequ
         and signatures[1].bounds[0] < 0
     ):
         raise negative_power_error()
-    nodes = [leaf(builder, *pair, name) for pair in zip(signatures, operand_elements, strict=True)]
+    nodes = [leaf(builder, *pair, name) for pair in zip(signatures, inputs, strict=True)]
     if OPS[name].rule == table.COMPARISON and common_element(signatures, name).is_integer:
         nodes = _past_any_integer(builder, nodes, signatures)
     if shortcut is None:

@@ -28,10 +28,10 @@ def summed_as(element: Element) -> Element:
     return {"b": elements.int64, "i": elements.int64, "u": elements.uint64}.get(element.kind, element)
 
 
-class _Kind(NamedTuple):
+class Kind(NamedTuple):
     """`empty` is the result for no values, or None if there is none."""
 
-    reducer: str
+    reducer: Any  # a name, or a user's `Fold`
     result: Any  # from the input's dtype to the result's
     empty: float | None
     takes_complex: bool = True
@@ -39,19 +39,19 @@ class _Kind(NamedTuple):
 
 
 _KINDS = {
-    "sum": _Kind("sum", summed_as, 0),
-    "prod": _Kind("prod", summed_as, 1),
-    "mean": _Kind("mean", as_float, math.nan),
-    "var": _Kind("var", lambda element: as_float(element).real, math.nan),
-    "std": _Kind("std", lambda element: as_float(element).real, math.nan),
-    "max": _Kind("max", lambda element: element, None, False),
-    "min": _Kind("min", lambda element: element, None, False),
-    "argmax": _Kind("argmax", lambda _: elements.int64, None, False),
-    "argmin": _Kind("argmin", lambda _: elements.int64, None, False),
-    "any": _Kind("max", lambda _: elements.bool_, 0, True, lambda _: elements.bool_),
-    "all": _Kind("min", lambda _: elements.bool_, 1, True, lambda _: elements.bool_),
-    "count_nonzero": _Kind("sum", lambda _: elements.int64, 0, True, lambda _: elements.bool_),
-    "logsumexp": _Kind("logsumexp", as_float, -math.inf, False, as_float),
+    "sum": Kind("sum", summed_as, 0),
+    "prod": Kind("prod", summed_as, 1),
+    "mean": Kind("mean", as_float, math.nan),
+    "var": Kind("var", lambda element: as_float(element).real, math.nan),
+    "std": Kind("std", lambda element: as_float(element).real, math.nan),
+    "max": Kind("max", lambda element: element, None, False),
+    "min": Kind("min", lambda element: element, None, False),
+    "argmax": Kind("argmax", lambda _: elements.int64, None, False),
+    "argmin": Kind("argmin", lambda _: elements.int64, None, False),
+    "any": Kind("max", lambda _: elements.bool_, 0, True, lambda _: elements.bool_),
+    "all": Kind("min", lambda _: elements.bool_, 1, True, lambda _: elements.bool_),
+    "count_nonzero": Kind("sum", lambda _: elements.int64, 0, True, lambda _: elements.bool_),
+    "logsumexp": Kind("logsumexp", as_float, -math.inf, False, as_float),
 }
 
 
@@ -66,8 +66,10 @@ def constant_plan(out: Layout, value: float) -> Plan:
     return Plan(out, bind)
 
 
-def _rule(name: str, parameters: tuple[Axes, bool, Element | None, float], x: Layout) -> Plan:
-    kind, (axis, keepdims, dtype, correction) = _KINDS[name], parameters
+def reduction_rule(
+    name: str, kind: Kind, parameters: tuple[Axes, bool, Element | None, float], x: Layout
+) -> Plan:
+    axis, keepdims, dtype, correction = parameters
     axes = range(x.ndim) if axis is None else as_axes(integers(axis, name), x.ndim, name)
     source = dtype or x.element
     if source.kind == "c" and not kind.takes_complex:
@@ -111,7 +113,7 @@ def _rule(name: str, parameters: tuple[Axes, bool, Element | None, float], x: La
 
 
 def _reduction(name: str) -> Any:
-    unary = Primitive(name, partial(_rule, name)).unary
+    unary = Primitive(name, partial(reduction_rule, name, _KINDS[name])).unary
 
     def reduce(x: Any, axis: Any, keepdims: bool, dtype: Any = None, correction: float = 0) -> Tensor:
         if axis is not None and type(axis) is not int:

@@ -1,0 +1,86 @@
+"""Remembers what compiled code took from outside, so that each call can tell whether it still holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+MISSING: Any = object()
+
+
+def _cell_contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _snapshot(container: Any) -> tuple[Any, ...]:
+    if isinstance(container, np.ndarray):
+        return container.shape, container.dtype, container.tobytes()
+    return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    """Stricter than ==, to which 1 and 1.0 are the same, and 0.0 and -0.0."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(_is_same, a, b))
+    if isinstance(a, float | complex | np.generic):
+        return repr(a) == repr(b)
+    return isinstance(a, int | str | bytes | np.dtype | MethodType) and bool(a == b)
+
+
+class Guards:
+    """Each method reads something that can change, and records the reading."""
+
+    def __init__(self) -> None:
+        self._seen: set[Hashable] = set()
+        self._readings: list[tuple[Callable[[], Any], Any]] = []
+
+    def hold(self) -> bool:
+        for read, then in self._readings:
+            now = read()
+            if now is not then and not _is_same(now, then):
+                return False
+        return True
+
+    def _read(self, key: Hashable, read: Callable[[], Any]) -> Any:
+        value = read()
+        if key not in self._seen:  # `read` keeps alive the object whose id is in the key
+            self._seen.add(key)
+            self._readings.append((read, value))
+        return value
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        return self._read((id(owner), name), partial(getattr, owner, name, MISSING))
+
+    def global_(self, function: FunctionType, name: str) -> Any:
+        names = function.__globals__
+        value = self._read((id(names), name, "global"), partial(names.get, name, MISSING))
+        return function.__builtins__.get(name, MISSING) if value is MISSING else value
+
+    def closed_over(self, function: FunctionType, name: str) -> Any:
+        cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
+        return self._read(id(cell), partial(_cell_contents, cell))
+
+    def contents(self, container: Any) -> Any:
+        """Gives the container back."""
+        if isinstance(container, list | dict | set | np.ndarray):
+            self._read(id(container), partial(_snapshot, container))
+        return container
+
+    def definition(self, function: FunctionType) -> None:
+        """IPython's autoreload changes a function in place."""
+        self.attribute(function, "__code__")
+        if function.__defaults__:
+            self.attribute(function, "__defaults__")
+        if function.__kwdefaults__:
+            self.contents(self.attribute(function, "__kwdefaults__"))
