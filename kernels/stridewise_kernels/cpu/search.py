@@ -1,6 +1,6 @@
 """argmax and argmin over several axes that lie in memory in another order than C's.
 
-Walking them in C's order would miss the cache at every step. Two passes in memory's own order are far quicker:
+Walking them in C's order would miss the cache at every step. Two passes in memory's own order are quicker:
 one finds the extreme value, and the other the least position that holds it.
 """
 
