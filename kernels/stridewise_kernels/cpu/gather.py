@@ -14,14 +14,15 @@ from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanos
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
 from stridewise_kernels.cpu.native import CACHE_LINE, least
 from stridewise_kernels.cpu.records import Pointers, advance
-from stridewise_kernels.dtypes import bool_, int64, uint64
+from stridewise_kernels.dtypes import bool_
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import Strides
 from stridewise_kernels.plan.indexed import Indexed
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.casts import cast
-from stridewise_kernels.scalar.value import Value, constant, select
+from stridewise_kernels.scalar.indices import position_in
+from stridewise_kernels.scalar.value import Value, constant
 
 _ELEMENT_TIME, _ROW_TIME = 0.7, 4.0
 _ROWS_AHEAD, _LINES_AHEAD = 8, 4
@@ -46,10 +47,7 @@ def _resolver(spec: Spec) -> Any:
         """Whether all indices are in range, and the pointers with the indexed operand's moved to them."""
         address, is_valid = pointers[1], constant(True, bool_)
         for i in range(2, len(pointers)):
-            index = simd.load(pointers[i], spec.accesses[i].dtype, 1).to(int64)
-            if spec.accesses[i].dtype.kind == "i":
-                index = select(index < 0, index + bounds.sizes[i], index)
-            fits = index.bits_as(uint64) < bounds.sizes[i].bits_as(uint64)
+            index, fits = position_in(simd.load(pointers[i], spec.accesses[i].dtype, 1), bounds.sizes[i])
             address, is_valid = address + index * bounds.strides[i], is_valid & fits
         return is_valid, (pointers[0], address)
 

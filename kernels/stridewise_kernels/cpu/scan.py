@@ -6,7 +6,6 @@ order, so that they match NumPy bit for bit and a sum of non-negative terms neve
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -22,14 +21,12 @@ from stridewise_kernels.plan.lines import Lines
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.reducers import State, widest_of_kind
-from stridewise_kernels.scalar.value import Number, Value, constant, splat
-
-_COMBINE = {"cumulative_sum": operator.add, "cumulative_prod": operator.mul}
+from stridewise_kernels.scalar.scans import COMBINE, identity_of
+from stridewise_kernels.scalar.value import Number, Value, splat
 
 
 def _identity(spec: LineSpec) -> Number:
-    wide = widest_of_kind(spec.out.dtype)
-    return constant(1, wide, spec.lanes) if spec.name == "cumulative_prod" else -constant(0, wide, spec.lanes)
+    return identity_of(spec.name, widest_of_kind(spec.out.dtype), spec.lanes)
 
 
 def _read(spec: LineSpec, at: Pointers, strides: Any, count: Value | None) -> Number:
@@ -42,7 +39,7 @@ def _write(spec: LineSpec, at: Pointers, strides: Any, value: Number, count: Val
 
 
 def build_along(spec: LineSpec) -> Callable[..., Any]:
-    lanes, combine, start = spec.lanes, _COMBINE[spec.name], staged(lambda: _identity(spec))
+    lanes, combine, start = spec.lanes, COMBINE[spec.name], staged(lambda: _identity(spec))
 
     @staged
     def scan_vector(carry: Number, pointers: Pointers, strides: Any, column: Value, count: Any) -> Number:
@@ -73,7 +70,7 @@ def build_across(spec: LineSpec) -> Callable[..., Any]:
         return (_identity(spec),)
 
     def step(state: State, at: Pointers, strides: Any, count: Value | None) -> State:
-        running = _COMBINE[spec.name](state[0], _read(spec, at, strides, count))
+        running = COMBINE[spec.name](state[0], _read(spec, at, strides, count))
         _write(spec, at, strides, running, count)
         return (running,)
 
