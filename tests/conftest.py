@@ -9,8 +9,6 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
-DEVICES = ["cpu"]
-
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -22,8 +20,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", help="run only the tests that take a device, on this one instead of the CPU")
+    parser.addoption("--reversed", action="store_true", help="run the emulator's threads from last to first")
+
+
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cpu_only: too large for an emulator, or about the host alone")
+    config.addinivalue_line("markers", "cpu_only: about the host alone")
+    config.addinivalue_line("markers", "gpu_only: about the kernels of CUDA and the emulator alone")
+    config.addinivalue_line("markers", "huge: too large for the emulator")
+    config.addinivalue_line("markers", "hardware: about libraries that need a real GPU")
+    if config.getoption("reversed"):
+        from stridewise_kernels.cuda.emulator.machine import Emulator
+
+        Emulator.is_reversed = True
     if not os.environ.get("STRIDEWISE_CACHE_DIR"):
         folder = os.environ["STRIDEWISE_CACHE_DIR"] = tempfile.mkdtemp(prefix="stridewise-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -32,8 +42,20 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     """The `device` fixture."""
     if "device" in metafunc.fixturenames:
-        devices = ["cpu"] if metafunc.definition.get_closest_marker("cpu_only") else DEVICES
-        metafunc.parametrize("device", devices)
+        import stridewise as sw
+
+        metafunc.parametrize("device", [sw.empty(0, device=metafunc.config.getoption("device")).device])
+
+
+def pytest_collection_modifyitems(config, items):
+    chosen = config.getoption("device")
+    unfit = {"gpu_only"} if chosen in (None, "cpu") else {"cpu_only"}
+    unfit |= {"huge", "hardware"} if chosen == "emulator" else set()
+    items[:] = [
+        item
+        for item in items
+        if (chosen is None or "device" in item.fixturenames) and not any(map(item.get_closest_marker, unfit))
+    ]
 
 
 @pytest.fixture

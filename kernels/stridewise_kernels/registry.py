@@ -9,9 +9,6 @@ from typing import Any, NamedTuple
 # Takes one argument for each operand, outputs first, and returns a status word: 0 if all went well.
 Run = Callable[..., int]
 
-# Importing a device's module registers its variants.
-_BACK_ENDS = {"cpu": "stridewise_kernels.cpu.variants"}
-
 
 class Variant(NamedTuple):
     """`applies` gives the reason why the variant suits a problem, or None; `prepare` makes it runnable."""
@@ -62,13 +59,16 @@ def unregister(variant: Variant) -> None:
 
 
 def variants(op: str, device: str) -> tuple[Variant, ...]:
-    """From the highest priority down."""
+    """From the highest priority down. `device` is "cpu", "emulator" or "cuda:N"."""
     if device not in _imported:
         from stridewise_kernels.jit.loader import lock
 
         with lock:  # also held across a fork, which must not cut an import in half
-            import_module(_BACK_ENDS[device])
-        _imported.add(device)
+            if device == "cpu":
+                import_module("stridewise_kernels.cpu.variants")
+            elif device not in _imported:
+                import_module("stridewise_kernels.cuda.variants").register_for(device)
+            _imported.add(device)
     return _variants.get((op, device), ())
 
 

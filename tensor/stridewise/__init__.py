@@ -3,8 +3,8 @@
 from math import e, inf, nan, pi
 from typing import Any as _Any
 
+from stridewise import cuda, memory
 from stridewise import dtypes as _dtypes
-from stridewise import memory
 from stridewise.device import synchronize
 from stridewise.dtypes import bool_ as bool
 from stridewise.dtypes import (
@@ -42,7 +42,7 @@ from stridewise.ops.creation import (
 from stridewise.ops.datatypes import can_cast, finfo, iinfo, isdtype, result_type
 from stridewise.ops.elementwise import clip, where
 from stridewise.ops.gathering import nonzero, take, take_along_axis
-from stridewise.ops.host import asarray
+from stridewise.ops.host import asarray, from_dlpack
 from stridewise.ops.indexing import unstack
 from stridewise.ops.joining import concat, roll, stack, tile
 from stridewise.ops.lines import cumulative_prod, cumulative_sum, softmax

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from stridewise.device import CPU, Device, resolve
 from stridewise_kernels.cpu.buffers import POOL_LIMIT_BYTES, capacity_for, pool
+from stridewise_kernels.cuda.devices import runtime_for
 
 POOLED_FROM_BYTES = 128 << 10
 
@@ -24,6 +27,10 @@ class Storage:
 class ReadOnlyStorage(Storage):
     __slots__ = ()
     is_writeable = False
+
+
+class PinnedStorage(Storage):
+    __slots__ = ()
 
 
 class _Lease(Storage):
@@ -51,12 +58,37 @@ def _host_allocator(nbytes: int) -> Allocate:
     return allocate
 
 
-# For each device: from a size in bytes to a function that allocates that much.
-ALLOCATORS: dict[Device, Callable[[int], Allocate]] = {CPU: _host_allocator}
+def _wrapping(storage: type[Storage], take: Callable[[int], tuple[Any, int]], nbytes: int) -> Allocate:
+    def allocate() -> tuple[Storage, int]:
+        owner, address = take(nbytes)
+        return storage(owner), address
+
+    return allocate
+
+
+def allocator_for(device: Device, nbytes: int) -> Allocate:
+    if device != CPU:
+        return _wrapping(Storage, runtime_for(device).allocate, nbytes)
+    return (
+        _host_allocator(nbytes) if nbytes >= POOLED_FROM_BYTES else _wrapping(Storage, _small_buffer, nbytes)
+    )
+
+
+def _small_buffer(nbytes: int) -> tuple[Any, int]:
+    buffer = np.empty(nbytes, np.uint8)
+    return buffer, buffer.ctypes.data
+
+
+def pinned_allocator(device: Device, nbytes: int) -> Allocate:
+    """Of host memory, for copies to and from `device`."""
+    return _wrapping(PinnedStorage, runtime_for(device).allocate_pinned, nbytes)
 
 
 class MemoryStats(NamedTuple):
-    """Bytes in buffers from the pool, which serves tensors of 128 KiB and more."""
+    """On the CPU: bytes in buffers from the pool, which serves tensors of 128 KiB and more.
+
+    On a GPU: bytes in our tensors, those idle in the pool that we share with CuPy, and all that it may take.
+    """
 
     in_use_bytes: int
     peak_bytes: int
@@ -66,7 +98,8 @@ class MemoryStats(NamedTuple):
 
 def stats(device: Device | None = None) -> MemoryStats:
     """How much memory large tensors hold, and how much the pool keeps idle."""
-    resolve(device)
+    if (name := resolve(device)) != CPU:
+        return MemoryStats(*runtime_for(name).usage())
     with pool.lock:
         pool.collect()
         return MemoryStats(pool.leased_bytes, pool.peak_bytes, pool.idle_bytes, POOL_LIMIT_BYTES)
@@ -74,5 +107,5 @@ def stats(device: Device | None = None) -> MemoryStats:
 
 def release(device: Device | None = None) -> None:
     """Give the pool's idle buffers back to the system, and restart the count of peak bytes."""
-    resolve(device)
-    pool.release()
+    name = resolve(device)
+    (pool if name == CPU else runtime_for(name)).release()

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stridewise import runners
-from stridewise.device import Device
+from stridewise.base import TensorBase
+from stridewise.device import CPU, Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
-from stridewise.layout import Layout, common_shape
-from stridewise.ops import creation, elementwise, gathering, host
+from stridewise.layout import Layout, common_shape, strided
+from stridewise.ops import creation, elementwise, gathering, host, transfers
 from stridewise_kernels.dtypes import float16, int64
 
 if TYPE_CHECKING:
@@ -26,6 +27,9 @@ _PIECE = 1 << 16  # elements drawn at a time where NumPy has no `out=` for the d
 
 def _draw_rule(parameters: tuple[str, Layout], _: type) -> Plan:
     out = parameters[1]
+    if out.device != CPU:
+        on_host = parameters[0], strided(out.shape, out.strides, out.element, CPU)
+        return Plan(out, lambda: Bound(lambda fill: transfers.mirrored(_draw(on_host, fill), out.device)))
 
     def bind() -> Bound:
         allocate, export = runners.allocator(out), host.exporter(out)
@@ -106,7 +110,7 @@ class Generator:
     ) -> Tensor:
         """Uniform between `low` and `high`."""
         x = self.random(_size_for("uniform", size, low, high), dtype, device=device)
-        low, high = elementwise.as_operand(low), elementwise.as_operand(high)
+        low, high = elementwise.as_operand(low, [x]), elementwise.as_operand(high, [x])
         return _add(_multiply(x, high - low, out=x), low, out=x)
 
     def normal(
@@ -121,7 +125,7 @@ class Generator:
         """Normal with mean `loc` and standard deviation `scale`."""
         if isinstance(loc, tuple) and size is None:
             raise TypeError(f"normal: the first argument is the mean; for a shape, pass size={loc}")
-        if np.any(np.asarray(scale) < 0):
+        if (as_tensor(scale) < 0).any() if isinstance(scale, TensorBase) else np.any(np.asarray(scale) < 0):
             raise ValueError(f"normal: the scale can't be negative, but is {scale}")
         x = self.standard_normal(_size_for("normal", size, loc, scale), dtype, device=device)
         return _add(_multiply(x, scale, out=x), loc, out=x)

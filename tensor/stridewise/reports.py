@@ -44,7 +44,7 @@ class Report:
         layouts = [signature for signature in call.key[1:] if isinstance(signature, Layout)]
         launched, first_inner = perf_counter(), len(self._finished)
         result = proceed()
-        device = layouts[0].device if layouts else getattr(result, "device", CPU)
+        device = max([x.device for x in layouts] + [getattr(result, "device", CPU)], key=CPU.__ne__)
         synchronize(device)
         ended = perf_counter()
         seconds = ended - launched - (self._seconds_counted - counted)

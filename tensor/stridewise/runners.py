@@ -9,7 +9,7 @@ from stridewise import dispatch
 from stridewise.device import CPU
 from stridewise.dispatch import Runner, Signature
 from stridewise.layout import Layout
-from stridewise.memory import ALLOCATORS, POOLED_FROM_BYTES, Storage
+from stridewise.memory import POOLED_FROM_BYTES, Storage, allocator_for
 from stridewise.scalars import ScalarType
 from stridewise_kernels.plan.overlap import interleave_apart
 from stridewise_kernels.registry import Run
@@ -50,7 +50,7 @@ def allocator(layout: Layout) -> Callable[..., Tensor]:
 
         call: Callable[..., Tensor] = fastcall.allocating_call(dispatch.tensor_class, layout, None, ())
         return call
-    allocate = ALLOCATORS[layout.device](layout.nbytes)
+    allocate = allocator_for(layout.device, layout.nbytes)
 
     def new_tensor(*_: Any) -> Tensor:
         storage, address = allocate()
@@ -67,7 +67,7 @@ def _is_plain(signature: Signature) -> bool:
 
 
 def caller(launch: Run, signatures: Sequence[Signature]) -> Callable[[int, Sequence[Any]], int]:
-    """A function that launches with an output's address and operands. Common forms are spelled out for speed."""
+    """A function that launches with an output's address and operands. Common forms are spelled out."""
     form = ["t" if isinstance(s, Layout) else "n" if _is_plain(s) else "?" for s in signatures]
     if form == ["t"]:
         return lambda out, x: launch(out, x[0]._address)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from stridewise import dispatch, display
 from stridewise.base import TensorBase
 from stridewise.device import CPU, Device, resolve
-from stridewise.dtypes import DType
+from stridewise.dtypes import DType, element_of
 from stridewise.layout import as_axis, integers
 from stridewise.ops import (
     creation,
     elementwise,
+    exchange,
     gathering,
     host,
     indexing,
@@ -25,6 +27,7 @@ from stridewise.ops import (
     matmul,
     reductions,
     shapes,
+    transfers,
     views,
 )
 from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS, is_operand
@@ -160,31 +163,52 @@ class Tensor(TensorBase):
         """A copy in C's order."""
         return mapping.copy.unary((None, True), self)
 
-    def copy_(self, source: Any) -> Tensor:
-        """Overwrite the elements with `source`, which is broadcast and cast to fit."""
-        return mapping.assign(None, self, indexing.as_source(self, source, self.ndim))
+    def copy_(self, source: Any, non_blocking: bool = False) -> Tensor:
+        """Overwrite the elements with `source`, which is broadcast and cast to fit, and may be on any device.
+
+        With `non_blocking`, a copy to or from pinned memory may still be under way when this returns.
+        """
+        source = indexing.as_source(self, source, self.ndim)
+        if type(source) is Tensor and source._layout.device != self._layout.device:
+            return transfers.copy_across(self, source, bool(non_blocking))
+        return mapping.assign(None, self, source)
 
     fill_ = copy_
 
-    def to(self, device: Any = None, dtype: Any = None, *, copy: bool = False) -> Tensor:
+    def to(
+        self, device: Any = None, dtype: Any = None, *, copy: bool = False, non_blocking: bool = False
+    ) -> Tensor:
         """The tensor on a device, as a dtype or both, or itself. A lone argument may be either."""
         if dtype is None and (isinstance(device, np.dtype | type) or str(device) in BY_NAME):
             device, dtype = None, device
-        return shapes.astype(
-            self, self.dtype if dtype is None else dtype, copy=copy, device=resolve(device, self.device)
-        )
+        dtype = self.dtype if dtype is None else dtype
+        if (name := resolve(device, self.device)) != self.device:
+            return shapes.moved_as(self, name, element_of(dtype, "to"), bool(non_blocking))
+        return shapes.astype(self, dtype, copy=copy)
+
+    def to_device(self, device: Device, /, *, stream: None = None) -> Tensor:
+        """The array API's spelling of `to`."""
+        if stream is not None:
+            raise ValueError("to_device: work goes to CuPy's current stream; use `with stream:` instead")
+        return self.to(resolve(device))
 
     def cpu(self) -> Tensor:
         return self.to(CPU)
 
-    def cuda(self, index: int | None = None) -> Tensor:
-        return self.to("cuda" if index is None else f"cuda:{index}")
+    def cuda(self, index: int | None = None, non_blocking: bool = False) -> Tensor:
+        """The tensor on a GPU: the one with this index, else its own, else CuPy's current one."""
+        if index is None and self.device.startswith("cuda"):
+            return self
+        return self.to("cuda" if index is None else f"cuda:{index}", non_blocking=non_blocking)
 
     def tolist(self) -> Any:
         """Nested lists of Python numbers."""
-        return self.numpy().tolist()
+        return transfers.mirrored(self, CPU).numpy().tolist()
 
     numpy, item = host.numpy, host.item
+    pin_memory, is_pinned = transfers.pin_memory, transfers.is_pinned
+    __dlpack__, __dlpack_device__ = exchange.to_dlpack, exchange.dlpack_device
+    __cuda_array_interface__ = property(exchange.cuda_array_interface)
     astype, clone, contiguous, flatten = shapes.astype, shapes.clone, shapes.contiguous, shapes.flatten
     squeeze, unsqueeze, swapaxes, flip = views.squeeze, views.expand_dims, views.swapaxes, views.flip
     unfold, diagonal, narrow = views.unfold, views.diagonal, indexing.narrow
@@ -293,11 +317,12 @@ class Tensor(TensorBase):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The values. The fields hold addresses, which mean nothing elsewhere."""
-        return host.asarray, (self.numpy(),)
+        return partial(host.asarray, device=self.device), (self.cpu().numpy(),)
 
     def __repr__(self) -> str:
         formatter: Any = {"all": lambda x: f"{float(x):.3g}"} if self._layout.element is bfloat16 else None
-        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(", formatter=formatter)
+        array = transfers.mirrored(self, CPU).numpy()
+        values = np.array2string(array, separator=", ", prefix="Tensor(", formatter=formatter)
         details = f", shape={self.shape}" if "..." in values or (not self.size and self.ndim > 1) else ""
         details += f", dtype={self._layout.element}" + (
             f", device={self.device!r}" if self.device != CPU else ""

@@ -4,38 +4,27 @@ import re
 
 import pytest
 
-from stridewise_kernels import dtypes, expr
-from stridewise_kernels.dtypes import bfloat16, bool_, float16, float32, float64, int32, int64
+from stridewise_kernels import dtypes, expr, registry
+from stridewise_kernels.dtypes import bfloat16, bool_, float16, float32, float64, int64
+from stridewise_kernels.plan.elementwise import plan_elementwise
 from stridewise_kernels.scalar import table
+from support.gpu import recording
 
 pytest.importorskip("numba_cuda")
 
-from stridewise_kernels.cuda.intrinsics import bind_staged
-from stridewise_kernels.cuda.toolchain import Pointer, compile_to_ptx
+from stridewise_kernels.cuda.toolchain import compile_to_ptx
 
-REPRESENTATIVES = (
-    "bool",
-    "uint8",
-    "int64",
-    "float32",
-    "float16",
-    "float32",
-    "float64",
-    "complex64",
-    "complex128",
-)
+REPRESENTATIVES = ("bool", "uint8", "int64", "float16", "float32", "float64", "complex64", "complex128")
 
 
 def expression_ptx(expression):
-    """A kernel that evaluates an expression of up to three operands on one element."""
-    result = expression[-1].dtype
-    operands = [*(leaf.dtype for leaf in expr.leaves(expression)), result, result][:3]
-    compute = bind_staged(lambda *values: expr.evaluate(expression, values.__getitem__), operands, result)
-
-    def kernel(out, a, b, c, i):
-        out[i] = compute(a[i], b[i], c[i])
-
-    ptx = compile_to_ptx(kernel, [*map(Pointer, [result, *operands]), int32], (8, 0))
+    """Of the kernel that evaluates an expression on one element."""
+    operands = 1 + len(expr.leaves(expression))
+    with recording(runs=False) as launches:
+        registry.choose("elementwise", "emulator", plan_elementwise(expression, (), [()] * operands)).run(
+            *[0] * operands
+        )
+    ptx, _ = compile_to_ptx(launches[0].source, (8, 0))
     assert "st.global" in ptx
     assert ".extern" not in ptx
     return ptx

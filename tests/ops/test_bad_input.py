@@ -104,7 +104,6 @@ def test_a_bad_call_is_refused_and_changes_nothing(device, call, error, message)
     x.check()
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(("key", "message"), KEYS, ids=[repr(key) for key, _ in KEYS])
 def test_a_bad_key_is_refused_and_changes_nothing(device, key, message):
     x = guarded((3, 4), "float32", device)
@@ -115,7 +114,6 @@ def test_a_bad_key_is_refused_and_changes_nothing(device, key, message):
     x.check()
 
 
-@pytest.mark.cpu_only
 def test_one_bad_index_at_the_end_of_many_stops_every_write(device):
     x, index = guarded((1000,), "float32", device), sw.arange(300_000, device=device) % 1000
     index[-1] = 1000

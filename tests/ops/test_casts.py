@@ -37,7 +37,6 @@ def test_every_cast_matches_numpy_but_floats_saturate(device, source):
             assert_same(x.astype(result), expected)
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("half", HALVES)
 def test_every_half_value_widens_exactly_and_comes_back(device, half):
     values = np.arange(65536, dtype="uint16").view(half)
@@ -47,7 +46,6 @@ def test_every_half_value_widens_exactly_and_comes_back(device, half):
     assert np.array_equal(read(widened.astype(half)).view("uint16")[is_number], np.flatnonzero(is_number))
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("source", "half"), [("float32", "float16"), ("float32", "bfloat16"), ("float64", "float16")]
 )

@@ -96,7 +96,6 @@ def test_small_steps_read_the_right_elements(device, step):
     assert_same(x.tensor.clone(), x.array)
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "case",
     [

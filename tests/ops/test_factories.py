@@ -76,7 +76,6 @@ def test_arange_is_right_beyond_int64(device, bounds, dtype):
     assert sw.arange(*bounds, dtype=dtype, device=device).tolist() == list(range(*bounds))
 
 
-@pytest.mark.cpu_only
 def test_a_long_float_arange_does_not_drift(device):
     assert_close(sw.arange(0, 100_000, 0.1, device=device), np.arange(1_000_000) * 0.1, "float32", ulps=0.5)
 

@@ -100,8 +100,8 @@ def test_a_mask_of_any_layout_selects_and_fills_in_c_order(device, data):
     [
         *[("elements", (50,), count) for count in (1, 16, 67)],
         *[("rows", (50, width), 9) for width in (3, 64, 67)],
-        pytest.param("elements", (100_003,), 200_003, marks=pytest.mark.cpu_only),
-        pytest.param("rows", (1031, 131), 2003, marks=pytest.mark.cpu_only),
+        ("elements", (100_003,), 200_003),
+        ("rows", (1031, 131), 2003),
     ],
 )
 def test_each_variant_gathers_and_scatters_and_the_last_write_wins(device, dtype, variant, shape, count):
@@ -116,7 +116,7 @@ def test_each_variant_gathers_and_scatters_and_the_last_write_wins(device, dtype
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
-@pytest.mark.parametrize("size", [1, 64, 131, pytest.param(500_003, marks=pytest.mark.cpu_only)])
+@pytest.mark.parametrize("size", [1, 64, 131, 500_003])
 def test_masks_of_any_density_select(device, dtype, size):
     x = guarded((size,), dtype, device)
     for density in (0, 0.01, 0.5, 1):
@@ -144,7 +144,6 @@ def test_narrow_negative_indices_reach_the_end_of_a_long_axis(device):
     ]
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "key",
     [

@@ -1,7 +1,6 @@
 """concat, stack, roll and tile."""
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -51,7 +50,6 @@ def test_joining_one_tensor_or_rolling_by_nothing_still_copies(device):
         assert result.data_ptr() != x.data_ptr()
 
 
-@pytest.mark.cpu_only
 def test_large_tensors_join(device):
     a, b = guarded((523, 301), "float32", device), guarded((523, 301), "float32", device, TRANSPOSED, 1)
     assert_same(sw.concat([a.tensor, b.tensor], 1), np.concat([a.array, b.array], 1))

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import stridewise as sw
 from support.arrays import (
     DTYPES,
+    HALVES,
     PLAIN,
     TRANSPOSED,
     Arrangement,
@@ -19,7 +20,14 @@ from support.arrays import (
     read,
     wide,
 )
+from support.gpu import matmul_options
 from support.strategies import broadcastable_to, operands, shapes
+
+
+@pytest.fixture(autouse=True)
+def own_kernels():
+    with matmul_options(cublas=False):
+        yield
 
 
 def check(a, b, out=None):
@@ -36,6 +44,12 @@ def check(a, b, out=None):
     a.check()
     b.check()
     return kernels
+
+
+def kernel_on(device, variant, dtype="float32"):
+    """A GPU has one kernel for all the large shapes that the CPU tells apart."""
+    on_gpu = "tensor_cores" if dtype in HALVES else "tiled"
+    return [f"matmul.{on_gpu if variant in ('packed', 'deep', 'narrow') and device != 'cpu' else variant}"]
 
 
 def check_shapes(device, dtype, a_shape, b_shape):
@@ -70,45 +84,37 @@ def test_any_batches_and_layouts_multiply_as_in_numpy(device, data):
         ("packed", (13, 1), (1, 70)),
         ("packed", (3, 13, 9), (3, 9, 70)),
         ("packed", (3, 13, 9), (9, 70)),
-        *[
-            pytest.param(*case, marks=pytest.mark.cpu_only)
-            for case in [
-                ("matrix_vector", (500_003,), (500_003,)),
-                ("matrix_vector", (1031, 523), (523,)),
-                ("matrix_vector", (1031,), (1031, 523)),
-                ("small", (20_011, 8), (8, 8)),
-                ("batched", (20_011, 3, 3), (20_011, 3, 3)),
-                *[("packed", (13, k), (k, 70)) for k in (255, 256, 257, 512, 513, 1537)],
-                ("packed", (523, 1031), (1031, 601)),
-                ("deep", (3, 20_011), (20_011, 3)),
-                ("deep", (33, 8192), (8192, 70)),
-                *[("narrow", (m, 1031), (1031, n)) for m, n in [(8, 2), (523, 3), (13, 4), (67, 5)]],
-                ("narrow", (5, 37, 211), (5, 211, 2)),
-                ("packed", (5, 131, 67), (5, 67, 131)),
-            ]
-        ],
+        ("matrix_vector", (500_003,), (500_003,)),
+        ("matrix_vector", (1031, 523), (523,)),
+        ("matrix_vector", (1031,), (1031, 523)),
+        ("small", (20_011, 8), (8, 8)),
+        ("batched", (20_011, 3, 3), (20_011, 3, 3)),
+        *[("packed", (13, k), (k, 70)) for k in (255, 256, 257, 512, 513, 1537)],
+        ("packed", (523, 1031), (1031, 601)),
+        ("deep", (3, 20_011), (20_011, 3)),
+        ("deep", (33, 8192), (8192, 70)),
+        *[("narrow", (m, 1031), (1031, n)) for m, n in [(8, 2), (523, 3), (13, 4), (67, 5)]],
+        ("narrow", (5, 37, 211), (5, 211, 2)),
+        ("packed", (5, 131, 67), (5, 67, 131)),
     ],
 )
 def test_each_variant_is_reached_and_right_at_its_edges(device, variant, a_shape, b_shape):
-    assert check_shapes(device, "float32", a_shape, b_shape) == [f"matmul.{variant}"]
+    assert check_shapes(device, "float32", a_shape, b_shape) == kernel_on(device, variant)
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype_multiplies_over_several_blocks_of_k(device, dtype):
-    assert check_shapes(device, dtype, (19, 1101), (1101, 70)) == ["matmul.packed"]
+    assert check_shapes(device, dtype, (19, 1101), (1101, 70)) == kernel_on(device, "packed", dtype)
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype_multiplies_tall_deep_and_narrow_shapes(device, dtype):
-    assert check_shapes(device, dtype, (55, 1101), (1101, 70)) == ["matmul.packed"]
+    assert check_shapes(device, dtype, (55, 1101), (1101, 70)) == kernel_on(device, "packed", dtype)
     check_shapes(device, dtype, (3, 4101), (4101, 19))
     check_shapes(device, dtype, (21, 301), (301, 2))
     check_shapes(device, dtype, (21, 301), (301,))
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("variant", "m", "n", "arrangements"),
     [
@@ -120,7 +126,9 @@ def test_every_dtype_multiplies_tall_deep_and_narrow_shapes(device, dtype):
 )
 def test_a_few_vectors_may_lie_any_way_on_either_side(device, variant, m, n, arrangements):
     sizes = zip([(m, 601), (601, n), (m, n)], arrangements, strict=True)
-    assert check(*(guarded(size, "float32", device, way) for size, way in sizes)) == [f"matmul.{variant}"]
+    assert check(*(guarded(size, "float32", device, way) for size, way in sizes)) == kernel_on(
+        device, variant
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -134,10 +142,9 @@ def test_every_dtype_multiplies_small_matrices_and_vectors(device, dtype):
 )
 def test_mixed_dtypes_are_converted_without_a_copy(device, dtypes):
     a, b = guarded((19, 21), dtypes[0], device), guarded((21, 70), dtypes[1], device, TRANSPOSED)
-    assert check(a, b) == ["matmul.packed"]
+    assert check(a, b) == kernel_on(device, "packed")
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "arrangements",
     [
@@ -152,7 +159,7 @@ def test_strided_operands_are_packed_without_a_copy(device, arrangements):
     matrices = [
         guarded(*pair[:1], "float32", device, pair[1]) for pair in zip(sizes, arrangements, strict=True)
     ]
-    assert check(*matrices) == ["matmul.packed"]
+    assert check(*matrices) == kernel_on(device, "packed")
 
 
 def test_out_may_have_another_dtype_and_k_may_be_empty(device):
@@ -177,13 +184,11 @@ def test_nan_and_infinity_reach_only_their_own_row_and_column(device, n):
         out.check_holds((a[:, :, None] * b).sum(1))
 
 
-@pytest.mark.cpu_only
 def test_a_bool_product_does_not_wrap_at_256_terms(device):
     a, b = sw.ones((19, 512), sw.bool, device=device), sw.ones((512, 70), sw.bool, device=device)
     assert (read(a @ b).view("uint8") == 1).all()
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_products_of_random_floats_are_accurate(device, dtype):
     rng = np.random.default_rng(0)

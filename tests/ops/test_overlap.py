@@ -32,7 +32,7 @@ def test_any_three_windows_of_one_matrix_subtract_as_copies_would(device, data):
     x.check()
 
 
-@pytest.mark.parametrize("size", [5, 67, pytest.param(701, marks=pytest.mark.cpu_only)])
+@pytest.mark.parametrize("size", [5, 67, 701])
 @pytest.mark.parametrize(
     ("target", "source"),
     [
@@ -53,7 +53,6 @@ def test_shifted_flipped_and_broadcast_parts_of_the_destination_are_read_first(d
     x.check()
 
 
-@pytest.mark.cpu_only
 def test_overlap_is_found_by_address_on_every_call(device):
     values = np.arange(200, dtype="float32")
     sw.asarray(values[1:]).copy_(sw.asarray(values[1:].copy()))  # caches the plan, without overlap

@@ -6,7 +6,7 @@ import pytest
 import stridewise as sw
 from support.arrays import Arrangement, assert_close, assert_same, guarded, read, wide
 
-SIZES = [2, 67, pytest.param(999, marks=pytest.mark.cpu_only)]
+SIZES = [2, 67, 999]
 
 
 @pytest.mark.parametrize("n", SIZES)
@@ -38,24 +38,23 @@ def test_flipped_stepped_broadcast_and_size_one_axes_act_as_a_copy_does(device, 
         assert_same(op(x), read(op(x.contiguous())))
 
 
-@pytest.mark.cpu_only
 def test_the_mean_of_a_long_float32_column_is_exact(device):
     assert sw.ones((20_000_000, 2), device=device).mean(0).tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("rows", [10, pytest.param(1_000_000, marks=pytest.mark.cpu_only)])
+@pytest.mark.parametrize("rows", [10, 1_000_000])
 def test_constant_columns_have_no_deviation(device, rows):
     x = sw.asarray([100.0, -100.0], device=device).expand(rows, 2).contiguous()
     assert x.std(0).tolist() == [0, 0]
 
 
-@pytest.mark.parametrize("repeats", [1, pytest.param(50_000, marks=pytest.mark.cpu_only)])
+@pytest.mark.parametrize("repeats", [1, 50_000])
 def test_a_small_variance_about_a_large_mean_is_as_in_float64(device, repeats):
     values = np.tile((100 + 0.001 * np.arange(16)).astype("float32"), repeats)
     assert_close(sw.asarray(values, device=device).var(), wide(values).var(), "float32")
 
 
-@pytest.mark.parametrize("repeats", [1, pytest.param(200_000, marks=pytest.mark.cpu_only)])
+@pytest.mark.parametrize("repeats", [1, 200_000])
 def test_argmax_takes_the_first_tie_and_the_first_nan(device, repeats):
     for values, expected in [([2, 3, 0, 3, 3], 1), ([2, 3, np.nan], 2), ([-np.inf], 0), ([-0.0, 0.0], 0)]:
         assert sw.tile(sw.asarray(values, device=device), (repeats,)).argmax().item() == expected
@@ -70,7 +69,7 @@ def test_empty_axes(device):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
-@pytest.mark.parametrize("size", [1, 67, pytest.param(100_003, marks=pytest.mark.cpu_only)])
+@pytest.mark.parametrize("size", [1, 67, 100_003])
 def test_integer_division_never_traps(device, dtype, size):
     least = np.iinfo(dtype).min
     x = sw.full(size, least, dtype, device=device)
@@ -86,19 +85,18 @@ def test_int64_matmul_is_exact(device, n):
     assert (read(a @ sw.eye(n, dtype=sw.int64, device=device)) == 2**53 + 1).all()
 
 
-@pytest.mark.cpu_only
+@pytest.mark.huge
 @pytest.mark.parametrize("dtype", ["uint8", "float64"])
 def test_more_than_2_to_the_31_broadcast_ones_sum_exactly(device, dtype):
     assert sw.ones(1, dtype, device=device).expand(2**31 + 5).sum().item() == 2**31 + 5
 
 
-@pytest.mark.cpu_only
+@pytest.mark.huge
 def test_argmax_counts_past_2_to_the_31(device):
     x = sw.asarray([0, 0, 1], sw.uint8, device=device)[:, None].expand(3, 2**30 + 1)
     assert x.argmax().item() == 2**31 + 2
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("position", range(3))
 def test_an_axis_of_65536_or_more_works_in_any_position(device, position):
     x = guarded(tuple(np.roll([65_537, 2, 2], position).tolist()), "float32", device)
@@ -106,7 +104,6 @@ def test_an_axis_of_65536_or_more_works_in_any_position(device, position):
     assert_same(x.tensor.sum(1), x.array.sum(1))
 
 
-@pytest.mark.cpu_only
 def test_half_types_accumulate_in_a_wider_type(device):
     assert sw.ones(100_000, sw.float16, device=device).mean().item() == 1
     assert sw.ones(4096, sw.float16, device=device).cumsum()[-1].item() == 4096
@@ -121,7 +118,6 @@ def test_softmax_after_a_long_run_of_minus_infinity_is_one_hot(device, shape, ax
     assert_same(x.softmax(axis), (read(x) == 0).astype("float32"))
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_thread_count_changes_no_bit(device, dtype, set_threads):
     x = sw.random.default_rng(0).standard_normal((1031, 701), dtype, device=device)

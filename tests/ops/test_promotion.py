@@ -88,7 +88,6 @@ def test_signed_and_unsigned_64_bit_tensors_compare_exactly(device):
     assert (y == x).tolist() == [False] * 3
 
 
-@pytest.mark.cpu_only
 def test_a_list_of_floats_keeps_its_digits_beside_a_float64_tensor(device):
     x = sw.ones(2, sw.float64, device=device)
     assert_same(x * [0.1, 1e300], [0.1, 1e300])

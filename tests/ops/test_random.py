@@ -27,7 +27,6 @@ def test_reseeding_repeats_the_modules_stream_and_generators_leave_it_alone(devi
     assert (sw.random.randn(2, 3, device=device) != first).all()
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_draws_of_every_float_dtype_have_the_right_range_and_moments(device, dtype):
     rng = sw.random.default_rng(0)

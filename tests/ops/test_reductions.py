@@ -110,7 +110,7 @@ LARGE_VARIANTS = [
     ("interleaved", (200_003, 3), 0, PLAIN),
     ("short", (200_003, 3), 1, PLAIN),
 ]
-EVERY_SIZE = [*VARIANTS, *(pytest.param(*case, marks=pytest.mark.cpu_only) for case in LARGE_VARIANTS)]
+EVERY_SIZE = [*VARIANTS, *LARGE_VARIANTS]
 
 
 @pytest.mark.parametrize("name", ["sum", "max", "argmin", "var", "logsumexp"])
@@ -139,7 +139,6 @@ def test_argmax_over_several_axes_counts_in_c_order(device):
     assert_same(sw.argmax(x.tensor, (2, 0)), x.array.transpose(1, 0, 2).reshape(5, -1).argmax(1))
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("name", "dtype"), [("argmax", "float32"), ("argmin", "float16"), ("argmin", "uint8")]
 )
@@ -223,7 +222,6 @@ def test_logsumexp_is_right_at_huge_and_infinite_values(device):
     assert_close(sw.logsumexp(sw.asarray(rows, sw.float32, device=device), 1), expected, "float32")
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("shape", "axis"), [((2, 400_000), 1), ((400_000, 2), 0), ((100_000, 20), 0)])
 def test_long_sums_are_accurate_along_every_axis(device, dtype, shape, axis):

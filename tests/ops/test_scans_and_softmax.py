@@ -14,16 +14,11 @@ VARIANTS = [
     *[("across", shape, 0) for shape in [(5, 7), (9, 16), (33, 67)]],
     ("across", (67, 3), 1),
     ("across", (3, 9, 17), 1),
-    *[
-        pytest.param(*case, marks=pytest.mark.cpu_only)
-        for case in [
-            ("along", (300_007,), 0),
-            ("along", (523, 1031), 1),
-            ("across", (67, 5003), 0),
-            ("across", (20_011, 5), 0),
-            ("across", (100_003, 3), 1),
-        ]
-    ],
+    ("along", (300_007,), 0),
+    ("along", (523, 1031), 1),
+    ("across", (67, 5003), 0),
+    ("across", (20_011, 5), 0),
+    ("across", (100_003, 3), 1),
 ]
 
 

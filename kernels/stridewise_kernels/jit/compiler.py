@@ -14,13 +14,15 @@ from stridewise_kernels.jit.target import Target
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, level: int = 2) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     # LLVM splits 512-bit vectors in two on some AVX-512 CPUs unless told otherwise.
     features = target.features + (",-prefer-256-bit" if "+avx512f" in target.features else "")
     architecture = llvm.Target.from_triple(llvm.get_process_triple())
     # LLVM's in-memory linker gets position-independent x86 code wrong.
     relocation = "static" if architecture.name.startswith("x86") else "default"
-    return architecture.create_target_machine(target.cpu, features, opt=2, reloc=relocation, jit=True)
+    return architecture.create_target_machine(target.cpu, features, opt=level, reloc=relocation, jit=True)
 
 
 def _optimised(function: Callable[..., Any], symbol: str, target: Target, parallel: bool) -> Any:
@@ -45,6 +47,16 @@ def _optimised(function: Callable[..., Any], symbol: str, target: Target, parall
 def compile_object(function: Callable[..., Any], symbol: str, target: Target, parallel: bool) -> bytes:
     with global_compiler_lock:
         code: bytes = _machine(target).emit_object(_optimised(function, symbol, target, parallel))
+        return code
+
+
+def assemble_plainly(text: str, target: Target) -> bytes:
+    """An object file from LLVM's text, unoptimised: for code that must compile fast rather than run fast."""
+    with global_compiler_lock:
+        module = llvm.parse_assembly(text)
+        module.triple = llvm.get_process_triple()
+        module.verify()
+        code: bytes = _machine(target, 0).emit_object(module)
         return code
 
 

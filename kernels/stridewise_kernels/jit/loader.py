@@ -38,25 +38,41 @@ def address_of(build: Builder, spec: Hashable, parallel: bool = False) -> int:
 
 
 def _load(build: Builder, spec: Hashable, cpu: target.Target, parallel: bool) -> int:
-    import llvmlite.binding as llvm
-
-    engine = _engine()
-    key = disk.key_for(build.__module__, f"{build.__qualname__} {spec!r} {cpu!r}")
-    symbol = f"stridewise_{key}"
-    code = disk.read(key)
-    counts["compiled" if code is None else "loaded"] += 1
-    if code is None:
+    def compile_kernel(symbol: str) -> bytes:
         from stridewise_kernels.jit import compiler
 
-        code = compiler.compile_object(build(spec), symbol, cpu, parallel)
-        disk.write(key, code)
-    # LLVM ends the process when it meets a symbol that it can't resolve.
-    if missing := [name for name in undefined_symbols(code) if not _is_resolvable(name)]:
-        raise RuntimeError(f"the kernel {build.__qualname__}({spec!r}) needs missing symbols: {missing}")
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    address: int = engine.get_function_address(symbol)
-    return address
+        return compiler.compile_object(build(spec), symbol, cpu, parallel)
+
+    symbol, code = cached_code(build.__module__, f"{build.__qualname__} {spec!r} {cpu!r}", compile_kernel)
+    return link(symbol, code, f"{build.__qualname__}({spec!r})")
+
+
+def cached_code(module: str, description: str, compile_kernel: Callable[[str], bytes]) -> tuple[str, bytes]:
+    """A symbol for the kernel so described, and its code: from disk, else from `compile_kernel(symbol)`."""
+    with lock:
+        key = disk.key_for(module, description)
+        symbol = f"stridewise_{key}"
+        code = disk.read(key)
+        counts["compiled" if code is None else "loaded"] += 1
+        if code is None:
+            code = compile_kernel(symbol)
+            disk.write(key, code)
+        return symbol, code
+
+
+def link(symbol: str, code: bytes, kernel: str) -> int:
+    """Add an object file to this process, and give the address of its symbol."""
+    import llvmlite.binding as llvm
+
+    with lock:
+        engine = _engine()
+        # LLVM ends the process when it meets a symbol that it can't resolve.
+        if missing := [name for name in undefined_symbols(code) if not _is_resolvable(name)]:
+            raise RuntimeError(f"the kernel {kernel} needs missing symbols: {missing}")
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        address: int = engine.get_function_address(symbol)
+        return address
 
 
 @cache

@@ -11,7 +11,7 @@ from stridewise.base import TensorBase
 from stridewise.device import Device, resolve
 from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor, signature
 from stridewise.dtypes import element_of, promote
-from stridewise.layout import MOST_BYTES, Layout, as_shape, check_broadcasts, dense, strided
+from stridewise.layout import MOST_BYTES, Layout, as_shape, check_broadcasts, common_device, dense, strided
 from stridewise.ops import mapping, shapes, views
 from stridewise.ops.mapping import leaf
 from stridewise.ops.promotion import common_element
@@ -45,6 +45,7 @@ _empty = Primitive("empty", lambda out: Plan(out, lambda: Bound(runners.allocato
 def _full_rule(out: Layout, value: Signature) -> Plan:
     if isinstance(value, Layout):
         check_broadcasts(value.shape, out.shape, "full")
+        common_device([out, value], "full", "")
     return mapping.fresh(mapping.copy_expr(value, out.element, "full"), out, [value])
 
 

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise import runners
 from stridewise.base import TensorBase
+from stridewise.device import Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
 from stridewise.layout import Layout, as_axis, check_broadcasts, common_device, dense
 from stridewise.ops import creation, mapping, reductions, shapes
 from stridewise.ops.elementwise import FUNCTIONS, as_operand, where
+from stridewise.ops.host import as_tensor_on
 from stridewise_kernels import registry
 from stridewise_kernels.dtypes import int64
 from stridewise_kernels.expr import MEMORY, POSITION, Node
@@ -128,16 +130,17 @@ _scatter = Primitive("scatter", _scatter_rule, writes_first=True)
 
 def scatter(picks: Picks, x: Tensor, values: Any, indices: Sequence[Tensor]) -> None:
     _picked(picks, x._layout, [index._layout for index in indices])
+    common_device([x._layout, *(index._layout for index in indices)], "assign", "")
     _check_range(picks, x, indices)
     if not isinstance(values, TensorBase):
         values = creation.full((), values, x._layout.dtype, device=x._layout.device)
     _scatter(picks, x, values, *indices)
 
 
-def as_index(indices: Any) -> Tensor:
+def as_index(indices: Any, device: Device) -> Tensor:
     """An empty list has no dtype of its own."""
     try:
-        index = as_tensor(indices)
+        index = as_tensor_on(indices, device)
     except TypeError as error:
         raise IndexError("an array of indices must hold only bools or integers that fit 64 bits") from error
     return (
@@ -151,12 +154,13 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
     """The slices at the given positions of an axis; without one, the elements of the flattened tensor."""
     x = shapes.reshape(x, -1) if axis is None else as_tensor(x)
     axis = as_axis(operator.index(axis or 0), len(x._layout.shape), "take")
-    return gather(Picks((axis,), axis), x, as_index(indices))
+    return gather(Picks((axis,), axis), x, as_index(indices, x._layout.device))
 
 
 def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Tensor:
     """From each line along an axis, the elements at the positions in the matching line of `indices`."""
-    x, index = as_tensor(x), as_index(indices)
+    x = as_tensor(x)
+    index = as_index(indices, x._layout.device)
     if index._layout.ndim != x._layout.ndim:
         raise ValueError(
             f"take_along_axis: shapes {x._layout.shape} and {index._layout.shape} need as many axes"
@@ -211,7 +215,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
 
 def _filling(x: Tensor, mask: Any, value: Any) -> tuple[Tensor, Tensor]:
     """The mask, and the value in x's dtype."""
-    mask, value = as_tensor(mask), as_operand(value, [x])
+    mask, value = as_tensor_on(mask, x._layout.device), as_operand(value, [x])
     if mask._layout.element.kind != "b":
         raise TypeError(
             f"masked_fill: the mask must be bool, not {mask._layout.element}; compare it, as in mask != 0"

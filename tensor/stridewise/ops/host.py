@@ -15,7 +15,7 @@ from stridewise.dispatch import Bound, Plan, Primitive, Runner, as_tensor
 from stridewise.dtypes import Element, complex128, default_for, dtype_of, element_of, float64, promote
 from stridewise.layout import Layout, strided
 from stridewise.memory import ReadOnlyStorage, Storage
-from stridewise.ops import shapes
+from stridewise.ops import exchange, shapes, transfers
 from stridewise.runners import assemble
 from stridewise_kernels.dtypes import bfloat16
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 _DATA_POINTER = object.__basicsize__  # the first field of NumPy's array struct; `.ctypes.data` is far slower
+_PYTHON_DATA = int, float, complex, list, tuple, range
 _word_at = ctypes.c_size_t.from_address
 _PYTHON_NUMBERS = {bool, int, float, complex}
 
@@ -66,7 +67,7 @@ def _to_array(data: Any, element: Element | None) -> tuple[np.ndarray[Any, Any],
         array, is_copy = data, False
     elif isinstance(data, np.generic):
         array, is_copy = np.array(data), True
-    elif isinstance(data, int | float | complex | list | tuple | range):
+    elif isinstance(data, _PYTHON_DATA):
         array, is_copy = _from_python(data, element), True
     elif "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray):
         raise TypeError("asarray: a masked array would lose its mask; call .filled() on it first")
@@ -92,10 +93,11 @@ def asarray(
     An array keeps its dtype; Python floats become float32. `copy=True` always copies, and False never.
     """
     element = None if dtype is None else element_of(dtype, "asarray")
-    resolve(device)
     tensor: Any
     if isinstance(obj, TensorBase):
         tensor, is_copy = obj, False
+    elif type(obj) is not np.ndarray and not isinstance(obj, _PYTHON_DATA) and exchange.is_on_gpu(obj):
+        tensor, is_copy = exchange.from_gpu_array(obj), False
     else:
         array, is_copy = _to_array(obj, element)
         tensor = _wrap(strided(array.shape, array.strides, element_of(array.dtype, "asarray"), CPU), array)
@@ -104,19 +106,40 @@ def asarray(
         raise ValueError(
             "asarray: copy=False, but this data's type, dtype, byte order or alignment needs a copy"
         )
+    if device is not None and (name := resolve(device)) != tensor._layout.device:
+        if copy is False:
+            raise ValueError(
+                f"asarray: copy=False, but moving from {tensor._layout.device} to {name} is a copy"
+            )
+        return shapes.moved_as(tensor, name, element or tensor._layout.element, False)
     if is_cast or (copy and not is_copy):
         return shapes.astype(tensor, dtype if is_cast else tensor._layout.dtype)
     return tensor
 
 
+def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the memory of another library's array, on the host or on a GPU."""
+    is_shared = isinstance(x, TensorBase) or exchange.is_on_gpu(x)
+    return asarray(x if is_shared else np.from_dlpack(x), device=device, copy=copy)
+
+
+def as_tensor_on(x: Any, device: Device) -> Tensor:
+    """For indices and masks. Data that is no tensor yet has no device of its own, and goes to this one."""
+    return as_tensor(x) if device == CPU or isinstance(x, TensorBase) else asarray(x, device=device)
+
+
 def as_tensor_beside(x: Any, operands: Sequence[Any]) -> Tensor:
-    """`asarray`, but a list's floats keep all their digits where the other operands make the result wide."""
+    """`asarray`, but a list joins the other operands' device, and keeps all its digits if they are wide."""
     tensor = as_tensor(x)
-    if isinstance(x, list | tuple) and (element := tensor._layout.element).kind in "fc":
-        common = promote([element, *(y._layout.element for y in operands if isinstance(y, TensorBase))])
-        if common.real.size > element.real.size:
-            return asarray(x, float64 if element.kind == "f" else complex128)
-    return tensor
+    if not isinstance(x, list | tuple):
+        return tensor
+    element, others = tensor._layout.element, [y._layout for y in operands if isinstance(y, TensorBase)]
+    if (
+        element.kind in "fc"
+        and promote([element, *(y.element for y in others)]).real.size > element.real.size
+    ):
+        tensor = asarray(x, float64 if element.kind == "f" else complex128)
+    return transfers.mirrored(tensor, others[0].device) if others else tensor
 
 
 class _Export:
@@ -146,12 +169,16 @@ def exporter(x: Layout) -> Runner:
 
 
 def _numpy_rule(_: None, x: Layout) -> Plan:
+    if x.device != CPU:
+        raise TypeError(f"numpy: NumPy can't share memory on {x.device}; call .cpu() first")
     return Plan(None, lambda: Bound(exporter(x)))
 
 
 def _item_rule(_: None, x: Layout) -> Plan:
     if x.size != 1:
         raise ValueError(f"item: shape {x.shape} has {x.size} elements, not one; index or reduce it first")
+    if x.device != CPU:
+        return Plan(None, lambda: Bound(lambda tensor: item(transfers.mirrored(tensor, CPU))))
     if x.element.is_half or x.element.kind in "bc":
         export = exporter(x)
         return Plan(None, lambda: Bound(lambda tensor: export(tensor).item()))

@@ -9,9 +9,10 @@ import numpy as np
 
 from stridewise import runners
 from stridewise.base import TensorBase
+from stridewise.device import Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor, hooked
 from stridewise.layout import Layout, as_axis, strided
-from stridewise.ops import gathering, host, mapping, shapes
+from stridewise.ops import gathering, host, mapping, shapes, transfers
 from stridewise.ops.elementwise import as_operand
 from stridewise.ops.gathering import Picks
 from stridewise.runners import view_of
@@ -67,10 +68,10 @@ def _position(index: int, axis: int, size: int) -> int:
     return index + size if index < 0 else index
 
 
-def _as_item(item: Any) -> Any:
+def _as_item(item: Any, device: Device) -> Any:
     """An int, a slice, None, an ellipsis or a tensor."""
     if isinstance(item, bool | np.bool_ | TensorBase | np.ndarray | list | tuple | range):
-        return gathering.as_index(item)
+        return gathering.as_index(item, device)
     if hasattr(item, "__index__"):
         return operator.index(item)
     raise IndexError(
@@ -85,7 +86,9 @@ def _is_mask(item: Any) -> bool:
 def _parse(x: Tensor, key: Any) -> tuple[Tensor, Picks | None, list[Tensor]]:
     """The view that the integers and slices give, and what the index tensors pick from that."""
     items = [
-        item if type(item) in (slice, int) or item is None or item is ... else _as_item(item)
+        item
+        if type(item) in (slice, int) or item is None or item is ...
+        else _as_item(item, x._layout.device)
         for item in (key if isinstance(key, tuple) else (key,))
     ]
     shape, spare, ellipses = x._layout.shape, len(x._layout.shape), 0
@@ -153,7 +156,7 @@ def _whole_mask(x: Tensor, key: Any) -> Tensor | None:
     if isinstance(key, TensorBase | np.ndarray):
         mask = as_tensor(key)
         if _is_mask(mask) and mask._layout.shape == x._layout.shape:
-            return mask
+            return mask if mask is key else transfers.mirrored(mask, x._layout.device)
     return None
 
 

@@ -6,11 +6,11 @@ import math
 import operator
 from typing import TYPE_CHECKING, Any
 
-from stridewise.device import Device, resolve
+from stridewise.device import CPU, Device, resolve
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
-from stridewise.dtypes import can_cast, element_of
+from stridewise.dtypes import Element, can_cast, element_of
 from stridewise.layout import Layout, as_axis, dense, integers
-from stridewise.ops import mapping
+from stridewise.ops import mapping, transfers
 from stridewise.ops.views import view_plan
 from stridewise.runners import allocating
 from stridewise_kernels.plan.axes import Shape, Strides, axes_of, coalesce
@@ -103,12 +103,21 @@ def clone(x: Tensor, /) -> Tensor:
     return mapping.copy.unary((None, False), x)
 
 
+def moved_as(x: Tensor, device: Device, element: Element, non_blocking: bool) -> Tensor:
+    """The cast runs on the GPU, whichever end of the move that is."""
+    if element is not x._layout.element and device == CPU:
+        x = mapping.copy.unary((element, False), x)
+    x = transfers.moved(x, device, non_blocking)
+    return x if element is x._layout.element else mapping.copy.unary((element, False), x)
+
+
 def astype(
     x: Any, dtype: Any, /, *, copy: bool = True, device: Device | None = None, casting: str = "unsafe"
 ) -> Tensor:
     """The values as another dtype. Floats saturate at an integer dtype's bounds, and NaN gives 0."""
     x, element = as_tensor(x), element_of(dtype, "astype")
-    resolve(device)
     if casting != "unsafe" and not can_cast(x._layout.element, element, casting):
         raise TypeError(f"astype: can't cast {x._layout.element} to {element} under the rule {casting!r}")
+    if device is not None and (name := resolve(device)) != x._layout.device:
+        return moved_as(x, name, element, False)
     return x if not copy and element is x._layout.element else mapping.copy.unary((element, False), x)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stridewise import runners
+from stridewise.device import CPU
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import Element, element_of
 from stridewise.layout import (
@@ -211,4 +212,9 @@ def _reinterpreted(element: Element, x: Layout) -> Plan:
 
 
 def view_as_dtype(x: Tensor, dtype: Any) -> Tensor:
-    return _reinterpreted(element_of(dtype, "view"), x)
+    view: Tensor = _reinterpreted(element := element_of(dtype, "view"), x)
+    if x._layout.device != CPU and x._address % element.size:
+        raise ValueError(
+            f"view: a GPU can't read {element} that is not aligned to its size; call .clone() first"
+        )
+    return view

@@ -1,0 +1,238 @@
+"""A CUDA device, through CuPy: its allocator, its current stream and its binding of the driver."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+
+from stridewise_kernels.cuda import cubins
+from stridewise_kernels.cuda.devices import CudaUnavailableError
+from stridewise_kernels.cuda.runtime import WORD, Runtime, Source, Usage
+from stridewise_kernels.jit.loader import lock
+from stridewise_kernels.registry import Run
+
+_LEAST_DRIVER = 13000
+_LEAST_CAPABILITY = (8, 0)
+_MOST_PARAMETERS = 32764 // WORD
+_PLAIN_SHARED_BYTES = 48 << 10  # a kernel must ask for more than this
+_LEGACY_STREAM = 1  # the default stream's name in the exchange protocols, which forbid 0
+
+
+def count_gpus() -> int:
+    runtime = cupy.cuda.runtime
+    version = runtime.driverGetVersion()
+    if not version:
+        raise CudaUnavailableError(
+            "no NVIDIA driver was found: install one (in a container, start it with --gpus all), "
+            "or use device='cpu', or 'auto' to take a GPU only if there is one"
+        )
+    if version < _LEAST_DRIVER:
+        raise CudaUnavailableError(
+            f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, but 13.0 is needed: "
+            "update it to release 580 or later, or use device='cpu'"
+        )
+    try:
+        count, why = int(runtime.getDeviceCount()), ""
+    except runtime.CUDARuntimeError as error:
+        count, why = 0, f" ({error})"
+    if not count:
+        raise CudaUnavailableError(
+            f"no GPU can be used{why}: check nvidia-smi and CUDA_VISIBLE_DEVICES, start worker processes "
+            "with 'spawn' rather than 'fork', or use device='cpu'"
+        )
+    return count
+
+
+def current_index() -> int:
+    return int(cupy.cuda.runtime.getDevice())
+
+
+class _ThreadState(threading.local):
+    """The driver reads a launch's parameters with the GIL released, so each thread has its own."""
+
+    parameters: tuple[Any, int] | None = None
+
+    def start(self, index: int) -> tuple[Any, int]:
+        """Gives room for the words, and the address of a pointer to each."""
+        cupy.cuda.runtime.setDevice(index)  # already current, but a new thread lacks its context
+        words = (ctypes.c_uint64 * _MOST_PARAMETERS)()
+        first = ctypes.addressof(words)
+        self.pointers = (ctypes.c_void_p * len(words))(*range(first, first + ctypes.sizeof(words), WORD))
+        self.parameters = words, ctypes.addressof(self.pointers)
+        return self.parameters
+
+
+class _Lease:
+    __slots__ = ("device", "memory", "nbytes")
+
+    def __init__(self, device: CudaDevice, memory: Any, nbytes: int) -> None:
+        self.device, self.memory, self.nbytes = device, memory, nbytes
+        device.in_use += nbytes
+
+    def __del__(self) -> None:
+        self.device.in_use -= self.nbytes
+
+
+class CudaDevice(Runtime):
+    def __init__(self, index: int) -> None:
+        self.index, self.name = index, f"cuda:{index}"
+        properties = cupy.cuda.runtime.getDeviceProperties(index)
+        self.model, self.total_bytes = properties["name"].decode(), properties["totalGlobalMem"]
+        self.capability: tuple[int, int] = properties["major"], properties["minor"]
+        if self.capability < _LEAST_CAPABILITY:
+            raise CudaUnavailableError(
+                "{} ({}) has compute capability {}.{}, but 8.0 is needed: use an Ampere or later GPU, "
+                "or device='cpu'".format(self.name, self.model, *self.capability)
+            )
+        self.in_use = self._peak = 0
+        self._thread = _ThreadState()
+        self._functions: dict[Source, tuple[Any, int]] = {}
+        self._held: deque[tuple[Any, Any]] = deque()
+
+    def call(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """With this device as CuPy's current one."""
+        if cupy.cuda.runtime.getDevice() == self.index:
+            return function(*arguments, **keywords)
+        with cupy.cuda.Device(self.index):
+            return function(*arguments, **keywords)
+
+    def stream(self) -> Any:
+        return cupy.cuda.get_current_stream(self.index)
+
+    def allocate(self, nbytes: int) -> tuple[Any, int]:
+        try:
+            memory = self.call(cupy.cuda.alloc, nbytes)
+        except cupy.cuda.memory.OutOfMemoryError:  # by now CuPy has emptied its pool and collected garbage
+            raise self.out_of_memory(nbytes) from None
+        lease = _Lease(self, memory, nbytes)
+        if self.in_use > self._peak:
+            self._peak = self.in_use
+        return lease, memory.ptr
+
+    def allocate_pinned(self, nbytes: int) -> tuple[Any, int]:
+        try:
+            memory = self.call(cupy.cuda.alloc_pinned_memory, max(nbytes, 1))
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            raise MemoryError(f"can't pin {nbytes:,} bytes of host memory; pin less at a time") from error
+        return memory, memory.ptr
+
+    def _load(self, source: Source) -> tuple[Any, int]:
+        """The function keeps its module loaded."""
+        cubin, shared_bytes = cubins.cubin_for(source, self.capability)
+        module, driver = cupy.cuda.Module(), cupy.cuda.driver
+        module.load(cubin)
+        function = module.get_function(source.name)
+        if shared_bytes > _PLAIN_SHARED_BYTES:
+            driver.funcSetAttribute(
+                function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes
+            )
+        return function, shared_bytes
+
+    def launcher(self, source: Source, blocks: int, packer: struct.Struct, constants: bytes) -> Run:
+        with lock:
+            if source not in self._functions:
+                self._functions[source] = self.call(self._load, source)
+        function, shared_bytes = self._functions[source]
+        handle, threads, index, state, pack = (
+            function.ptr,
+            source.threads,
+            self.index,
+            self._thread,
+            packer.pack_into,
+        )
+        get_device, get_stream = cupy.cuda.runtime.getDevice, cupy.cuda.get_current_stream
+        launch_kernel = cupy.cuda.driver.launchKernel
+
+        def launch(*arguments: Any) -> int:
+            if get_device() != index:
+                return int(self.call(launch, *arguments))
+            words, pointers = state.parameters or state.start(index)
+            pack(words, 0, *arguments, constants)
+            launch_kernel(
+                handle, blocks, 1, 1, threads, 1, 1, shared_bytes, get_stream(index).ptr, pointers, 0
+            )
+            return 0
+
+        return launch
+
+    def clear(self, address: int, nbytes: int) -> None:
+        self.call(cupy.cuda.runtime.memsetAsync, address, 0, nbytes, self.stream().ptr)
+
+    def upload(self, address: int, host_address: int, nbytes: int) -> None:
+        runtime = cupy.cuda.runtime
+        self.call(
+            runtime.memcpyAsync, address, host_address, nbytes, runtime.memcpyHostToDevice, self.stream().ptr
+        )
+
+    def download(self, host_address: int, address: int, nbytes: int) -> None:
+        runtime = cupy.cuda.runtime
+        self.call(
+            runtime.memcpyAsync, host_address, address, nbytes, runtime.memcpyDeviceToHost, self.stream().ptr
+        )
+
+    def _drop_finished(self) -> None:
+        if self._held:
+            with lock:
+                while self._held and self._held[0][0].done:
+                    self._held.popleft()
+
+    def wait(self) -> None:
+        self.call(self.stream().synchronize)
+        self._drop_finished()
+
+    def hold(self, owner: Any) -> None:
+        self._drop_finished()
+        self._held.append((self.call(self.stream().record), owner))
+
+    def synchronize(self) -> None:
+        self.call(cupy.cuda.runtime.deviceSynchronize)
+        self._drop_finished()
+
+    def usage(self) -> Usage:
+        pool = cupy.get_default_memory_pool()
+        return Usage(
+            self.in_use, self._peak, self.call(pool.free_bytes), self.call(pool.get_limit) or self.total_bytes
+        )
+
+    def release(self) -> None:
+        self.synchronize()
+        self.call(cupy.get_default_memory_pool().free_all_blocks)
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
+        self._peak = self.in_use
+
+    def stream_for_exchange(self) -> int:
+        return int(self.stream().ptr) or _LEGACY_STREAM
+
+    def to_dlpack(
+        self,
+        owner: Any,
+        address: int,
+        nbytes: int,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        dtype: Any,
+        **terms: Any,
+    ) -> Any:
+        """A capsule that keeps `owner` alive. CuPy makes the consumer's stream wait for ours."""
+
+        def export() -> Any:
+            memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, nbytes, owner, self.index), 0)
+            return cupy.ndarray(shape, dtype, memory, strides).__dlpack__(**terms)
+
+        return self.call(export)
+
+
+def adopt(array: Any) -> Any:
+    """A CuPy view of another library's GPU array. CuPy makes its current stream wait for the producer's."""
+    if isinstance(array, cupy.ndarray):
+        return array
+    if hasattr(array, "__dlpack__"):
+        with cupy.cuda.Device(array.__dlpack_device__()[1]):
+            return cupy.from_dlpack(array)
+    return cupy.asarray(array)

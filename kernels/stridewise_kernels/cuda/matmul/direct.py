@@ -1,0 +1,91 @@
+"""Products of small matrices, however many, with any dtypes and strides.
+
+A thread makes a packet of neighbouring results, reading straight from global memory: a matrix is a few cache
+lines that neighbouring threads share. Sums are float32 or wider. There are no tiles, and so no edges.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from stridewise_kernels.cuda.access import Packet, Walk, full_width, walk_for
+from stridewise_kernels.cuda.elementwise import indices_of_thread
+from stridewise_kernels.cuda.flow import loop, when
+from stridewise_kernels.cuda.hardware import THREADS, moved
+from stridewise_kernels.cuda.launch import by_alignment, launcher
+from stridewise_kernels.cuda.matmul import products
+from stridewise_kernels.cuda.records import Integer, Nest, nest_of
+from stridewise_kernels.cuda.runtime import Runtime
+from stridewise_kernels.expr import MEMORY, Node
+from stridewise_kernels.plan.axes import ceil_div, size_of
+from stridewise_kernels.plan.matmul import A, B, C, Matmul
+from stridewise_kernels.registry import Run
+from stridewise_kernels.scalar.casts import cast
+from stridewise_kernels.scalar.value import Value, constant
+
+_MOST_SIDE, _MOST_AREA, _MOST_DEPTH = 16, 24 * 24, 128
+_UNROLL = 4
+
+
+class Work(NamedTuple):
+    results: Nest
+    k: Nest
+    packets: Integer
+
+
+def multiply_directly(walk: Walk, arguments: Sequence[Value], work: Work) -> None:
+    result, (k,), (index,) = walk.accesses[C].dtype, work.k, indices_of_thread(work.packets, 1)
+    with when(index < work.packets):
+        packet = Packet(walk, work.results, index * walk.width)
+
+        def add(first: Value, sums: Any, terms: int) -> Any:
+            factors = [
+                [packet.read(i, moved(arguments[i], (first + term) * k.strides[i])) for i in (A, B)]
+                for term in range(terms)
+            ]
+            for pair in factors:
+                a, b = ([products.as_factor(x, result) for x in values] for values in pair)
+                sums = [products.multiply_add(*each, result) for each in zip(a, b, sums, strict=True)]
+            return sums
+
+        sums = [constant(0, products.accumulator_for(result))] * walk.width
+        start = constant(0, index.dtype)
+        done, sums = loop(start, k.size - (_UNROLL - 1), _UNROLL, lambda at, s: add(at, s, _UNROLL), sums)
+        _, sums = loop(done, k.size, 1, lambda at, s: add(at, s, 1), sums)
+        packet.write(C, arguments[C], [cast(x, result) for x in sums])
+
+
+def _is_small(plan: Matmul) -> bool:
+    return plan.n.size <= _MOST_SIDE and plan.k.size <= _MOST_DEPTH
+
+
+def small(plan: Matmul) -> str | None:
+    if _is_small(plan) and not plan.batch:
+        return (
+            f"rows of {plan.n.size} results would leave most of a tile idle, so each thread reads for itself"
+        )
+    return None
+
+
+def batched(plan: Matmul) -> str | None:
+    if (
+        plan.batch
+        and plan.k.size <= _MOST_DEPTH
+        and (_is_small(plan) or plan.m.size * plan.n.size <= _MOST_AREA)
+    ):
+        return f"{size_of(plan.batch)} products of {plan.m.size} x {plan.n.size} are too small to tile"
+    return None
+
+
+def prepare(device: Runtime, plan: Matmul) -> Run:
+    operands, axes = [Node(MEMORY, dtype) for dtype in plan.dtypes], [plan.n, plan.m, *plan.batch]
+    wide = walk_for(operands, axes, math.gcd(plan.n.size, full_width(operands), 4), [plan.k])
+
+    def for_alignment(misaligned: frozenset[int]) -> Run:
+        work = Work(nest_of(axes, 2), [plan.k], size_of(axes) // wide.width)
+        walk, blocks = wide.without_alignment(misaligned), ceil_div(work.packets, THREADS)
+        return launcher(device, multiply_directly, walk, "qqq", work, blocks)
+
+    return by_alignment(wide.alignments(), for_alignment)

@@ -1,0 +1,79 @@
+"""The GPU's kernel variants. For each op, the first that applies is used.
+
+The planner's layout cases keep their names, though several share a kernel here: it specialises on how each
+operand's packets lie, or on where a group's members sit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from stridewise_kernels import registry
+from stridewise_kernels.cuda import elementwise, gather, reduce, scan, select, softmax, transpose
+from stridewise_kernels.cuda.devices import EMULATOR, runtime_for
+from stridewise_kernels.cuda.matmul import cublas, direct, tensor_cores, tiled
+from stridewise_kernels.cuda.runtime import Runtime
+from stridewise_kernels.plan import elementwise as layouts
+from stridewise_kernels.plan import indexed, lines, matmul
+from stridewise_kernels.plan import reduce as reductions
+from stridewise_kernels.registry import Run, Variant
+
+
+def _prepare_matrix_vector(device: Runtime, plan: matmul.Matmul) -> Run:
+    return registry.choose("reduce", device.name, matmul.as_reduction(plan)).run
+
+
+_VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Runtime, Any], Run]]]] = {
+    "elementwise": [
+        ("contiguous", layouts.contiguous, elementwise.prepare),
+        ("scalar", layouts.scalar, elementwise.prepare),
+        ("short", layouts.short_inner_axis, elementwise.prepare),
+        ("transposed", transpose.applies, transpose.prepare),
+        ("row", layouts.row, elementwise.prepare),
+        ("column", layouts.column, elementwise.prepare),
+        ("general", layouts.general, elementwise.prepare),
+    ],
+    "reduce": [
+        ("interleaved", reductions.short_kept_axis, reduce.prepare_outer),
+        ("short", reductions.short_reduced_axis, reduce.prepare_outer),
+        ("outer", reductions.outer_axis, reduce.prepare_outer),
+        ("inner", reductions.inner_axis, reduce.prepare_inner),
+    ],
+    "scan": [
+        ("across", lines.across_lines, scan.prepare_across),
+        ("along", lines.along_lines, scan.prepare_along),
+    ],
+    "softmax": [
+        ("across", lines.across_lines, softmax.prepare_across),
+        ("along", lines.along_lines, softmax.prepare_along),
+    ],
+    "gather": [
+        ("rows", indexed.whole_rows, gather.prepare_gather),
+        ("elements", indexed.single_elements, gather.prepare_gather),
+    ],
+    "scatter": [
+        ("rows", indexed.whole_rows, gather.prepare_scatter),
+        ("elements", indexed.single_elements, gather.prepare_scatter),
+    ],
+    "select": [("blocks", indexed.by_blocks, select.prepare)],
+    "matmul": [
+        ("matrix_vector", matmul.matrix_vector, _prepare_matrix_vector),
+        ("small", direct.small, direct.prepare),
+        ("batched", direct.batched, direct.prepare),
+        ("tensor_cores", tensor_cores.applies, tensor_cores.prepare),
+        ("tiled", tiled.applies, tiled.prepare),
+    ],
+}
+
+
+def register_for(device: str) -> None:
+    runtime = runtime_for(device)
+    for op, rows in _VARIANTS.items():
+        for rank, (name, applies, prepare) in enumerate(rows):
+            registry.register(Variant(op, device, name, -rank, applies, partial(prepare, runtime)))
+    if device != EMULATOR:
+        registry.register(
+            Variant("matmul", device, "cublas", 1, cublas.applies, partial(cublas.prepare, runtime))
+        )

@@ -1,0 +1,102 @@
+"""A call for each family of GPU kernel, at a size that a GPU is meant for. Each is planned, not run."""
+
+from functools import cache
+from unittest import mock
+
+import stridewise as sw
+from stridewise_kernels.cuda import probes, records
+from stridewise_kernels.cuda.devices import runtime_for
+from stridewise_kernels.cuda.emulator import machine
+from support.gpu import blank, matmul_options, recording, replanned
+
+M = 1 << 20
+
+
+def product(dtype, side=2048, turns=(False, False), tf32=False):
+    a, b = (x.T if turn else x for turn in turns for x in [blank(side, side, dtype=dtype)])
+    with matmul_options(tf32=tf32):
+        a @ b
+
+
+def with_wide_indices(call):
+    with replanned(records, NARROW_REACH=0):
+        call()
+
+
+def select():
+    with mock.patch.object(machine.Emulator, "read_word", return_value=5):
+        blank(M)[blank(M, dtype="bool")]
+
+
+def scatter():
+    with mock.patch("stridewise.ops.gathering._check_range"):
+        blank(4096, 128)[blank(9000, dtype="int64")] = blank(9000, 128)
+
+
+WORKLOADS = {
+    "add": lambda: blank(M) + blank(M),
+    "add float16": lambda: blank(M, dtype="float16") + blank(M, dtype="float16"),
+    "add complex128": lambda: blank(M, dtype="complex128") + blank(M, dtype="complex128"),
+    "add misaligned": lambda: blank(M + 1)[1:] + blank(M),
+    "add tiny": lambda: blank(64) + blank(64),
+    "add wide": lambda: with_wide_indices(lambda: blank(1024, 1024) + blank(1024)),
+    "times a scalar": lambda: blank(M) * 0.1,
+    "exp": lambda: sw.exp(blank(M)),
+    "pow": lambda: blank(M) ** blank(M),
+    "uint8 to float32": lambda: blank(M, dtype="uint8").astype(sw.float32),
+    "row": lambda: blank(1024, 1024) + blank(1024),
+    "column": lambda: blank(1024, 1024) + blank(1024, 1),
+    "short rows": lambda: blank(M, 3) + blank(3),
+    "flipped": lambda: blank(1024, 1024)[:, ::-1].contiguous(),
+    "head permute": lambda: blank(8, 512, 12, 64).permute(0, 2, 1, 3).contiguous(),
+    "concat": lambda: sw.concat([blank(512, 1024), blank(512, 1024)], 1),
+    "transpose": lambda: blank(1024, 1024).T.contiguous(),
+    "transpose uint8": lambda: blank(1024, 1024, dtype="uint8").T.contiguous(),
+    "add a transpose": lambda: blank(1024, 1024) + blank(1024, 1024).T,
+    "NHWC to NCHW": lambda: blank(8, 224, 224, 3).permute(0, 3, 1, 2).contiguous(),
+    **{
+        f"{op} {axis}": lambda op=op, axis=axis: getattr(sw, op)(blank(2048, 2048), axis)
+        for op in ("sum", "var", "max", "argmax", "prod", "logsumexp")
+        for axis in (None, 0, 1)
+    },
+    "sum uint8": lambda: blank(4 * M, dtype="uint8").sum(),
+    "sum float64": lambda: blank(M, dtype="float64").sum(),
+    "sum of short rows": lambda: blank(M, 3).sum(1),
+    "sum of few columns": lambda: blank(M, 3).sum(0),
+    "channel mean": lambda: blank(8, 64, 56, 56).mean((0, 2, 3)),
+    "cumsum along": lambda: blank(2048, 2048).cumsum(1),
+    "cumsum across": lambda: blank(2048, 2048).cumsum(0),
+    "cumsum in chunks": lambda: blank(4 * M).cumsum(),
+    "cumprod": lambda: blank(2048, 2048).cumprod(0),
+    "softmax along": lambda: blank(2048, 1024).softmax(1),
+    "softmax across": lambda: blank(200, 4096).softmax(0),
+    "softmax in passes": lambda: blank(4, M).softmax(1),
+    "gather rows": lambda: sw.take(blank(4096, 128), blank(4096, dtype="int64"), 0),
+    "gather elements": lambda: sw.take(blank(M), blank(M, dtype="int32")),
+    "scatter": scatter,
+    "select": select,
+    "matrix by vector": lambda: blank(2048, 2048) @ blank(2048),
+    "matmul batched": lambda: blank(4096, 8, 16) @ blank(4096, 16, 8),
+    "matmul odd": lambda: product("float32", 2047),
+    "matmul small tiles": lambda: product("float32", 512),
+    "matmul small tiles float16": lambda: product("float16", 512),
+    "matmul tf32": lambda: product("float32", tf32=True),
+    **{
+        f"matmul {dtype}": lambda dtype=dtype: product(dtype)
+        for dtype in ("float32", "float64", "int8", "int32", "int64", "complex64", "float16", "bfloat16")
+    },
+    **{
+        f"matmul {dtype} {turns}": lambda dtype=dtype, turns=turns: product(dtype, turns=turns)
+        for dtype in ("float32", "float16")
+        for turns in [(False, True), (True, False), (True, True)]
+    },
+    "probes": lambda: [probes.run_probe(runtime_for("emulator"), name) for name in probes.PROBES],
+}
+
+
+@cache
+def launches_of(name):
+    with recording(runs=False) as launches:
+        WORKLOADS[name]()
+    assert launches
+    return launches
