@@ -29,8 +29,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     options = parse(arguments)
     try:
+        command = shlex.join(["stridewise-bench", *arguments])
         if options.command == "run" and not options.list:
-            return _run(options, shlex.join(["stridewise-bench", *arguments]))
+            return _run(options, command)
+        if options.command == "gpu-check":
+            return _check_gpu(options, command)
         _publish(_other_report(options), options)
         return 0
     except BenchError as error:
@@ -57,6 +60,18 @@ def _run(options: Namespace, command: str) -> int:
         # Files come first in case the pipe has closed, and the table still shows if a file fails.
         _publish(report, options)
     return 1 if run.failures else 0
+
+
+def _check_gpu(options: Namespace, command: str) -> int:
+    from stridewise_bench.gpu.check import check_gpu
+
+    report, run, is_right = check_gpu(options, command)
+    try:
+        if run and options.json:
+            _write(options.json, saved.to_json(run))
+    finally:
+        _publish(report, options)
+    return 0 if is_right else 1
 
 
 def _other_report(options: Namespace) -> Report:

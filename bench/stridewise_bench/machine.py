@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
+from stridewise_kernels.cuda.devices import runtime_for
+
 
 def describe_machine(packages: Iterable[str]) -> dict[str, str]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -21,9 +23,13 @@ def describe_machine(packages: Iterable[str]) -> dict[str, str]:
     }
 
 
+def describe_gpu(device: str) -> dict[str, str]:
+    return {"GPU": getattr(runtime_for(device), "model", device)} if device != "cpu" else {}
+
+
 def _version(package: str) -> str:
     try:
-        return metadata.version(package)
+        return metadata.version("cupy-cuda13x" if package == "cupy" else package)
     except metadata.PackageNotFoundError:
         return "unknown"
 

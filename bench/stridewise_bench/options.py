@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-_PEERS = ("numpy", "torch")
-_COMMANDS = ("run", "compare", "memory", "startup")
+_PEERS = ("numpy", "cupy", "torch")
+GPU_SCALE = 4  # takes the operands past an H100's cache
+_COMMANDS = ("run", "compare", "memory", "startup", "gpu-check")
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -17,7 +18,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         prog="stridewise-bench" if command == "run" else f"stridewise-bench {command}"
     )
     parser.set_defaults(command=command, json=None, html=None, svg=None)
-    {"run": _run, "compare": _compare, "memory": _memory, "startup": _startup}[command](parser)
+    dict(zip(_COMMANDS, (_run, _compare, _memory, _startup, _gpu_check), strict=True))[command](parser)
     parser.add_argument("--markdown", type=_output, metavar="FILE", help="write the tables as Markdown")
     options = parser.parse_intermixed_args(arguments)
     if command == "run":
@@ -31,7 +32,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def _run(parser: argparse.ArgumentParser) -> None:
     parser.description = "Time Stridewise beside NumPy and PyTorch."
-    parser.epilog = "Other commands, each with its own --help: compare OLD.json NEW.json, memory, startup."
+    parser.epilog = "Other commands, each with its own --help: compare, memory, startup, gpu-check."
     parser.set_defaults(suite="scoreboard")
     add = parser.add_argument
     add("families", nargs="*", metavar="FAMILY", help="run only these families")
@@ -46,7 +47,12 @@ def _run(parser: argparse.ArgumentParser) -> None:
     add("--quick", action="store_true", help="fewer and shorter rounds")
     add("--device", default="cpu", help="Stridewise's device (default cpu)")
     add("--threads", type=_at_least(1), metavar="N", help="threads for every contender")
-    add("--peers", type=_peers, default=_PEERS, metavar="LIST", help="numpy,torch (default), one, or none")
+    add(
+        "--peers",
+        type=_peers,
+        metavar="LIST",
+        help="of numpy, cupy and torch (default: those of the device), or none",
+    )
     add("--json", type=_output, metavar="FILE", help="save the run, for compare")
     add("--html", type=_output, metavar="FILE", help="write a self-contained report with charts")
     add("--svg", type=_output, metavar="FILE", help="write the ratio chart")
@@ -67,6 +73,33 @@ def _memory(parser: argparse.ArgumentParser) -> None:
 
 def _startup(parser: argparse.ArgumentParser) -> None:
     parser.description = "Time imports and compilation in fresh processes, with a temporary kernel cache."
+
+
+def _gpu_check(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Check a GPU's instructions, run the tests on it, and time it beside the CPU and peers."
+    )
+    add = parser.add_argument
+    add("families", nargs="*", metavar="FAMILY", help="time only these families")
+    add("-k", dest="names", action="append", default=[], metavar="TEXT", help="only names containing TEXT")
+    add("--device", default="cuda", help="cuda (default), cuda:N, or emulator for a rehearsal")
+    add(
+        "--scale",
+        type=_positive,
+        default=GPU_SCALE,
+        metavar="X",
+        help="of the operands' elements (default 4)",
+    )
+    tests = parser.add_mutually_exclusive_group().add_argument
+    tests("--tests", metavar="TEXT", help="run only the tests that pytest's -k TEXT picks")
+    tests("--no-tests", action="store_true", help="run no tests")
+    add("--json", type=_output, metavar="FILE", help="save the scoreboard, for compare")
+
+
+def _positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+    return float(text)
 
 
 def _at_least(smallest: int) -> Callable[[str], int]:

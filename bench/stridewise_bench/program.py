@@ -14,9 +14,10 @@ def once({operands}):
     {answer}
 
 def repeat({operands}, calls):
+    start()
     for _ in range(calls):
         {source}
-    synchronize()
+    return finish()
 """
 
 

@@ -10,8 +10,9 @@ from stridewise_bench.cases.sweep import sweep_cases
 from stridewise_bench.cases.wide import WIDE
 from stridewise_bench.contention import sample_contended
 from stridewise_bench.errors import BenchError
-from stridewise_bench.libraries import limit_peer_threads, load_peers, load_stridewise
-from stridewise_bench.machine import describe_machine
+from stridewise_bench.libraries import limit_peer_threads, load_peers, load_stridewise, resolve_device
+from stridewise_bench.machine import describe_gpu, describe_machine
+from stridewise_bench.options import GPU_SCALE
 from stridewise_bench.report.terminal import with_progress
 from stridewise_bench.results import OURS, Result, Run
 from stridewise_bench.runner import Sampler, run_case
@@ -25,14 +26,21 @@ def choose_cases(options: Namespace) -> list[Case]:
     else:
         cases = WIDE if options.suite == "wide" else SCOREBOARD
     cases = select(cases, options.families, options.names)
+    if options.suite == "scoreboard" and options.device.startswith("cuda"):
+        cases = [case.scaled(GPU_SCALE) for case in cases]
     return cases if options.seed is None else [case.redrawn(options.seed) for case in cases]
 
 
 def run_suite(options: Namespace, command: str) -> Run:
+    options.device = resolve_device(options.device)
     cases = choose_cases(options)
     ours = load_stridewise(options.device)
     sw = ours.module
-    peers, notes = load_peers([] if options.contended else options.peers, options.device)
+    if options.device != "cpu":
+        sw.cuda.set_matmul_options(cublas=False)  # a call into cuBLAS is no kernel of ours
+    usual = ("numpy" if options.device == "cpu" else "cupy", "torch")
+    names = usual if options.peers is None else options.peers
+    peers, notes = load_peers([] if options.contended else names, options.device)
     if options.threads is not None:
         try:
             sw.set_num_threads(options.threads)
@@ -54,7 +62,7 @@ def run_suite(options: Namespace, command: str) -> Run:
         result = run_case(case, ours, peers, sample, options.seed or 0)
         results.append(_with_limits(limits, case, result) if limits and OURS in result.timings else result)
     machine = describe_machine(peer.name for peer in peers)
-    machine.update(device=options.device, threads=str(threads))
+    machine.update(describe_gpu(options.device), device=options.device, threads=str(threads))
     return Run(options.suite, options.contended, command, machine, notes, results)
 
 

@@ -14,6 +14,7 @@ OPERAND_NAMES = "abc"
 _SAME = "same"
 # Extents up to this are structure (RGB, xyz, a broadcast axis), so a seed leaves them alone.
 _LARGEST_FIXED_EXTENT = 4
+_SMALL_MATRIX_EXTENT = 16
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,19 @@ class Case:
         rng = random.Random(f"{seed}/{self.family}/{self.name}")
         return self.resized(lambda extent: round(extent * 1.25 ** rng.uniform(-1, 1)))
 
+    def scaled(self, factor: float) -> Case:
+        """About `factor` times the elements, as evenly divisible as before. Small things stay small."""
+        largest = max((operand.shape for operand in self.operands), key=math.prod)
+        free_axes = sum(extent > _SMALL_MATRIX_EXTENT for extent in largest)
+        if self.family == "small" or not free_axes:
+            return self
+
+        def scale(extent: int) -> int:
+            unit = math.gcd(extent, _SMALL_MATRIX_EXTENT)
+            return max(round(extent * factor ** (1 / free_axes) / unit), 1) * unit
+
+        return self.resized(lambda extent: scale(extent) if extent > _SMALL_MATRIX_EXTENT else extent)
+
     def _labels(self) -> list[str]:
         if self.axes is not None:
             return self.axes.split(",")
@@ -83,9 +97,9 @@ def case(
     axes: str | None = None,
     reads: float = 1.0,
 ) -> Case:
-    """A table row. Peers run `source` unless given their own spelling, or None if they have none."""
+    """A table row. Peers run `source` unless given their own spelling, or None. CuPy's is NumPy's."""
     spellings = {"stridewise": source}
-    for peer, spelling in (("numpy", numpy), ("torch", torch)):
+    for peer, spelling in (("numpy", numpy), ("cupy", numpy), ("torch", torch)):
         if spelling is not None:
             spellings[peer] = source if spelling == _SAME else spelling
     return Case(name, operands, spellings, reference or spellings["numpy"], axes, reads)

@@ -73,8 +73,8 @@ _REDUCE = [
     reduction("sum 4Mx3 axis 1", "sum", positive(4 * M, 3), 1),
     reduction("NCHW channel mean", "mean", positive(32, 64, 56, 56), (0, 2, 3)),
     reduction("sum uint8", "sum", u8(4096, 4096)),
-    # Small enough that the total fits in float16.
-    reduction("sum float16", "sum", f16(4096, 4096, low=0, high=0.002)),
+    # Small enough that the total fits in float16, even at a GPU's sizes.
+    reduction("sum float16", "sum", f16(4096, 4096, low=0, high=0.001)),
     cumulative_sum("cumulative sum axis 0", positive(2048, 2048), 0),
     cumulative_sum("cumulative sum axis 1", positive(2048, 2048), 1),
 ]

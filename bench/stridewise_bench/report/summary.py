@@ -43,12 +43,15 @@ def summarise(run: Run) -> Report:
         else:
             notes.append(f"No cliffs: time per element never rose {CLIFF_RISE}x between sizes.")
     tables.append(_scores(run))
-    notes += [
+    return Report(tables, [*notes, *fault_notes(run), f"Command: {run.command}", machine_note(run.machine)])
+
+
+def fault_notes(run: Run) -> list[str]:
+    return [
         f"{'FAILED' if name == OURS else name} on {result.family}: {result.name} ({result.shapes}): {fault}"
         for result in run.results
         for name, fault in result.faults.items()
     ]
-    return Report(tables, [*notes, f"Command: {run.command}", machine_note(run.machine)])
 
 
 def _ratio(run: Run, result: Result) -> Cell:

@@ -7,7 +7,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 # Runs the measured code this many times and waits for it to finish.
-Repeat = Callable[[int], None]
+Repeat = Callable[[int], object]
+
+
+class DeviceSeconds(float):
+    """A `Repeat` may return its time by a GPU's own clock, which then replaces the host's."""
+
 
 _SHORTEST_BATCH = 250e-6
 # The CPU time of other threads advances by scheduler ticks, which can be 10 ms apart.
@@ -69,8 +74,8 @@ def _time_batches(repeat: Repeat, calls: int, seconds: float) -> list[float]:
     deadline = time.perf_counter() + seconds
     while True:
         start = time.perf_counter()
-        repeat(calls)
+        outcome = repeat(calls)
         end = time.perf_counter()
-        samples.append((end - start) / calls)
+        samples.append((outcome if isinstance(outcome, DeviceSeconds) else end - start) / calls)
         if end >= deadline:
             return samples
