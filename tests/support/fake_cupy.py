@@ -179,7 +179,7 @@ class Machine:
 
     def get_elapsed_time(self, start_event, end_event):
         assert end_event.stream.finished >= end_event.place, "the event has not happened yet"
-        return float(end_event.place - start_event.place)
+        return float(end_event.place - start_event.place) or 0.001  # two events are never simultaneous
 
     @contextmanager
     def on_side_stream(self):
