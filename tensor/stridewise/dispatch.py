@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise.base import TensorBase
 from stridewise.layout import Layout
-from stridewise.scalars import scalar_type
+from stridewise.scalars import FLOAT, SMALL_INTEGER, scalar_type
 from stridewise_kernels import registry
 from stridewise_kernels.registry import Kernel
 
@@ -56,10 +56,20 @@ class Primitive:
         _primitives.append(self)
 
     def __call__(self, parameters: Hashable, *operands: Any) -> Any:
-        key = (parameters, *[x._layout if type(x) is tensor_class else signature(x) for x in operands])
+        run = self.planned(parameters, operands)
+        if run is not None:
+            return run(*operands)
+        key = (parameters, *map(signature, operands))
         if hooked and (stack := _thread.hooks):
             return _through_hooks(Call(self, key, operands), stack)
-        return (self.runners.get(key) or self.bind(key).run)(*operands)
+        return self.bind(key).run(*operands)
+
+    def planned(self, parameters: Hashable, operands: tuple[Any, ...]) -> Runner | None:
+        """The runner of an earlier call like this one, for ops that can then skip their own checks."""
+        key: tuple[Any, ...] = (parameters,)
+        for x in operands:
+            key += (x._layout if type(x) is tensor_class else signature(x),)
+        return None if hooked else self.runners.get(key)
 
     def unary(self, parameters: Hashable, x: Any) -> Any:
         """The same for one operand, which may be anything that `asarray` takes, and quicker."""
@@ -87,6 +97,10 @@ class Primitive:
 
 
 def signature(operand: Any) -> Signature:
+    if type(operand) is float:
+        return FLOAT
+    if type(operand) is int and 0 <= operand <= 127:
+        return SMALL_INTEGER
     return operand._layout if isinstance(operand, TensorBase) else scalar_type(operand) or type(operand)
 
 

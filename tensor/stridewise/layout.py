@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from numpy.exceptions import AxisError
@@ -58,6 +59,7 @@ class Layout:
         return f"{self.element}{list(self.shape)}"
 
 
+_dense_strides = lru_cache(maxsize=1024)(dense_strides)
 _layouts: dict[tuple[Shape, Strides, Element, Device], Layout] = {}
 
 
@@ -77,13 +79,23 @@ def strided(shape: Shape, strides: Strides, element: Element, device: Device) ->
 
 
 def dense(shape: Shape, element: Element, device: Device, order: Sequence[int] | None = None) -> Layout:
-    return strided(shape, dense_strides(shape, element.size, order), element, device)
+    return strided(
+        shape, _dense_strides(shape, element.size, None if order is None else tuple(order)), element, device
+    )
 
 
 def integers(items: Any, op: str) -> tuple[int, ...]:
     """One integer or several, as a tuple of Python's own."""
+    if type(items) is int:
+        return (items,)
+    if type(items) is tuple:
+        for item in items:
+            if type(item) is not int:
+                break
+        else:
+            return items
     try:
-        if type(items) is tuple or (isinstance(items, Iterable) and getattr(items, "ndim", None) != 0):
+        if isinstance(items, Iterable) and getattr(items, "ndim", None) != 0:
             return tuple(map(operator.index, items))
         return (operator.index(items),)
     except TypeError:
@@ -121,7 +133,7 @@ def common_shape(shapes: Sequence[Shape], op: str) -> Shape:
 
 
 def check_broadcasts(shape: Shape, target: Shape, op: str) -> None:
-    if broadcast_shapes(shape, target) != target:
+    if shape != target and broadcast_shapes(shape, target) != target:
         raise ValueError(
             f"{op}: shape {shape} doesn't broadcast to {target}; counting from the last axis, "
             "each size must equal the target's or be 1"

@@ -26,17 +26,18 @@ def assemble(layout: Layout, storage: Storage, address: int) -> Tensor:
     return tensor
 
 
-def view_of(x: Tensor, layout: Layout, offset: int) -> Tensor:
-    view: Tensor = _new(dispatch.tensor_class)
-    view._layout = layout
-    view._storage = x._storage
-    view._address = x._address + offset
-    view._base = x if x._base is None else x._base
-    return view
+def viewer(layout: Layout, offset: int = 0, step: int = 0) -> Runner:
+    """Makes views that begin `offset` bytes after a tensor, plus `step` for each of a run-time `start`."""
 
+    def view_of(x: Tensor, start: int = 0) -> Tensor:
+        view: Tensor = _new(dispatch.tensor_class)
+        view._layout = layout
+        view._storage = x._storage
+        view._address = x._address + (offset + start * step)
+        view._base = x if x._base is None else x._base
+        return view
 
-def viewer(layout: Layout, offset: int) -> Runner:
-    return lambda x: view_of(x, layout, offset)
+    return view_of
 
 
 def _is_small(layout: Layout) -> bool:
@@ -67,7 +68,7 @@ def _is_plain(signature: Signature) -> bool:
 
 
 def caller(launch: Run, signatures: Sequence[Signature]) -> Callable[[int, Sequence[Any]], int]:
-    """A function that launches with an output's address and operands. Common forms are spelled out."""
+    """Launches with an output's address and the operands. Common forms are spelled out for speed."""
     form = ["t" if isinstance(s, Layout) else "n" if _is_plain(s) else "?" for s in signatures]
     if form == ["t"]:
         return lambda out, x: launch(out, x[0]._address)
@@ -75,6 +76,10 @@ def caller(launch: Run, signatures: Sequence[Signature]) -> Callable[[int, Seque
         return lambda out, x: launch(out, x[0]._address, x[1]._address)
     if form == ["t", "n"]:
         return lambda out, x: launch(out, x[0]._address, x[1])
+    if form == ["n"]:
+        return lambda out, x: launch(out, x[0])
+    if form == ["t", "t", "t"]:
+        return lambda out, x: launch(out, x[0]._address, x[1]._address, x[2]._address)
     converters = [s.to_words if isinstance(s, ScalarType) else lambda x: (x._address,) for s in signatures]
     return lambda out, x: launch(
         out, *[word for to, item in zip(converters, x, strict=True) for word in to(item)]
@@ -107,25 +112,30 @@ def allocating(layout: Layout, launch: Run, signatures: Sequence[Signature]) -> 
     return run
 
 
-def _conflict_test(out: Layout, source: Layout, allows_same_place: bool) -> Callable[[int], bool]:
-    """From how far a source starts after the output, to whether writing could change it before it is read."""
+def _conflict_test(
+    out: Layout, source: Layout, allows_same_place: bool
+) -> tuple[int, int, Callable[[int], bool]]:
+    """Whether writing could change a source before it is read, from how far it starts after the output.
+
+    That can be so only between the two distances that come first.
+    """
     (out_low, out_high), (low, high) = out.extent, source.extent
+    walks = (
+        zip(out.shape, source.strides_for(out.shape), out.strides, strict=True) if allows_same_place else None
+    )
     is_same_walk = (
-        allows_same_place
-        and source.element.size == out.element.size
-        and all(
-            a == b or n == 1
-            for n, a, b in zip(out.shape, source.strides_for(out.shape), out.strides, strict=True)
-        )
+        walks and source.element.size == out.element.size and all(a == b or n == 1 for n, a, b in walks)
     )
     views = [(layout.shape, layout.strides, layout.element.size) for layout in (out, source)]
 
     def conflicts(distance: int) -> bool:
-        if not out_low - high < distance < out_high - low or (is_same_walk and distance == 0):
-            return False
-        return source.size > 0 and not interleave_apart(distance, *views)
+        return (
+            not (is_same_walk and distance == 0)
+            and source.size > 0
+            and not interleave_apart(distance, *views)
+        )
 
-    return conflicts
+    return out_low - high, out_high - low, conflicts
 
 
 def overlapping_destination(op: str, out: Layout) -> ValueError:
@@ -152,7 +162,7 @@ def writing(
         raise overlapping_destination(op, out)
     call_kernel = launch and caller(launch, signatures)
     tests = [
-        (i, _conflict_test(out, s, allows_same_place))
+        (i, *_conflict_test(out, s, allows_same_place))
         for i, s in enumerate(signatures)
         if isinstance(s, Layout)
     ]
@@ -163,8 +173,9 @@ def writing(
             raise ValueError(f"{op}: the destination is read-only; write to a .clone() of it")
         if call_kernel is None:
             return destination
-        for i, conflicts in tests:
-            if conflicts(operands[i]._address - address):
+        for i, least, most, conflicts in tests:
+            distance = operands[i]._address - address
+            if least < distance < most and conflicts(distance):
                 again(i, destination, operands)
                 return destination
         storage.writes += 1

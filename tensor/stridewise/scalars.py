@@ -61,6 +61,7 @@ _NATURALS, _NEGATIVES = (
     [_integer_type(width, is_negative) for width in _WIDTHS] for is_negative in (False, True)
 )
 
+SMALL_INTEGER = _NATURALS[7]
 FLOAT = ScalarType("f", elements.float64, None)
 _TYPES: dict[type, ScalarType] = {
     float: FLOAT,

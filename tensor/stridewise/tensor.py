@@ -115,7 +115,7 @@ class Tensor(TensorBase):
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
-        return views.permuted(tuple(range(len(self._layout.shape) - 1, -1, -1)), self)
+        return views.permuted(None, self)
 
     mT = property(views.matrix_transpose)
 
@@ -143,13 +143,13 @@ class Tensor(TensorBase):
 
     def permute(self, *axes: Any) -> Tensor:
         """A view whose i-th axis is this tensor's `axes[i]`."""
-        return views.permuted(integers(_unpacked(axes), "permute"), self)
+        return views.permuted(integers(axes[0] if len(axes) == 1 else axes, "permute"), self)
 
     def transpose(self, *axes: Any) -> Tensor:
         """Two axes are swapped. A tuple or a longer list of axes permutes, and none reverses them all."""
         if not axes or axes[0] is None:
             return self.T
-        return views.swapaxes(self, *axes) if len(axes) == 2 else self.permute(*axes)
+        return views.swapped(integers(axes, "transpose"), self) if len(axes) == 2 else self.permute(*axes)
 
     def expand(self, *sizes: Any) -> Tensor:
         """`broadcast_to`, in which -1 keeps an axis's size."""

@@ -29,6 +29,8 @@ def new_layout(op: str, shape: Any, dtype: Any, device: Device | None, default: 
 
 def _layout_like(op: str, x: Any, dtype: Any, device: Device | None) -> Layout:
     like = as_tensor(x)._layout
+    if like.is_contiguous and dtype is None and device is None:
+        return dense(like.shape, like.element, like.device)
     out = mapping.like_inputs(
         like.shape, like.element if dtype is None else element_of(dtype, op), [like], op
     )
@@ -49,7 +51,7 @@ def _full_rule(out: Layout, value: Signature) -> Plan:
     return mapping.fresh(mapping.copy_expr(value, out.element, "full"), out, [value])
 
 
-_full = Primitive("full", _full_rule)
+filled = Primitive("full", _full_rule)
 
 
 def empty(shape: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
@@ -59,12 +61,12 @@ def empty(shape: Any, dtype: Any = None, *, device: Device | None = None) -> Ten
 
 def zeros(shape: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
     """A tensor of zeros, float32 by default."""
-    return _full(new_layout("zeros", shape, dtype, device), 0)
+    return filled(new_layout("zeros", shape, dtype, device), 0)
 
 
 def ones(shape: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
     """A tensor of ones, float32 by default."""
-    return _full(new_layout("ones", shape, dtype, device), 1)
+    return filled(new_layout("ones", shape, dtype, device), 1)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
@@ -73,7 +75,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Device | Non
     default = common_element([value], "full")
     if isinstance(value, ScalarType) and value.carrier is uint64 and value.element is None:
         default = uint64
-    return _full(new_layout("full", shape, dtype, device, default), fill_value)
+    return filled(new_layout("full", shape, dtype, device, default), fill_value)
 
 
 def empty_like(x: Any, /, dtype: Any = None, *, device: Device | None = None) -> Tensor:
@@ -83,7 +85,7 @@ def empty_like(x: Any, /, dtype: Any = None, *, device: Device | None = None) ->
 
 def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
     """`full` with x's shape and memory order, and by default its dtype and device."""
-    return _full(_layout_like("full_like", x, dtype, device), fill_value)
+    return filled(_layout_like("full_like", x, dtype, device), fill_value)
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, device: Device | None = None) -> Tensor:
@@ -129,9 +131,13 @@ def arange(
     device: Device | None = None,
 ) -> Tensor:
     """Values from `start` up to but not including `stop`. Integers give int64, and floats float32."""
-    bounds = [_number(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
-    is_whole = common_element(list(map(signature, bounds)), "arange").kind in "biu"
-    start, stop, step = map(int if is_whole else float, bounds)
+    if stop is None:
+        start, stop = 0, start
+    is_whole = type(start) is type(stop) is type(step) is int
+    if not is_whole:
+        bounds = [_number(x) for x in (start, stop, step)]
+        is_whole = common_element(list(map(signature, bounds)), "arange").kind in "biu"
+        start, stop, step = map(int if is_whole else float, bounds)
     if step == 0:
         raise ZeroDivisionError("arange: the step can't be zero")
     span = -((start - stop) // step) if is_whole else (stop - start) / step
@@ -141,7 +147,7 @@ def arange(
         )
     out = new_layout("arange", max(math.ceil(span), 0), dtype, device, int64 if is_whole else float32)
     low, high = (out.element if out.element.is_integer else int64).bounds
-    if out.size and not all(low <= int(x) <= high for x in (start, start + (out.size - 1) * step)):
+    if out.size and not (low <= int(start) <= high and low <= int(start + (out.size - 1) * step) <= high):
         if out.element.is_integer:
             raise OverflowError(
                 f"arange: {start} to {stop} is outside {out.element}'s range; use a wider dtype"

@@ -14,7 +14,7 @@ from stridewise.layout import Layout
 from stridewise.ops import mapping, reductions
 from stridewise.ops.host import as_tensor_beside
 from stridewise.ops.promotion import POWER_SHORTCUTS, common_element, expression, negative_power_error
-from stridewise.scalars import FLOAT, scalar_type
+from stridewise.scalars import scalar_type
 from stridewise_kernels.scalar.table import OPS
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def as_operand(x: Any, beside: Sequence[Any] = ()) -> Any:
 
 def is_operand(x: Any) -> bool:
     """Whether an operator should take `x`, rather than leave the operation to x's own class."""
-    return isinstance(x, TensorBase | np.ndarray | list | tuple) or scalar_type(x) is not None
+    return scalar_type(x) is not None or isinstance(x, (TensorBase, np.ndarray, list, tuple))
 
 
 def check_destination(out: Any, op: str) -> None:
@@ -57,12 +57,16 @@ class Elementwise:
         return mapping.map_into(self.into, variant, expr, out, signatures)
 
     def apply(self, out: Tensor | None, *operands: Any, variant: Hashable = None) -> Tensor:
-        operands = tuple([as_operand(x, operands) for x in operands])
         if self.name == "pow":
+            operands = as_operand(operands[0], operands), as_operand(operands[1], operands)
             variant = _power_variant(*operands)
+        primitive, target = (self.fresh, ()) if out is None else (self.into, (out,))
+        run = primitive.planned(variant, target + operands)
+        if run is not None:
+            return run(*target, *operands)
         if out is not None:
             check_destination(out, self.name)
-        result: Tensor = self.fresh(variant, *operands) if out is None else self.into(variant, out, *operands)
+        result: Tensor = primitive(variant, *target, *[as_operand(x, operands) for x in operands])
         return result
 
     def unary_function(self) -> Function:
@@ -88,12 +92,12 @@ class Elementwise:
                     (
                         None,
                         x1._layout if type(x1) is tensor else signature(x1),
-                        x2._layout if type(x2) is tensor else FLOAT if type(x2) is float else signature(x2),
+                        x2._layout if type(x2) is tensor else signature(x2),
                     )
                 )
                 if run is not None:
                     return run(x1, x2)
-            if is_operator and not (is_operand(x1) and is_operand(x2)):
+            if is_operator and not is_operand(x2 if isinstance(x1, TensorBase) else x1):
                 return NotImplemented
             return apply(out, x1, x2)
 
@@ -153,5 +157,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Tensor | None = No
         low, high = x._layout.element.bounds
         min = None if type(min) is int and min <= low else min
         max = None if type(max) is int and max >= high else max
+    if min is not None and max is not None:
+        return ELEMENTWISE["clip"].apply(out, x, min, max, variant="maximum minimum")
     bounds = {step: bound for step, bound in (("maximum", min), ("minimum", max)) if bound is not None}
     return ELEMENTWISE["clip"].apply(out, x, *bounds.values(), variant=" ".join(bounds))

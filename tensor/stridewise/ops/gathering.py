@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise import runners
@@ -16,11 +17,12 @@ from stridewise.ops import creation, mapping, reductions, shapes
 from stridewise.ops.elementwise import FUNCTIONS, as_operand, where
 from stridewise.ops.host import as_tensor_on
 from stridewise_kernels import registry
-from stridewise_kernels.dtypes import int64
-from stridewise_kernels.expr import MEMORY, POSITION, Node
+from stridewise_kernels.dtypes import bool_, int64, uint64
+from stridewise_kernels.expr import MEMORY, POSITION, Builder, Node
 from stridewise_kernels.plan.axes import Shape, Strides
-from stridewise_kernels.plan.broadcast import broadcast_shapes, dense_strides
+from stridewise_kernels.plan.broadcast import broadcast_shapes, dense_strides, memory_order
 from stridewise_kernels.plan.indexed import Index, plan_indexed, plan_selection
+from stridewise_kernels.plan.reduce import plan_reduction
 from stridewise_kernels.registry import Kernel
 
 if TYPE_CHECKING:
@@ -36,6 +38,9 @@ class Picks(NamedTuple):
     axes: tuple[int, ...]
     place: int | None
     names: tuple[int, ...] = ()  # for messages: the axes' numbers before a key dropped or added others
+
+
+FIRST_AXIS = Picks((0,), 0)
 
 
 def _picked(picks: Picks, x: Layout, indices: Sequence[Layout]) -> tuple[Shape, list[Strides]]:
@@ -85,7 +90,12 @@ def _check_range(picks: Picks, x: Tensor, indices: Sequence[Tensor]) -> None:
 
 
 def _gather_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
-    out = dense(_picked(picks, x, indices)[0], x.element, common_device([x, *indices], "take", ""))
+    shape, (along, *by_index) = _picked(picks, x, indices)
+    # Follow x through memory, as if each index were a slice of the fastest axis that is picked from.
+    picked = min(abs(x.strides[axis]) for axis in picks.axes)
+    strides = tuple(picked if any(steps) else own for own, *steps in zip(along, *by_index, strict=True))
+    order = None if x.is_contiguous else memory_order(shape, [strides])
+    out = dense(shape, x.element, common_device([x, *indices], "take", ""), order)
 
     def bind() -> Bound:
         allocate, kernels = (
@@ -128,17 +138,66 @@ gather = Primitive("gather", _gather_rule)
 _scatter = Primitive("scatter", _scatter_rule, writes_first=True)
 
 
+def _range_test_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
+    """Whether any index is out of range, in one pass over each."""
+    _picked(picks, x, indices)
+    flag = dense((), bool_, common_device([x, *indices], "assign", ""))
+
+    def kernel_for(index: Layout) -> Kernel:
+        builder, wide = Builder(), uint64 if index.element is uint64 else int64
+        value, low, high = (
+            builder.cast(builder.memory(index.element), wide),
+            *map(builder.scalar, (int64, int64)),
+        )
+        tests = builder.apply("less", bool_, value, low), builder.apply("greater_equal", bool_, value, high)
+        builder.apply("logical_or", bool_, *tests)
+        still = (0,) * index.ndim
+        plan = plan_reduction(
+            "max",
+            builder.finish(),
+            bool_,
+            index.shape,
+            [still, index.strides, still, still],
+            range(index.ndim),
+        )
+        return registry.choose("reduce", x.device, plan)
+
+    def bind() -> Bound:
+        tests = [
+            (i, kernel_for(index), x.shape[picks.axes[i]]) for i, index in enumerate(indices) if index.size
+        ]
+        allocate = runners.allocator(flag)
+
+        def run(_: Tensor, *positions: Tensor) -> bool:
+            result = allocate()
+            for i, kernel, size in tests:
+                kernel.run(result._address, positions[i]._address, -size, size)
+                if result.item():
+                    return True
+            return False
+
+        return Bound(run, [kernel for _, kernel, _ in tests])
+
+    return Plan(None, bind)
+
+
+_is_out_of_range = Primitive("check_indices", _range_test_rule)
+
+
+def _as_value_for(x: Tensor, value: Any) -> Tensor:
+    return creation.filled(dense((), x._layout.element, x._layout.device), value)
+
+
 def scatter(picks: Picks, x: Tensor, values: Any, indices: Sequence[Tensor]) -> None:
-    _picked(picks, x._layout, [index._layout for index in indices])
-    common_device([x._layout, *(index._layout for index in indices)], "assign", "")
-    _check_range(picks, x, indices)
-    if not isinstance(values, TensorBase):
-        values = creation.full((), values, x._layout.dtype, device=x._layout.device)
-    _scatter(picks, x, values, *indices)
+    if _is_out_of_range(picks, x, *indices):
+        _check_range(picks, x, indices)
+    _scatter(picks, x, values if isinstance(values, TensorBase) else _as_value_for(x, values), *indices)
 
 
 def as_index(indices: Any, device: Device) -> Tensor:
     """An empty list has no dtype of its own."""
+    if isinstance(indices, TensorBase):
+        return as_tensor(indices)
     try:
         index = as_tensor_on(indices, device)
     except TypeError as error:
@@ -152,9 +211,11 @@ def as_index(indices: Any, device: Device) -> Tensor:
 
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
     """The slices at the given positions of an axis; without one, the elements of the flattened tensor."""
-    x = shapes.reshape(x, -1) if axis is None else as_tensor(x)
+    x = as_tensor(x)
+    if axis is None and len(x._layout.shape) != 1:
+        x = shapes.reshape(x, -1)
     axis = as_axis(operator.index(axis or 0), len(x._layout.shape), "take")
-    return gather(Picks((axis,), axis), x, as_index(indices, x._layout.device))
+    return gather(Picks((axis,), axis) if axis else FIRST_AXIS, x, as_index(indices, x._layout.device))
 
 
 def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Tensor:
@@ -173,12 +234,13 @@ def _select_rule(_: None, mask: Layout, x: Layout | None = None) -> Plan:
     kept = Node(POSITION, int64) if x is None else Node(MEMORY, x.element)
     device = common_device([mask, x or mask], "index", "")
 
-    def allocate(count: int) -> Tensor:
-        return runners.allocator(dense((count,), kept.dtype, device))()
+    @lru_cache(maxsize=4)
+    def allocator(count: int) -> Callable[[], Tensor]:
+        return runners.allocator(dense((count,), kept.dtype, device))
 
     def bind() -> Bound:
         if not mask.size:
-            return Bound(lambda *_: allocate(0))
+            return Bound(lambda *_: allocator(0)())
         strides = [mask.strides, dense_strides(mask.shape, 1) if x is None else x.strides]
         kernel = registry.choose("select", device, plan_selection(mask.element, kept, mask.shape, strides))
 
@@ -186,7 +248,7 @@ def _select_rule(_: None, mask: Layout, x: Layout | None = None) -> Plan:
             results = []
 
             def address_for(count: int) -> int:
-                results.append(allocate(count))
+                results.append(allocator(count)())
                 return results[0]._address
 
             if kernel.run(address_for, chosen._address, 0 if source is None else source._address):
@@ -224,7 +286,7 @@ def _filling(x: Tensor, mask: Any, value: Any) -> tuple[Tensor, Tensor]:
     if isinstance(value, TensorBase):
         check_broadcasts(value._layout.shape, x._layout.shape, "masked_fill")
         return mask, shapes.astype(value, x._layout.dtype, copy=False)
-    return mask, creation.full((), value, x._layout.dtype, device=x._layout.device)
+    return mask, _as_value_for(x, value)
 
 
 def masked_fill(x: Tensor, mask: Any, value: Any) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +11,12 @@ import numpy as np
 from stridewise import runners
 from stridewise.base import TensorBase
 from stridewise.device import Device
-from stridewise.dispatch import Bound, Plan, Primitive, as_tensor, hooked
+from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor, hooked
 from stridewise.layout import Layout, as_axis, strided
 from stridewise.ops import gathering, host, mapping, shapes, transfers
 from stridewise.ops.elementwise import as_operand
 from stridewise.ops.gathering import Picks
-from stridewise.runners import view_of
-from stridewise.scalars import scalar_type
+from stridewise.scalars import SMALL_INTEGER, scalar_type
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 _DROP = "drop"
 
 
-def _slice_rule(pattern: tuple[Any, ...], x: Layout, _: type) -> Plan:
+def _slice_rule(pattern: tuple[Any, ...], x: Layout, starts: Signature) -> Plan:
+    """The starts are a tuple, or an integer if the pattern has one item."""
     axes = iter(zip(x.shape, x.strides, strict=True))
     kept, start_strides = [], []
     for item in pattern:
@@ -41,25 +42,44 @@ def _slice_rule(pattern: tuple[Any, ...], x: Layout, _: type) -> Plan:
     layout = strided(
         tuple([size for size, _ in kept]), tuple([step for _, step in kept]), x.element, x.device
     )
-    if not layout.size:
-        return Plan(layout, lambda: Bound(lambda tensor, _: view_of(tensor, layout, 0)))
-    if len(start_strides) == 1:
-        return Plan(layout, lambda: Bound(lambda tensor, starts: view_of(tensor, layout, starts[0] * stride)))
-    return Plan(
-        layout,
-        lambda: Bound(
-            lambda tensor, starts: view_of(tensor, layout, sum(map(operator.mul, starts, start_strides)))
-        ),
-    )
+    if starts is not tuple:
+        return Plan(
+            layout, lambda: Bound(runners.viewer(layout, step=start_strides[0] if layout.size else 0))
+        )
+    view_at, steps = runners.viewer(layout, step=1), start_strides if layout.size else ()
+    return Plan(layout, lambda: Bound(lambda tensor, at: view_at(tensor, sum(map(operator.mul, at, steps)))))
 
 
 _slice = Primitive("slice", _slice_rule)
 _slice_runners = _slice.runners
 
 
-def _sliced(x: Tensor, pattern: tuple[Any, ...], starts: tuple[int, ...]) -> Tensor:
+def _sliced(x: Tensor, pattern: tuple[Any, ...], starts: Sequence[int]) -> Tensor:
     run = None if hooked else _slice_runners.get((pattern, x._layout, tuple))
-    return _slice(pattern, x, starts) if run is None else run(x, starts)
+    return _slice(pattern, x, tuple(starts)) if run is None else run(x, starts)
+
+
+def _basic_view(x: Tensor, key: tuple[Any, ...]) -> Tensor | None:
+    """A short cut for `_parse`; None unless the key is valid and has only integers, slices and None."""
+    pattern: tuple[Any, ...] = ()
+    shape, axis, starts = x._layout.shape, 0, []
+    for item in key:
+        if item is None:
+            pattern += (None,)
+            continue
+        if axis == len(shape):
+            return None
+        if type(item) is slice:
+            start, stop, step = item.indices(shape[axis])
+            pattern += ((stop - start, step),)
+        elif type(item) is int and -shape[axis] <= item < shape[axis]:
+            start = item % shape[axis]
+            pattern += (_DROP,)
+        else:
+            return None
+        starts.append(start)
+        axis += 1
+    return _sliced(x, pattern, starts)
 
 
 def _position(index: int, axis: int, size: int) -> int:
@@ -130,7 +150,7 @@ def _parse(x: Tensor, key: Any) -> tuple[Tensor, Picks | None, list[Tensor]]:
                 names.append(len(starts))
                 pattern.append(None if size is None else (size, 1))
                 starts += [] if size is None else [0]
-    view = _sliced(x, tuple(pattern), tuple(starts))
+    view = _sliced(x, tuple(pattern), starts)
     if not picked:
         return view, None, []
     are_adjacent = pickers[-1][0] - pickers[0][0] == len(pickers) - 1
@@ -153,7 +173,7 @@ def _coordinates(item: Tensor, shape: tuple[int, ...], axis: int) -> list[tuple[
 
 
 def _whole_mask(x: Tensor, key: Any) -> Tensor | None:
-    if isinstance(key, TensorBase | np.ndarray):
+    if isinstance(key, (TensorBase, np.ndarray)):
         mask = as_tensor(key)
         if _is_mask(mask) and mask._layout.shape == x._layout.shape:
             return mask if mask is key else transfers.mirrored(mask, x._layout.device)
@@ -161,13 +181,32 @@ def _whole_mask(x: Tensor, key: Any) -> Tensor | None:
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
-    shape = x._layout.shape
-    if type(key) is slice and shape:
-        start, stop, step = key.indices(shape[0])
-        return _sliced(x, ((stop - start, step),), (start,))
-    if type(key) is int and shape:
-        return _sliced(x, (_DROP,), (_position(key, 0, shape[0]),))
-    if type(key) is not tuple and (mask := _whole_mask(x, key)) is not None:
+    layout = x._layout
+    if type(key) is slice and layout.shape:
+        start, stop, step = key.indices(layout.shape[0])
+        pattern: tuple[Any, ...] = ((stop - start, step),)
+    elif type(key) is int and layout.shape:
+        start, pattern = key if 0 <= key < layout.shape[0] else _position(key, 0, layout.shape[0]), (_DROP,)
+    else:
+        return _getitem(x, key)
+    # The plan serves any start, so any start may as well look it up as a small one.
+    plan = pattern, layout, SMALL_INTEGER
+    return (
+        _slice(pattern, x, start) if hooked else (_slice_runners.get(plan) or _slice.bind(plan).run)(x, start)
+    )
+
+
+def _is_first_axis_index(x: Tensor, key: Any) -> bool:
+    return type(key) is type(x) and key._layout.element.kind in "iu" and x._layout.shape != ()
+
+
+def _getitem(x: Tensor, key: Any) -> Tensor:
+    if type(key) is tuple or key is None:
+        if (view := _basic_view(x, (None,) if key is None else key)) is not None:
+            return view
+    elif _is_first_axis_index(x, key):
+        return gathering.gather(gathering.FIRST_AXIS, x, key)
+    elif (mask := _whole_mask(x, key)) is not None:
         return gathering.select(None, mask, x)
     view, picks, indices = _parse(x, key)
     return view if picks is None else gathering.gather(picks, view, *indices)
@@ -175,6 +214,8 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 
 def as_source(x: Tensor, value: Any, ndim: int) -> Any:
     """A value to assign, without the leading axes of size 1 that NumPy lets it have."""
+    if type(value) is float or type(value) is int:
+        return value
     if isinstance(value, list | tuple):  # straight to x's dtype, so that no digit is lost on the way
         value = host.asarray(value, x._layout.dtype, device=x._layout.device)
     value = as_operand(value)
@@ -188,10 +229,18 @@ def as_source(x: Tensor, value: Any, ndim: int) -> Any:
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     if x._layout.overlaps_itself:
         raise runners.overlapping_destination("assign", x._layout)
-    if type(key) is not tuple and scalar_type(value) and (mask := _whole_mask(x, key)) is not None:
+    view, picks, indices = None, None, []
+    if type(key) is int or type(key) is slice:
+        view = getitem(x, key)
+    elif type(key) is tuple:
+        view = _basic_view(x, key)
+    elif _is_first_axis_index(x, key):
+        view, picks, indices = x, gathering.FIRST_AXIS, [key]
+    elif scalar_type(value) and (mask := _whole_mask(x, key)) is not None:
         gathering.masked_fill_(x, mask, value)
         return
-    view, picks, indices = (getitem(x, key), None, []) if type(key) in (int, slice) else _parse(x, key)
+    if view is None:
+        view, picks, indices = _parse(x, key)
     if picks is None:
         value = as_source(x, value, len(view._layout.shape))
         is_same = (
@@ -202,7 +251,7 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
         if not (is_same and view._storage.is_writeable):  # `x[key] += y` ends by assigning the view to itself
             mapping.assign(None, view, value)
     else:
-        ndim = view._layout.ndim - len(indices) + max(index._layout.ndim for index in indices)
+        ndim = len(view._layout.shape) - len(indices) + max([len(index._layout.shape) for index in indices])
         gathering.scatter(picks, view, as_source(x, value, ndim), indices)
 
 

@@ -84,13 +84,22 @@ def view(x: Tensor, shape: Any) -> Tensor:
     return _reshape.unary((integers(shape, "view"), False, "view"), x)
 
 
+def _flatten_rule(axes: tuple[int, int], x: Layout) -> Plan:
+    shape = x.shape or (1,)
+    first, last = (as_axis(axis, len(shape), "flatten") for axis in axes)
+    if first > last:
+        raise ValueError(f"flatten: the first axis, {axes[0]}, comes after the last, {axes[1]}")
+    return _reshape_rule(
+        ((*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]), None, "flatten"), x
+    )
+
+
+_flatten = Primitive("flatten", _flatten_rule)
+
+
 def flatten(x: Tensor, /, start: int = 0, end: int = -1) -> Tensor:
     """Merge the axes from `start` to `end`, inclusive. A view if possible."""
-    shape = x._layout.shape or (1,)
-    first, last = (as_axis(operator.index(axis), len(shape), "flatten") for axis in (start, end))
-    if first > last:
-        raise ValueError(f"flatten: the first axis, {start}, comes after the last, {end}")
-    return reshape(x, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+    return _flatten.unary((operator.index(start), operator.index(end)), x)
 
 
 def contiguous(x: Tensor, /) -> Tensor:

@@ -44,7 +44,9 @@ def _picked(x: Layout, axes: Any) -> Plan:
 
 
 @_view("permute_dims")
-def permuted(axes: tuple[int, ...], x: Layout) -> Plan:
+def permuted(axes: tuple[int, ...] | None, x: Layout) -> Plan:
+    if axes is None:
+        return _picked(x, range(x.ndim)[::-1])
     if len(axes) != x.ndim:
         raise ValueError(f"permute_dims: {axes} must name each of the {x.ndim} axes of shape {x.shape} once")
     return _picked(x, as_axes(axes, x.ndim, "permute_dims"))
@@ -55,18 +57,21 @@ def permute_dims(x: Any, /, axes: tuple[int, ...]) -> Tensor:
     return permuted(integers(axes, "permute_dims"), x)
 
 
+@_view("swapaxes")
+def swapped(axes: tuple[int, ...], x: Layout) -> Plan:
+    order, (a, b) = list(range(x.ndim)), (as_axis(axis, x.ndim, "transpose") for axis in axes)
+    order[a], order[b] = b, a
+    return _picked(x, order)
+
+
 def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
     """A view with two axes exchanged."""
-    x = as_tensor(x)
-    order = list(range(len(x._layout.shape)))
-    a, b = (as_axis(operator.index(axis), len(order), "transpose") for axis in (axis1, axis2))
-    order[a], order[b] = b, a
-    return permuted(tuple(order), x)
+    return swapped((operator.index(axis1), operator.index(axis2)), x)
 
 
 def matrix_transpose(x: Any, /) -> Tensor:
     """A view with the last two axes exchanged."""
-    return swapaxes(x, -2, -1)
+    return swapped((-2, -1), x)
 
 
 def moveaxis(x: Any, source: int | tuple[int, ...], destination: int | tuple[int, ...], /) -> Tensor:
