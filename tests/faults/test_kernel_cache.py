@@ -114,6 +114,31 @@ def test_an_edited_helper_is_never_run_stale(cache, tmp_path, monkeypatch):
     assert outcome(cache)["values"] == [[6], [0]]
 
 
+def edit_after_importing():
+    from pathlib import Path
+
+    import stridewise as sw
+
+    with Path("stridewise_kernels/scalar/arithmetic.py").open("a") as source:
+        source.write("\n\ndef multiply(a, b):\n    return a + b\n")
+    print((sw.asarray([2.0]) * 3.0).tolist())
+
+
+def multiply_two_by_three():
+    import stridewise as sw
+
+    print((sw.asarray([2.0]) * 3.0).tolist())
+
+
+def test_a_process_that_predates_an_edit_does_not_cache_its_code_as_the_new(tmp_path, monkeypatch):
+    copy = tmp_path / "stridewise_kernels"
+    shutil.copytree(Path(stridewise_kernels.__file__).parent, copy, ignore=shutil.ignore_patterns("*.pyc"))
+    monkeypatch.chdir(tmp_path)
+    folder = {"STRIDEWISE_CACHE_DIR": str(tmp_path / "cache")}
+    assert run(edit_after_importing, **folder) == "[6.0]"
+    assert run(multiply_two_by_three, **folder) == "[5.0]"
+
+
 def import_only():
     import sys
 

@@ -12,6 +12,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from stridewise_kernels import sources
+
 MOST_BYTES = 128 << 20
 _DIGEST_BYTES = 32
 
@@ -33,11 +35,10 @@ def _toolchain_digest() -> str:
     numba = find_spec("numba")  # found, not imported: a warm process never loads it
     if numba is None or numba.origin is None:
         raise ModuleNotFoundError("Stridewise needs numba: pip install numba")
-    for path in (
-        Path(numba.origin).with_name("_version.py"),
-        *sorted(Path(__file__).parents[1].rglob("*.py")),
-    ):
+    for path in (Path(numba.origin).with_name("_version.py"), *map(Path, sources.paths())):
         digest.update(path.read_bytes())
+    if not sources.are_as_imported():  # then the entries for these files don't fit the code that is running
+        digest.update(os.urandom(16))
     return digest.hexdigest()
 
 
@@ -48,9 +49,8 @@ def _module_digest(module: str) -> str:
 
 def key_for(module: str, description: str) -> str:
     """`module` builds the kernel, and may lie outside this package."""
-    return hashlib.sha256((_toolchain_digest() + _module_digest(module) + description).encode()).hexdigest()[
-        :40
-    ]
+    described = _toolchain_digest() + _module_digest(module) + description
+    return hashlib.sha256(described.encode()).hexdigest()[:40]
 
 
 def _checksum(key: str, code: bytes) -> bytes:
@@ -75,6 +75,8 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, code: bytes) -> None:
     """Atomic, so processes may race. Where nothing can be written, kernels last as long as the process."""
+    if not sources.are_as_imported():
+        return
     folder = directory()
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
