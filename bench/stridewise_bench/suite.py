@@ -69,6 +69,6 @@ def run_suite(options: Namespace, command: str) -> Run:
 def _with_limits(limits: Limits, case: Case, result: Result) -> Result:
     return replace(
         result,
-        bandwidth=limits.bandwidth(result.bytes_moved) if result.bytes_moved else 0.0,
+        bandwidth=limits.bandwidth_now(result.bytes_moved) if result.bytes_moved else 0.0,
         peak_flops=limits.peak(case.operands[0].dtype) if result.flops else 0.0,
     )

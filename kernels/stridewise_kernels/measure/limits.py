@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -25,35 +26,32 @@ class Limits:
         self._peaks: dict[str, float] = {}
 
     def bandwidth(self, working_set: int) -> float:
-        size = probe_size(working_set)
+        """Shared by working sets of like size: the nearest half power of two."""
+        size = round(2 ** (round(2 * math.log2(max(working_set, 1))) / 2))
         if size not in self._bandwidths:
-            wait_until_quiet()
-            probes = self._probes.bandwidth_probes(size).values()
-            self._bandwidths[size] = max(
-                _best_rate(call, moved, _BANDWIDTH_SECONDS) for call, moved in probes
-            )
+            self._bandwidths[size] = self.bandwidth_now(size)
         return self._bandwidths[size]
+
+    def bandwidth_now(self, working_set: int) -> float:
+        """Measured afresh, since a virtual machine's share of the caches changes from minute to minute."""
+        wait_until_quiet()
+        size = min(max(working_set, _SMALLEST_WORKING_SET), _LARGEST_WORKING_SET)
+        probes = self._probes.bandwidth_probes(size).values()
+        return max(_rate(call, moved, _BANDWIDTH_SECONDS) for call, moved in probes)
 
     def peak(self, dtype: str) -> float:
         lanes = "float64" if dtype in ("float64", "complex128", "int64") else "float32"
         if lanes not in self._peaks:
             wait_until_quiet()
             call, flops = self._probes.fma_probe(np.dtype(lanes))
-            self._peaks[lanes] = _best_rate(call, flops, _FMA_SECONDS)
+            self._peaks[lanes] = _rate(call, flops, _FMA_SECONDS)
         return self._peaks[lanes]
 
 
-def probe_size(working_set: int) -> int:
-    """The nearest half power of two, in whole pages, so that cases of like size share a measurement."""
-    clamped = min(max(working_set, _SMALLEST_WORKING_SET), _LARGEST_WORKING_SET)
-    size = 2 ** (round(2 * math.log2(clamped)) / 2)
-    return round(size / _SMALLEST_WORKING_SET) * _SMALLEST_WORKING_SET
-
-
-def _best_rate(call: Callable[[], None], work: int, seconds: float) -> float:
+def _rate(call: Callable[[], None], work: int, seconds: float) -> float:
     def repeat(calls: int) -> None:
         for _ in range(calls):
             call()
 
     call()  # Compiles the probe and touches its pages.
-    return work / min(take_turn(repeat, seconds))
+    return work / statistics.median(take_turn(repeat, seconds))

@@ -21,12 +21,12 @@ from stridewise_kernels.plan.axes import ceil_div, even_block
 class Blocking(NamedTuple):
     tile_rows: int  # MR
     tile_vectors: int  # NR, in vectors
-    depth: int  # KC
+    depth: int  # KC, for sums of up to 4 bytes; wider ones take as many bytes
     packed_bytes: int  # KC x NC of B
 
 
 _BLOCKING = {
-    "avx512": Blocking(6, 4, 512, 512 << 10),
+    "avx512": Blocking(6, 4, 1024, 512 << 10),
     "avx2": Blocking(6, 2, 512, 256 << 10),
     "neon": Blocking(5, 4, 256, 256 << 10),
     "baseline": Blocking(4, 2, 256, 128 << 10),

@@ -24,7 +24,7 @@ from stridewise_kernels.plan.matmul import A, B, C, Matmul
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Value
 
-_MOST_B_BYTES = 32 << 10
+_MOST_B_BYTES, _MOST_DEPTH = 32 << 10, 1024
 _LEAST_ROWS_FOR_EXACT_TILE = 256
 _TILE_TIME = 3.0
 
@@ -74,7 +74,7 @@ def _has_exact_tile(plan: Matmul) -> bool:
 
 def _fits(plan: Matmul) -> bool:
     cpu, dtype, n = target.current(), sum_dtype(plan.dtypes[C]), plan.n.size
-    if plan.k.size * n * dtype.size > _MOST_B_BYTES or plan.k.size > 2 * blocking.blocking(cpu).depth:
+    if plan.k.size * n * dtype.size > _MOST_B_BYTES or plan.k.size > _MOST_DEPTH:
         return False
     is_tall = plan.m.size > 2 * blocking.MOST_TILE_ROWS
     if n <= SHORT_AXIS < plan.m.size // 4 and plan.is_dense(A, plan.m):

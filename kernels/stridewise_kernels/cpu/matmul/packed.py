@@ -33,7 +33,7 @@ from stridewise_kernels.scalar.value import Value
 _PACKED_A, _SUMS, _SUMS_BYTES = 768 << 10, 1280 << 10, 768 << 10
 _MOST_COLUMNS = 2048
 _MOST_ROWS_FOR_B_IN_PLACE = 32
-_B_PREFETCH_BYTES = 256
+_B_PREFETCH_BYTES, _ROWS_PREFETCHED = 256, 3
 
 
 class Spec(NamedTuple):
@@ -54,13 +54,18 @@ class Depth(NamedTuple):
 
 def _tile_function(spec: Spec, vectors: int, is_edge: bool) -> Any:
     tile = spec.tile._replace(vectors=vectors)
+    prefetched = _ROWS_PREFETCHED if spec.b and not spec.a and tile.rows * vectors >= 16 else 0
 
     @staged
-    def run_tile(a: Any, b: Any, c: Any, steps: Value, is_first: Value, rows: Value, columns: Value) -> None:
+    def run_tile(
+        a: Any, b: Any, c: Any, steps: Value, is_first: Value, turn: Value, rows: Value, columns: Value
+    ) -> None:
         count = columns if is_edge else None
         for i in range(tile.rows):
             tile.c.prefetch(c.at + i * c.row_stride, tile.columns, 0)
-        sums = tiles.multiply(tile, a, b, steps, rows, None if spec.b else count)  # packing pads B
+        # The first tiles of a row of them each fetch a few rows of A for the next.
+        ahead = [a.at + (tile.rows + turn * prefetched + i) * a.row_stride for i in range(prefetched)]
+        sums = tiles.multiply(tile, a, b, steps, rows, None if spec.b else count, ahead)  # packing pads B
         with when(is_first):
             tiles.store(tile, sums, c, rows, count)
         with when(~is_first):
@@ -142,9 +147,11 @@ def build(spec: Spec) -> Callable[..., Any]:
                     for j in range(0, columns, width):
                         out = panel_at(sums, top + i, j)
                         if j + width <= columns:
-                            whole_tile(a_rows, b_columns, out, steps, k == 0, rows - i, width)
+                            whole_tile(a_rows, b_columns, out, steps, k == 0, j // width, rows - i, width)
                         else:
-                            edge_tile(a_rows, b_columns, out, steps, k == 0, rows - i, columns - j)
+                            edge_tile(
+                                a_rows, b_columns, out, steps, k == 0, j // width, rows - i, columns - j
+                            )
                         b_columns = next_panel(b_columns, depth.panel_stride)
                 if k + length == depth.size:
                     finish(panel_at(c, top, 0), panel_at(sums, top, 0), rows, columns)
@@ -189,7 +196,7 @@ def _spec(plan: Matmul) -> Spec:
 def _depth(plan: Matmul, spec: Spec) -> tuple[Depth, int]:
     """The blocking of k, and the most columns in a block."""
     tile, sizes, k = spec.tile, blocking.blocking(target.current()), plan.k
-    most = min(sizes.depth * (1 + tile.is_paired), sizes.depth * 8 // tile.c.dtype.size)
+    most = min(sizes.depth, sizes.depth * 4 // tile.c.dtype.size)
     if spec.b is None:
         # Short blocks of k read B in long runs along a few rows, which prefetchers can follow.
         rows = 64 if k.size * plan.n.size * tile.b.dtype.size <= 16 << 20 else 32

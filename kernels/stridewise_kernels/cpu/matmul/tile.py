@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd
@@ -89,10 +90,13 @@ def _counts(tile: Tile, columns: Value | None) -> list[Value | None]:
     return [*[None] * (tile.vectors - 1), None if columns is None else columns - tile.columns + tile.lanes]
 
 
-def multiply(tile: Tile, a: Any, b: Any, depth: Value, rows: Value, columns: Value | None) -> list[Number]:
+def multiply(
+    tile: Tile, a: Any, b: Any, depth: Value, rows: Value, columns: Value | None, ahead: Sequence[Value] = ()
+) -> list[Number]:
     """The tile's sums, row by row. `columns` is None if B may be read for the whole width.
 
-    Rows past `rows` repeat the last one, so that A is never read outside its bounds.
+    Rows past `rows` repeat the last one, so that A is never read outside its bounds. The rows of A that
+    start at `ahead` are prefetched on the way.
     """
     dtype = sum_dtype(tile.c.dtype)
     operand_dtype = uint32 if tile.is_paired else dtype
@@ -108,6 +112,8 @@ def multiply(tile: Tile, a: Any, b: Any, depth: Value, rows: Value, columns: Val
         for j in range(tile.vectors if tile.b_ahead else 0):
             tile.b.prefetch(b_row + j * vector_stride, tile.lanes, tile.b_ahead)
         updated = []
+        for address in ahead:
+            simd.prefetch(address + a_offset, level=2)
         for i, a_row in enumerate(a_rows):
             a_value = cast(simd.load(a_row + a_offset, tile.a_dtype, 1), operand_dtype)
             updated += [
