@@ -60,7 +60,7 @@ $(VENV)/.peers: $(VENV)/.core
 	touch $@
 
 $(VENV)/.extras: $(VENV)/.dev $(VENV)/.peers
-	$(BIN)/python -m pip install -q -e '.[cuda]'
+	$(BIN)/python -m pip install -q -e '.[cuda,clients]'
 	touch $@
 
 $(OTHER)/.ready: pyproject.toml
