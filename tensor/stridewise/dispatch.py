@@ -33,10 +33,11 @@ class Bound(NamedTuple):
 class Plan(NamedTuple):
     """`result` is known without data or compilation; `bind` then picks the kernels.
 
-    It is None where the result is no tensor. Where its length depends on the data, it has the greatest.
+    It is None where the result is no tensor, and a tuple where it is several. Where a length depends on the
+    data, it has the greatest.
     """
 
-    result: Layout | None
+    result: Layout | tuple[Layout, ...] | None
     bind: Callable[[], Bound]
 
 
@@ -130,7 +131,7 @@ class Call(NamedTuple):
     def parameters(self) -> Any:
         return self.key[0]
 
-    def infer(self) -> Layout | None:
+    def infer(self) -> Layout | tuple[Layout, ...] | None:
         return self.primitive.rule(*self.key).result
 
     def bind(self) -> Bound:

@@ -100,7 +100,7 @@ def _rule(parameters: tuple[_Folding, Axes, bool, Element | None], x: Layout) ->
     folding, axis, keepdims, dtype = parameters
     kind = folding.kind_for(dtype or x.element)
     plan = reduction_rule(folding.name, kind, (axis, keepdims, dtype, 0), x)
-    if x.size or plan.result is None:
+    if x.size or not isinstance(plan.result, Layout):
         return plan
     identity = parse_literal(kind.reducer.identity)
     signature = scalar_type(identity)
