@@ -79,12 +79,21 @@ from stridewise.tensor import Tensor
 from stridewise_kernels.cpu.thread_count import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"
 newaxis = None
 
 globals().update(_elementwise.FUNCTIONS)
 
 _LAZY = {
+    "fft": "fft",
+    "linalg": "linalg",
     "random": "random",
+    "__array_namespace_info__": "inspection",
+    "einsum": "ops.einsum.contraction",
+    **dict.fromkeys(["tensordot", "vecdot"], "ops.einsum.products"),
+    **dict.fromkeys(["diff", "repeat"], "ops.sequences"),
+    **dict.fromkeys(["argsort", "isin", "searchsorted", "sort"], "ops.sorting"),
+    **dict.fromkeys(["unique_all", "unique_counts", "unique_inverse", "unique_values"], "ops.sorting"),
     "elementwise": "custom.ops",
     "reduction": "custom.reductions",
     "CompileError": "custom.errors",
@@ -99,7 +108,7 @@ def __getattr__(name: str) -> _Any:
         from importlib import import_module
 
         module = import_module(f"stridewise.{_LAZY[name]}")
-        return module if _LAZY[name] == name else getattr(module, name)
+        return globals().setdefault(name, module if _LAZY[name] == name else getattr(module, name))
     raise AttributeError(f"module 'stridewise' has no attribute {name!r}")
 
 

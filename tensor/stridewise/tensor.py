@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,7 @@ from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS, is_operand
 from stridewise_kernels.dtypes import BY_NAME, bfloat16
 from stridewise_kernels.plan.axes import Shape
 
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _SHORT_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
 _SHORT_NAMES |= {
     "eq": "equal",
@@ -308,6 +310,12 @@ class Tensor(TensorBase):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """The `stridewise` module. Each version of the standard is nearly a subset of the next."""
+        if api_version not in (None, *_API_VERSIONS):
+            raise ValueError(f"api_version must be one of {', '.join(_API_VERSIONS)}, not {api_version!r}")
+        return sys.modules["stridewise"]
 
     def __copy__(self) -> Tensor:
         return self.clone()

@@ -10,12 +10,13 @@ from stridewise import runners
 from stridewise.base import TensorBase
 from stridewise.device import Device, resolve
 from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor, signature
-from stridewise.dtypes import element_of, promote
+from stridewise.dtypes import dtype_of, element_of, promote
 from stridewise.layout import MOST_BYTES, Layout, as_shape, check_broadcasts, common_device, dense, strided
 from stridewise.ops import mapping, shapes, views
+from stridewise.ops.host import as_tensor_beside
 from stridewise.ops.mapping import leaf
 from stridewise.ops.promotion import common_element
-from stridewise.scalars import ScalarType
+from stridewise.scalars import ScalarType, scalar_type
 from stridewise_kernels.dtypes import bool_, complex128, float32, float64, int64, uint64
 from stridewise_kernels.expr import Builder
 
@@ -76,6 +77,19 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Device | Non
     if isinstance(value, ScalarType) and value.carrier is uint64 and value.element is None:
         default = uint64
     return filled(new_layout("full", shape, dtype, device, default), fill_value)
+
+
+def as_tensors(*items: Any) -> list[Tensor]:
+    """Operands of one op. Lists and numbers go to the tensors' device, and promote as in `x + 1`."""
+    found = [x if scalar_type(x) else as_tensor_beside(x, items) for x in items]
+    layouts = [x._layout for x in found if isinstance(x, TensorBase)]
+
+    def from_number(value: Any) -> Tensor:
+        element = common_element([*layouts, signature(value)], "asarray")
+        dtype = dtype_of(element) if signature(value).fits(element) else None
+        return full((), value, dtype, device=layouts[0].device if layouts else None)
+
+    return [as_tensor(x) if isinstance(x, TensorBase) else from_number(x) for x in found]
 
 
 def empty_like(x: Any, /, dtype: Any = None, *, device: Device | None = None) -> Tensor:

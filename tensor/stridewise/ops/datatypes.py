@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,14 +54,34 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     return element.kind in _KINDS[kind] if isinstance(kind, str) else element is element_of(kind, "isdtype")
 
 
-def finfo(dtype: Any, /) -> Any:
-    """The limits of a float dtype, or of a tensor's."""
-    element = _element(dtype, "finfo")
+class FloatInfo(NamedTuple):
+    """Python's numbers, as the standard asks; NumPy's would promote the tensors that they meet."""
+
+    bits: int
+    dtype: DType
+    eps: float
+    max: float
+    min: float
+    resolution: float
+    smallest_normal: float
+    smallest_subnormal: float
+    tiny: float
+
+
+def finfo(dtype: Any, /) -> FloatInfo:
+    """The limits of a float dtype, or of a tensor's. A complex one has those of its parts."""
+    element = _element(dtype, "finfo").real
+    if element.kind != "f":
+        raise ValueError(f"finfo: {element} is not a float dtype; use iinfo for integers")
+    library: Any = np
     if element is bfloat16:
         import ml_dtypes
 
-        return ml_dtypes.finfo(dtype_of(element))
-    return np.finfo(dtype_of(element))
+        library = ml_dtypes
+    limits = library.finfo(dtype_of(element))
+    return FloatInfo(
+        element.bits, dtype_of(element), *[float(getattr(limits, x)) for x in FloatInfo._fields[2:]]
+    )
 
 
 def iinfo(dtype: Any, /) -> Any:

@@ -1,0 +1,52 @@
+"""The array API standard's linear algebra. Decompositions are NumPy's or CuPy's; the rest is our kernels."""
+
+from numpy.linalg import LinAlgError
+
+from stridewise.linalg.decompositions import (
+    cholesky,
+    det,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    inv,
+    qr,
+    slogdet,
+    solve,
+    svd,
+    svdvals,
+)
+from stridewise.linalg.matrices import cross, diagonal, matrix_power, matrix_rank, outer, pinv, trace
+from stridewise.linalg.norms import matrix_norm, vector_norm
+from stridewise.ops.einsum.products import tensordot, vecdot
+from stridewise.ops.matmul import matmul
+from stridewise.ops.views import matrix_transpose
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

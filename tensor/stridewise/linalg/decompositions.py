@@ -1,0 +1,184 @@
+"""Decompositions and solvers, by NumPy or CuPy. Integers become floats, and half types compute in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpy.linalg import LinAlgError
+
+from stridewise.dispatch import Primitive, as_tensor
+from stridewise.dtypes import as_float, promote
+from stridewise.layout import Layout, common_shape
+from stridewise.ops import creation, views
+from stridewise.ops.borrowed import Work, borrowed, cast
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+_IF_SINGULAR = "use pinv() for a matrix that has no inverse"
+
+
+class Eig(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class Slogdet(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class SVD(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+def as_matrices(x: Any, op: str, is_square: bool = False) -> Tensor:
+    x = as_tensor(x)
+    if x.ndim < 2:
+        raise LinAlgError(f"{op}: shape {x.shape} holds no matrix; add an axis with x[None], or reshape")
+    if is_square and x.shape[-1] != x.shape[-2]:
+        raise LinAlgError(f"{op}: the last two axes of shape {x.shape} must have the same size")
+    return x
+
+
+def _in_floats(primitive: Primitive, parameters: Any, *operands: Tensor) -> Any:
+    element = as_float(promote([x._layout.element for x in operands]))
+    found = primitive(parameters, *[cast(x, element.arithmetic) for x in operands])
+
+    def narrowed(x: Tensor) -> Tensor:
+        return cast(x, element) if element.is_half and x._layout.element.kind == "f" else x
+
+    return tuple(map(narrowed, found)) if isinstance(found, tuple) else narrowed(found)
+
+
+def _of_square(op: str, results: Callable[[Layout], Any], *fix: str) -> Callable[[Any], Any]:
+    """The libraries' function of this name, which takes nothing but square matrices."""
+    primitive = borrowed(op)(lambda _, x: Work(lambda xp, a: getattr(xp.linalg, op)(a), results(x), *fix))
+    return lambda x: _in_floats(primitive, None, as_matrices(x, op, is_square=True))
+
+
+def _eigenpairs(x: Layout) -> list[Any]:
+    element = promote([x.element], "c")
+    return [(x.shape[:-1], element), (x.shape, element)]
+
+
+_cholesky = _of_square(
+    "cholesky", lambda x: [(x.shape, x.element)], "add a little to the diagonal, or use eigh()"
+)
+_inv = _of_square("inv", lambda x: [(x.shape, x.element)], _IF_SINGULAR)
+_det = _of_square("det", lambda x: [(x.shape[:-2], x.element)])
+_slogdet = _of_square("slogdet", lambda x: [(x.shape[:-2], x.element), (x.shape[:-2], x.element.real)])
+_eig = _of_square("eig", _eigenpairs)
+_eigvals = _of_square("eigvals", lambda x: _eigenpairs(x)[:1])
+_eigh = _of_square("eigh", lambda x: [(x.shape[:-1], x.element.real), (x.shape, x.element)])
+_eigvalsh = _of_square("eigvalsh", lambda x: [(x.shape[:-1], x.element.real)])
+
+
+def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
+    """The lower triangle L with `L @ conj(L).mT == x`, or with `upper` its conjugate transpose."""
+    return _cholesky(as_matrices(x, "cholesky", is_square=True).mT).mT if upper else _cholesky(x)
+
+
+def inv(x: Any, /) -> Tensor:
+    """The inverse of each matrix."""
+    return _inv(x)
+
+
+def det(x: Any, /) -> Tensor:
+    """The determinant of each matrix."""
+    return _det(x)
+
+
+def slogdet(x: Any, /) -> Slogdet:
+    """The sign of each determinant and the logarithm of its magnitude, which does not overflow."""
+    return Slogdet(*_slogdet(x))
+
+
+def eig(x: Any, /) -> Eig:
+    """The eigenvalues, and the eigenvectors as columns. Both are always complex."""
+    return Eig(*_eig(x))
+
+
+def eigvals(x: Any, /) -> Tensor:
+    """The eigenvalues of `eig` alone."""
+    return _eigvals(x)
+
+
+def eigh(x: Any, /) -> Eig:
+    """Ascending eigenvalues and their vectors, of Hermitian matrices given by their lower triangles."""
+    return Eig(*_eigh(x))
+
+
+def eigvalsh(x: Any, /) -> Tensor:
+    """The eigenvalues of `eigh` alone."""
+    return _eigvalsh(x)
+
+
+@borrowed("qr")
+def _qr(mode: str, x: Layout) -> Work:
+    *batch, m, n = x.shape
+    k = m if mode == "complete" else min(m, n)
+    return Work(
+        lambda xp, a: xp.linalg.qr(a, mode), [((*batch, m, k), x.element), ((*batch, k, n), x.element)]
+    )
+
+
+def qr(x: Any, /, *, mode: str = "reduced") -> QR:
+    """Orthonormal columns Q and an upper triangle R with `Q @ R == x`. "complete" makes Q square."""
+    if mode not in ("reduced", "complete"):
+        raise ValueError(f"qr: mode must be 'reduced' or 'complete', not {mode!r}")
+    return QR(*_in_floats(_qr, mode, as_matrices(x, "qr")))
+
+
+@borrowed("svd")
+def _svd(is_full: bool | None, x: Layout) -> Work:
+    """`is_full` is None for the values alone."""
+    *batch, m, n = x.shape
+    k = min(m, n)
+    values = (*batch, k), x.element.real
+    if is_full is None:
+        return Work(lambda xp, a: xp.linalg.svd(a, compute_uv=False), [values])
+    u, vh = ((*batch, m, m if is_full else k), x.element), ((*batch, n if is_full else k, n), x.element)
+    return Work(lambda xp, a: xp.linalg.svd(a, full_matrices=is_full), [u, values, vh])
+
+
+def svd(x: Any, /, *, full_matrices: bool = True) -> SVD:
+    """The singular values S in descending order, with the left vectors U and the right ones Vh."""
+    return SVD(*_in_floats(_svd, bool(full_matrices), as_matrices(x, "svd")))
+
+
+def svdvals(x: Any, /) -> Tensor:
+    """The singular values in descending order."""
+    return _in_floats(_svd, None, as_matrices(x, "svdvals"))
+
+
+@borrowed("solve")
+def _solve(_: None, a: Layout, b: Layout) -> Work:
+    batch = common_shape([a.shape[:-2], b.shape[:-2]], "solve")
+
+    def compute(xp: Any, *arrays: Any) -> Any:
+        return xp.linalg.solve(*[xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in arrays])
+
+    return Work(compute, [((*batch, *b.shape[-2:]), a.element)], _IF_SINGULAR)
+
+
+def solve(x1: Any, x2: Any, /) -> Tensor:
+    """The y with `x1 @ y == x2`. A 1-D `x2` is one vector, and batch axes broadcast."""
+    a, b = creation.as_tensors(x1, x2)
+    rows = as_matrices(a, "solve", is_square=True).shape[-1]
+    if b.shape[-2:][:1] != (rows,):
+        raise ValueError(
+            f"solve: shape {a.shape} needs a right side of shape ({rows},) or (..., {rows}, k), not "
+            f"{b.shape}; for a batch of vectors pass x2[..., None]"
+        )
+    if b.ndim == 1:
+        return views.squeeze(_in_floats(_solve, None, a, views.expand_dims(b, -1)), -1)
+    return _in_floats(_solve, None, a, b)
