@@ -67,10 +67,10 @@ class Primitive:
 
     def planned(self, parameters: Hashable, operands: tuple[Any, ...]) -> Runner | None:
         """The runner of an earlier call like this one, for ops that can then skip their own checks."""
-        key: tuple[Any, ...] = (parameters,)
+        key = [parameters]
         for x in operands:
-            key += (x._layout if type(x) is tensor_class else signature(x),)
-        return None if hooked else self.runners.get(key)
+            key.append(x._layout if type(x) is tensor_class else signature(x))
+        return None if hooked else self.runners.get(tuple(key))
 
     def unary(self, parameters: Hashable, x: Any) -> Any:
         """The same for one operand, which may be anything that `asarray` takes, and quicker."""

@@ -34,12 +34,13 @@ class PinnedStorage(Storage):
 
 
 class _Lease(Storage):
-    """Exported arrays refer to it too, so the buffer goes back only when nothing can reach it."""
+    """Exported arrays refer to it too, so the buffer goes back only when nothing can reach it.
 
-    __slots__ = ()
+    Each lease has its own finaliser, because one written in Python would swallow a Ctrl-C that lands in it.
+    """
 
-    def __del__(self, give_back: Callable[[Any], None] = pool.give_back) -> None:
-        give_back(self.owner)
+    __slots__ = ("__del__",)
+    __del__: Callable[[], None]
 
 
 # Gives new storage and its address.
@@ -47,12 +48,12 @@ Allocate = Callable[[], tuple[Storage, int]]
 
 
 def _host_allocator(nbytes: int) -> Allocate:
-    capacity, take, new = capacity_for(nbytes), pool.take, object.__new__
+    capacity, take, finaliser, new = capacity_for(nbytes), pool.take, pool.finaliser, object.__new__
 
     def allocate() -> tuple[Storage, int]:
         buffer = take(capacity)
         lease = new(_Lease)
-        lease.owner, lease.writes = buffer, 0
+        lease.owner, lease.writes, lease.__del__ = buffer, 0, finaliser(buffer)
         return lease, buffer[0]
 
     return allocate

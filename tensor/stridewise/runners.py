@@ -9,7 +9,7 @@ from stridewise import dispatch
 from stridewise.device import CPU
 from stridewise.dispatch import Runner, Signature
 from stridewise.layout import Layout
-from stridewise.memory import POOLED_FROM_BYTES, Storage, allocator_for
+from stridewise.memory import POOLED_FROM_BYTES, ReadOnlyStorage, Storage, allocator_for
 from stridewise.scalars import ScalarType
 from stridewise_kernels.plan.overlap import interleave_apart
 from stridewise_kernels.registry import Run
@@ -26,7 +26,7 @@ def assemble(layout: Layout, storage: Storage, address: int) -> Tensor:
     return tensor
 
 
-def viewer(layout: Layout, offset: int = 0, step: int = 0) -> Runner:
+def viewer(source: Layout, layout: Layout, offset: int = 0, step: int = 0) -> Runner:
     """Makes views that begin `offset` bytes after a tensor, plus `step` for each of a run-time `start`."""
 
     def view_of(x: Tensor, start: int = 0) -> Tensor:
@@ -37,7 +37,13 @@ def viewer(layout: Layout, offset: int = 0, step: int = 0) -> Runner:
         view._base = x if x._base is None else x._base
         return view
 
-    return view_of
+    def read_only_view_of(x: Tensor, start: int = 0) -> Tensor:
+        """A part of a broadcast is read-only too, though its own layout doesn't show that."""
+        view = view_of(x, start)
+        view._storage = ReadOnlyStorage(x._storage) if x._storage.is_writeable else x._storage
+        return view
+
+    return read_only_view_of if source.overlaps_itself and not layout.overlaps_itself else view_of
 
 
 def _is_small(layout: Layout) -> bool:

@@ -48,7 +48,7 @@ class Access(NamedTuple):
             return simd.load_stepped(at, self.dtype, lanes, self.step, count)
         return simd.gather_strided(at, stride, self.dtype, lanes, count)
 
-    def prefetch(self, at: Value, lanes: int, distance: int) -> None:
+    def prefetch(self, at: Value, lanes: int, distance: Integer) -> None:
         """For loops that do little but read, which the hardware's own prefetcher can't keep fed."""
         if self.kind == MEMORY and self.step == 1:
             for line in range(0, lanes * self.dtype.size, CACHE_LINE):

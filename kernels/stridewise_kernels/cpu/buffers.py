@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import addressof, c_char
+from functools import partial
 from typing import Any
 
 ALIGNMENT = 64
@@ -16,7 +17,7 @@ ALIGNMENT = 64
 POOL_LIMIT_BYTES = min(1 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)
 _MAPPED_FROM = 256 << 10
 _HUGE_PAGE = 2 << 20
-_MOST_WAITING, _MOST_WAITING_BYTES = 4, 4 << 20
+_MOST_WAITING_BYTES = 64 << 20
 
 Buffer = tuple[int, int, Any]  # its address, its capacity and the object that owns its memory
 
@@ -77,13 +78,16 @@ class Pool:
             self.peak_bytes = max(self.peak_bytes, self.leased_bytes)
         return buffer
 
+    def finaliser(self, buffer: Buffer) -> Callable[[], None]:
+        """Gives the buffer back. While little is leased it runs no Python, and leaves the rest to `take`."""
+        return partial(
+            self.returned.append if self.leased_bytes <= _MOST_WAITING_BYTES else self.give_back, buffer
+        )
+
     def give_back(self, buffer: Buffer) -> None:
         """Safe in a finaliser, which may interrupt any other method."""
         self.returned.append(buffer)
-        # A few small buffers can wait for the next `take`; more may have to leave the pool now.
-        if (buffer[1] > _MOST_WAITING_BYTES or len(self.returned) > _MOST_WAITING) and self.lock.acquire(
-            False
-        ):
+        if self.leased_bytes + self.idle_bytes > POOL_LIMIT_BYTES and self.lock.acquire(False):
             try:
                 self.collect()
             finally:

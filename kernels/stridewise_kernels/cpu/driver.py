@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -81,6 +82,9 @@ def load() -> Driver | None:
         try:
             with _process_settings_kept():
                 numba.get_num_threads()
+        except ValueError as error:  # the layer that the user chose is not installed
+            warnings.warn(f"Stridewise will use one thread: {error}", RuntimeWarning, stacklevel=1)
+            return None
         finally:
             numba.config.THREADING_LAYER, numba.config.THREADING_LAYER_PRIORITY = settings
     layer = numba.threading_layer()

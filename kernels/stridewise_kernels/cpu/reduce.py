@@ -17,7 +17,7 @@ from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanos
 from stridewise_kernels.cpu.accumulate import GROUP
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
 from stridewise_kernels.cpu.buffers import with_workspace
-from stridewise_kernels.cpu.native import WORD, least
+from stridewise_kernels.cpu.native import WORD, Integer, least
 from stridewise_kernels.cpu.records import Nest, Pointers, advance, divide, locate
 from stridewise_kernels.dtypes import DType, float64, int64, uint64
 from stridewise_kernels.expr import MEMORY, POSITION, Expr, evaluate
@@ -72,6 +72,7 @@ class Detail(NamedTuple):
     chunk_length: int
     run_length: int
     pass_length: int
+    ahead: int  # bytes that the outer form prefetches
     divisor_bits: int
     plane_stride: int
     run_strides: Strides
@@ -82,7 +83,7 @@ def _reducer(spec: Spec) -> Reducer:
     return reducer_for(spec.name, spec.expr[-1].dtype, *spec.scale)
 
 
-def _read(spec: Spec, at: Pointers, strides: Any, count: Value | None, ahead: int) -> Number:
+def _read(spec: Spec, at: Pointers, strides: Any, count: Value | None, ahead: Integer) -> Number:
     def read(i: int) -> Number:
         if count is None:
             spec.accesses[i].prefetch(at[i], spec.lanes, ahead)
@@ -149,7 +150,7 @@ def build_outer(spec: Spec) -> Callable[..., Any]:
         def absorb(state: State, at: Any, block: Any, detail: Any, position: Value, count: Any) -> State:
             places = [advance(at, detail.run_strides, row) for row in range(rows)]
             values = [
-                splat(widen(_read(spec, place, block.column_strides, count, _OUTER_PREFETCH)), lanes)
+                splat(widen(_read(spec, place, block.column_strides, count, detail.ahead)), lanes)
                 for place in places
             ]
             dtype = reducer.start[-1][0] if reducer.needs_positions else int64
@@ -288,6 +289,7 @@ def _launch(plan: Reduction, reducer: Reducer, form: _Form) -> Run:
         chunk_length,
         run.size,
         _pass_length(plan, form.block_columns),
+        _OUTER_PASS_BYTES if 0 < run.strides[plan.leader] < _OUTER_PREFETCH else _OUTER_PREFETCH,
         struct.unpack("q", struct.pack("d", plan.divisor))[0],
         WORD * results * chunks,
         (*run.strides, 0),

@@ -1,7 +1,7 @@
 """Selection by a mask, over any strides: keeps the values, or the positions, where the mask is nonzero.
 
-Three passes: count each block, turn the counts into starting points, and write.
-A block never writes more than it counted, even if the mask changes in between.
+Three passes: count each task's share, turn the counts into starting points, and write.
+A task never writes more than it counted, even if the mask changes in between.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanos
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
 from stridewise_kernels.cpu.buffers import with_workspace
 from stridewise_kernels.cpu.native import WORD, cpu, set_word, word
-from stridewise_kernels.cpu.records import Pointers, advance
+from stridewise_kernels.cpu.records import Pointers, advance, divide
 from stridewise_kernels.dtypes import bool_
 from stridewise_kernels.expr import MEMORY
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
-from stridewise_kernels.plan.axes import Axis
+from stridewise_kernels.plan.axes import Axis, ceil_div
 from stridewise_kernels.plan.indexed import Selection
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.casts import cast
@@ -29,11 +29,18 @@ _KEEP_TIME = 0.3
 
 
 class Spec(NamedTuple):
-    """The operands are the mask, what is kept, the blocks' starting points and the output."""
+    """The operands are the mask, what is kept, the tasks' ranges and the output."""
 
     mask: Access
     kept: Access
     lanes: int
+
+
+class Tasks(NamedTuple):
+    """Each task has two words: where it writes next, and where it must end."""
+
+    blocks: int
+    blocks_per_task: int
 
 
 def _bit_reader(spec: Spec) -> Any:
@@ -63,25 +70,26 @@ def build_count(spec: Spec) -> Callable[..., Any]:
     bits_at, lanes = _bit_reader(spec), spec.lanes
 
     @compiled
-    def count(block: Any, detail: Any, scratch: int) -> int:
-        total = 0
+    def count(block: Any, tasks: Any, scratch: int) -> int:
+        task, earlier_blocks = divide(block.number, tasks.blocks_per_task)
+        total = word(block.pointers[2], 2 * task + 1) if earlier_blocks else 0
         for row in range(block.rows):
             pointers = advance(block.pointers, block.row_strides, row)
             for column in range(0, block.columns, lanes):
                 total += _count_ones(bits_at(pointers, block, column))
-        set_word(block.pointers[2], block.number + 1, total)
+        set_word(block.pointers[2], 2 * task + 1, total)
         return 0
 
-    return block_task(4, count)
+    return block_task(4, count, Tasks)
 
 
 def _build_starts(_: None) -> Callable[..., Any]:
     def accumulate_counts(arguments: int, constants: int, index: int, scratch: int) -> int:
-        starts, total = word(arguments, 0), 0
-        set_word(starts, 0, 0)
-        for block in range(1, word(constants, 0) + 1):
-            total += word(starts, block)
-            set_word(starts, block, total)
+        ranges, total = word(arguments, 0), 0
+        for task in range(word(constants, 0)):
+            set_word(ranges, 2 * task, total)
+            total += word(ranges, 2 * task + 1)
+            set_word(ranges, 2 * task + 1, total)
         return total
 
     return accumulate_counts
@@ -98,8 +106,9 @@ def build_write(spec: Spec) -> Callable[..., Any]:
         )
 
     @compiled
-    def write(block: Any, detail: Any, scratch: int) -> int:
-        slot, end = word(block.pointers[2], block.number), word(block.pointers[2], block.number + 1)
+    def write(block: Any, tasks: Any, scratch: int) -> int:
+        task, _ = divide(block.number, tasks.blocks_per_task)
+        slot, end = word(block.pointers[2], 2 * task), word(block.pointers[2], 2 * task + 1)
         for row in range(block.rows if slot < end else 0):
             pointers = advance(block.pointers, block.row_strides, row)
             for column in range(0, block.columns, lanes):
@@ -110,9 +119,11 @@ def build_write(spec: Spec) -> Callable[..., Any]:
                     keep(pointers, block.column_strides, column + _lowest_one(bits), slot)
                     bits &= bits - 1
                     slot += 1
-        return slot != end
+        set_word(block.pointers[2], 2 * task, slot)
+        is_last = (block.number + 1) % tasks.blocks_per_task == 0 or block.number + 1 == tasks.blocks
+        return is_last and slot != end
 
-    return block_task(4, write)
+    return block_task(4, write, Tasks)
 
 
 def prepare(plan: Selection) -> Run:
@@ -122,12 +133,13 @@ def prepare(plan: Selection) -> Run:
     axes = [Axis(size, (*strides, 0, 0)) for size, strides in plan.axes]
     count_time = nanoseconds_to_move([mask]) + threads.INSTRUCTION_TIME / 8
     grid, time = grid_for(axes, (0,) * 4, row_block(axes, _KEEP_TIME / 4), _KEEP_TIME)
-    count = grid_launcher(build_count, Spec(mask, mask, lanes), grid, time * count_time / _KEEP_TIME)
-    find_starts = threads.launcher(_build_starts, None, (grid.blocks,), 1, grid.blocks)
-    write = grid_launcher(build_write, Spec(mask, kept, lanes), grid, time)
+    tasks, task_count = Tasks(grid.blocks, grid.blocks_per_task), ceil_div(grid.blocks, grid.blocks_per_task)
+    count = grid_launcher(build_count, Spec(mask, mask, lanes), grid, time * count_time / _KEEP_TIME, tasks)
+    find_starts = threads.launcher(_build_starts, None, (task_count,), 1, task_count)
+    write = grid_launcher(build_write, Spec(mask, kept, lanes), grid, time, tasks)
 
     def run(starts: int, allocate: Callable[[int], int], mask_address: int, kept_address: int) -> int:
         count(mask_address, kept_address, starts, 0)
         return write(mask_address, kept_address, starts, allocate(find_starts(starts)))
 
-    return with_workspace(WORD * (grid.blocks + 1), run)
+    return with_workspace(2 * WORD * task_count, run)

@@ -90,6 +90,11 @@ def load(address: Value, dtype: DType, lanes: int, count: Value | None = None, f
     return load(buffer, dtype, lanes)
 
 
+def _store_masked(address: Value, x: Value, mask: Value) -> None:
+    name = f"llvm.masked.store.{type_suffix(x.dtype, x.lanes)}.p0"
+    cpu().call(name, ir.VoidType(), x.handle, pointer(address, x.handle.type), I32(1), mask.handle)
+
+
 def store(address: Value, x: Number, count: Value | None = None, streaming: bool = False) -> None:
     """A streaming store skips the caches. It needs an aligned address, and `fence` before anyone reads."""
     if x.dtype is bool_:
@@ -103,12 +108,31 @@ def store(address: Value, x: Number, count: Value | None = None, streaming: bool
         if streaming:
             stored.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
     elif x.lanes > 1 and can_mask(x.dtype):
-        name, mask = f"llvm.masked.store.{type_suffix(x.dtype, x.lanes)}.p0", first_lanes(count, x.lanes)
-        cpu().call(name, ir.VoidType(), x.handle, target_pointer, I32(1), mask.handle)
+        _store_masked(address, x, first_lanes(count, x.lanes))
     else:
         buffer = stack_buffer(x.lanes * x.dtype.size)
         store(buffer, x)
         _copy_lanes(address, buffer, count, x.dtype, x.lanes)
+
+
+def store_where(address: Value, stride: Value | None, x: Number, chosen: Value) -> None:
+    """Stores the chosen lanes and touches no others. Without a stride, the elements are neighbours."""
+    x = x.to(uint8) if x.dtype is bool_ else x
+    if stride is None and isinstance(x, Value) and can_mask(x.dtype):
+        _store_masked(address, x, chosen)
+        return
+    buffer, bits = stack_buffer(x.lanes * x.dtype.size), cpu().lane_bits(chosen)
+    store(buffer, x)
+
+    def copy_lane(_: Value, left: list[Value]) -> list[Value]:
+        lane = cpu().intrinsic("cttz", left[0], constant(True, bool_))
+        store(
+            address + lane * (x.dtype.size if stride is None else stride),
+            load(buffer + lane * x.dtype.size, x.dtype, 1),
+        )
+        return [left[0] & left[0] - 1]
+
+    repeat(cpu().intrinsic("ctpop", bits), [bits], copy_lane)
 
 
 def load_stepped(address: Value, dtype: DType, lanes: int, step: int, count: Value | None = None) -> Number:

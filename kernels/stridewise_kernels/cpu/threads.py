@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from time import monotonic
 from typing import Any
 
-from stridewise_kernels import registry
+from stridewise_kernels import interrupts, registry
 from stridewise_kernels.cpu import entry
 from stridewise_kernels.cpu.buffers import fresh_buffer
 from stridewise_kernels.cpu.entry import TIME_SAVED
@@ -76,7 +76,7 @@ class _Team:
         if self.time_wanted < _WAKING_TIME:
             return False
         if self.may_start:
-            with loader.lock:
+            with loader.lock, interrupts.deferred():
                 from stridewise_kernels.cpu import driver
 
                 self.driver = driver.load()

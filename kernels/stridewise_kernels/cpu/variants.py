@@ -7,7 +7,7 @@ from typing import Any
 
 from stridewise_kernels import registry
 from stridewise_kernels.cpu import gather, reduce, scan, search, select, softmax
-from stridewise_kernels.cpu.elementwise import rows, short, tiles
+from stridewise_kernels.cpu.elementwise import masked, rows, short, tiles
 from stridewise_kernels.cpu.matmul import deep, direct, dots, packed
 from stridewise_kernels.plan import elementwise as layouts
 from stridewise_kernels.plan import indexed, lines, matmul
@@ -33,6 +33,7 @@ _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any]
         ("column", layouts.column, rows.prepare),
         ("general", layouts.general, rows.prepare),
     ],
+    "masked_assign": [("rows", masked.applies, masked.prepare)],
     "reduce": [
         ("two_pass", search.applies, search.prepare),
         ("interleaved", reductions.short_kept_axis, reduce.prepare_interleaved),

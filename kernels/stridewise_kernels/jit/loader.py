@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
+from stridewise_kernels import interrupts
 from stridewise_kernels.jit import cache as disk
 from stridewise_kernels.jit import target
 
@@ -31,7 +32,7 @@ def address_of(build: Builder, spec: Hashable, parallel: bool = False) -> int:
     key = (build, spec, target.current())
     address = _addresses.get(key)
     if address is None:
-        with lock:
+        with lock, interrupts.deferred():
             address = _addresses.get(key) or _load(*key, parallel)
             _addresses[key] = address
     return address
@@ -49,7 +50,7 @@ def _load(build: Builder, spec: Hashable, cpu: target.Target, parallel: bool) ->
 
 def cached_code(module: str, description: str, compile_kernel: Callable[[str], bytes]) -> tuple[str, bytes]:
     """A symbol for the kernel so described, and its code: from disk, else from `compile_kernel(symbol)`."""
-    with lock:
+    with lock, interrupts.deferred():
         key = disk.key_for(module, description)
         symbol = f"stridewise_{key}"
         code = disk.read(key)

@@ -29,7 +29,9 @@ class Indexed(NamedTuple):
     @property
     def is_order_visible(self) -> bool:
         """Whether repeated indices could write different values to one place."""
-        return self.is_scatter and any(axis.strides[0] and any(axis.strides[2:]) for axis in self.axes)
+        return self.is_scatter and any(
+            strides[0] and (any(strides[2:]) or not strides[1]) for _, strides in self.axes
+        )
 
 
 def plan_indexed(

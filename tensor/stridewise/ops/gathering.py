@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise import runners
 from stridewise.base import TensorBase
 from stridewise.device import Device
-from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
+from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor
 from stridewise.dtypes import dtype_of
 from stridewise.layout import Layout, as_axis, check_broadcasts, common_device, dense
-from stridewise.ops import creation, mapping, reductions, shapes
-from stridewise.ops.elementwise import FUNCTIONS, as_operand, where
+from stridewise.ops import creation, mapping, reductions, shapes, views
+from stridewise.ops.elementwise import FUNCTIONS, as_operand
 from stridewise.ops.host import as_tensor_on
 from stridewise_kernels import registry
 from stridewise_kernels.dtypes import bool_, int64, uint64
-from stridewise_kernels.expr import MEMORY, POSITION, Builder, Node
+from stridewise_kernels.expr import MEMORY, POSITION, Builder, Expr, Node
 from stridewise_kernels.plan.axes import Shape, Strides
 from stridewise_kernels.plan.broadcast import broadcast_shapes, dense_strides, memory_order
 from stridewise_kernels.plan.indexed import Index, plan_indexed, plan_selection
@@ -209,10 +209,31 @@ def as_index(indices: Any, device: Device) -> Tensor:
     )
 
 
+def _unravelled(positions: Tensor, shape: Shape) -> tuple[Tensor, ...]:
+    """The coordinates of positions in C's order. `positions` is overwritten, and becomes the first."""
+    coordinates = []
+    for size in shape[:0:-1]:
+        coordinates.append(FUNCTIONS["remainder"](positions, size))
+        FUNCTIONS["floor_divide"](positions, size, out=positions)
+    return (positions, *coordinates[::-1])
+
+
+def _take_flat(x: Tensor, index: Tensor) -> Tensor:
+    """By coordinates, since flattening x would copy all of it."""
+    layout = x._layout
+    flat = views.broadcast_to(creation.empty((), layout.dtype, device=layout.device), (layout.size,))
+    if _is_out_of_range(FIRST_AXIS, flat, index):
+        _check_range(FIRST_AXIS, flat, [index])
+    coordinates = _unravelled(shapes.astype(index, dtype_of(int64)), layout.shape)
+    return gather(Picks(tuple(range(layout.ndim)), 0), x, *coordinates)
+
+
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
     """The slices at the given positions of an axis; without one, the elements of the flattened tensor."""
     x = as_tensor(x)
     if axis is None and len(x._layout.shape) != 1:
+        if not shapes.flattens_in_place(x._layout):
+            return _take_flat(x, as_index(indices, x._layout.device))
         x = shapes.reshape(x, -1)
     axis = as_axis(operator.index(axis or 0), len(x._layout.shape), "take")
     return gather(Picks((axis,), axis) if axis else FIRST_AXIS, x, as_index(indices, x._layout.device))
@@ -268,32 +289,59 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
     x = as_tensor(x)
     if not x._layout.shape:
         raise ValueError("nonzero: a tensor with no axes has no coordinates; reshape it to (1,)")
-    rest, coordinates = select(None, x), []
-    for size in x._layout.shape[:0:-1]:
-        coordinates.append(FUNCTIONS["remainder"](rest, size))
-        FUNCTIONS["floor_divide"](rest, size, out=rest)
-    return (rest, *coordinates[::-1])
+    return _unravelled(select(None, x), x._layout.shape)
 
 
-def _filling(x: Tensor, mask: Any, value: Any) -> tuple[Tensor, Tensor]:
-    """The mask, and the value in x's dtype."""
-    mask, value = as_tensor_on(mask, x._layout.device), as_operand(value, [x])
-    if mask._layout.element.kind != "b":
+def _check_filling(x: Layout, mask: Layout, value: Signature) -> None:
+    if mask.element.kind != "b":
         raise TypeError(
-            f"masked_fill: the mask must be bool, not {mask._layout.element}; compare it, as in mask != 0"
+            f"masked_fill: the mask must be bool, not {mask.element}; compare it, as in mask != 0"
         )
-    check_broadcasts(mask._layout.shape, x._layout.shape, "masked_fill")
-    if isinstance(value, TensorBase):
-        check_broadcasts(value._layout.shape, x._layout.shape, "masked_fill")
-        return mask, shapes.astype(value, x._layout.dtype, copy=False)
-    return mask, _as_value_for(x, value)
+    for layout in mapping.layouts_in([mask, value]):
+        check_broadcasts(layout.shape, x.shape, "masked_fill")
+    mapping.copy_expr(value, x.element, "masked_fill")  # raises for a number that the dtype can't hold
+
+
+def _choice(x: Layout, value: Signature) -> Expr:
+    """Of the mask, the value and x, in that order."""
+    builder = Builder()
+    nodes = (
+        builder.memory(bool_),
+        mapping.leaf(builder, value, x.element, "assign"),
+        builder.memory(x.element),
+    )
+    builder.apply("where", x.element, *nodes)
+    return builder.finish()
+
+
+def _masked_fill_rule(_: None, mask: Layout, value: Signature, x: Layout) -> Plan:
+    _check_filling(x, mask, value)
+    out = mapping.broadcast_result(x.element, (mask, value, x), "masked_fill")
+    return mapping.warning_of_lost_parts(
+        mapping.fresh(_choice(x, value), out, (mask, value, x)), value, x.element
+    )
+
+
+def _masked_assign_rule(_: None, x: Layout, mask: Layout, value: Signature, old: Layout) -> Plan:
+    _check_filling(x, mask, value)
+    family, operands = (
+        "masked_assign" if registry.variants("masked_assign", x.device) else "elementwise",
+        (mask, value, old),
+    )
+    kernel_for = partial(mapping.choose_kernel, _choice(x, value), x, operands, family=family)
+    plan = mapping.into(_masked_assign, None, x, operands, kernel_for, allows_same_place=True)
+    return mapping.warning_of_lost_parts(plan, value, x.element)
+
+
+_masked_assign = Primitive("masked_assign", _masked_assign_rule, writes_first=True)
+_masked_fill = Primitive("masked_fill", _masked_fill_rule)
 
 
 def masked_fill(x: Tensor, mask: Any, value: Any) -> Tensor:
     """A copy with `value` wherever the mask, which broadcasts to this shape, is true."""
-    return where(*_filling(x, mask, value), x)
+    return _masked_fill(None, as_tensor_on(mask, x._layout.device), as_operand(value, [x]), x)
 
 
 def masked_fill_(x: Tensor, mask: Any, value: Any) -> Tensor:
     """`masked_fill` in place."""
-    return where(*_filling(x, mask, value), x, out=x)
+    return _masked_assign(None, x, as_tensor_on(mask, x._layout.device), as_operand(value, [x]), x)

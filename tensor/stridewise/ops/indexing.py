@@ -44,9 +44,9 @@ def _slice_rule(pattern: tuple[Any, ...], x: Layout, starts: Signature) -> Plan:
     )
     if starts is not tuple:
         return Plan(
-            layout, lambda: Bound(runners.viewer(layout, step=start_strides[0] if layout.size else 0))
+            layout, lambda: Bound(runners.viewer(x, layout, step=start_strides[0] if layout.size else 0))
         )
-    view_at, steps = runners.viewer(layout, step=1), start_strides if layout.size else ()
+    view_at, steps = runners.viewer(x, layout, step=1), start_strides if layout.size else ()
     return Plan(layout, lambda: Bound(lambda tensor, at: view_at(tensor, sum(map(operator.mul, at, steps)))))
 
 

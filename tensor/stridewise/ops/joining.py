@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise import dispatch, runners
+from stridewise.base import TensorBase
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import promote
 from stridewise.layout import Layout, as_axis, as_shape, common_device, dense, integers, strided
 from stridewise.ops import mapping, shapes, views
 from stridewise.ops.host import as_tensor_beside
-from stridewise_kernels.plan.broadcast import memory_order
+from stridewise_kernels.plan.broadcast import dense_strides, memory_order
 from stridewise_kernels.registry import Kernel
 
 if TYPE_CHECKING:
@@ -29,8 +30,8 @@ class _Piece(NamedTuple):
     offset: int
 
 
-def _assembly_plan(op: str, out: Layout, pieces: Sequence[_Piece], strides: tuple[int, ...]) -> Plan:
-    """`strides` are the result's, along the axes that the pieces have."""
+def _assembly_plan(op: str, out: Layout, pieces: Sequence[_Piece], strides: tuple[int, ...] | None) -> Plan:
+    """`strides` are the result's, along the axes that the pieces have; None lays each out in C's order."""
 
     def bind() -> Bound:
         allocate, steps = runners.allocator(out), []
@@ -38,7 +39,10 @@ def _assembly_plan(op: str, out: Layout, pieces: Sequence[_Piece], strides: tupl
         for operand, source, source_offset, offset in pieces:
             if source.size:
                 if source not in kernels:
-                    place = strided(source.shape, strides, out.element, out.device)
+                    steps_there = (
+                        dense_strides(source.shape, out.element.size) if strides is None else strides
+                    )
+                    place = strided(source.shape, steps_there, out.element, out.device)
                     kernels[source] = mapping.choose_kernel(
                         mapping.copy_expr(source, out.element, op), place, [source]
                     )
@@ -74,6 +78,16 @@ def _concat_rule(axis: int, *inputs: Layout) -> Plan:
         for i, (x, start) in enumerate(zip(inputs, starts, strict=True))
     ]
     return _assembly_plan("concat", out, pieces, out.strides)
+
+
+def _concat_flat_rule(_: None, *inputs: Layout) -> Plan:
+    *starts, size = itertools.accumulate((x.size for x in inputs), initial=0)
+    out = dense((size,), promote([x.element for x in inputs]), common_device(inputs, "concat", ""))
+    pieces = [_Piece(i, inputs[i], 0, start * out.element.size) for i, start in enumerate(starts)]
+    return _assembly_plan("concat", out, pieces, None)
+
+
+_concat_flat = Primitive("concat", _concat_flat_rule)
 
 
 def _stack_rule(axis: int, *inputs: Layout) -> Plan:
@@ -114,7 +128,10 @@ _concat, _stack, _roll = (
 
 def _tensors(arrays: Any, op: str) -> list[Tensor]:
     items = list(arrays)
-    tensors = [x if type(x) is dispatch.tensor_class else as_tensor_beside(x, items) for x in items]
+    tensors = [x for x in items if type(x) is dispatch.tensor_class]
+    if len(tensors) < len(items):
+        arrays = {x._layout.element: x for x in items if isinstance(x, TensorBase)}  # one of each will do
+        tensors = [as_tensor_beside(x, list(arrays.values())) for x in items]
     if not tensors:
         raise ValueError(f"{op}: there must be at least one tensor to join")
     return tensors
@@ -124,7 +141,7 @@ def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> Tensor:
     """Join tensors along an axis that they have, or flattened if `axis` is None."""
     tensors = _tensors(arrays, "concat")
     if axis is None:
-        return _concat(0, *[shapes.reshape(x, -1) for x in tensors])
+        return _concat_flat(None, *tensors)
     return _concat(operator.index(axis), *tensors)
 
 

@@ -56,7 +56,13 @@ def broadcast_result(element: Element, signatures: Sequence[Signature], op: str)
     return like_inputs(common_shape([layout.shape for layout in inputs], op), element, inputs, op)
 
 
-def choose_kernel(expr: Expr, out: Layout, signatures: Sequence[Signature], position: Strides = ()) -> Kernel:
+def choose_kernel(
+    expr: Expr,
+    out: Layout,
+    signatures: Sequence[Signature],
+    position: Strides = (),
+    family: str = "elementwise",
+) -> Kernel:
     """`position` gives the strides of a position leaf, which is the last operand."""
     strides = [out.strides]
     for signature in signatures:
@@ -66,7 +72,7 @@ def choose_kernel(expr: Expr, out: Layout, signatures: Sequence[Signature], posi
             strides += [(0,) * out.ndim] * (1 + (signature.kind == "c"))
     if position:
         strides[-1] = position
-    return registry.choose("elementwise", out.device, plan_elementwise(expr, out.shape, strides))
+    return registry.choose(family, out.device, plan_elementwise(expr, out.shape, strides))
 
 
 def fresh(expr: Expr, out: Layout, signatures: Sequence[Signature], position: Strides = ()) -> Plan:

@@ -45,6 +45,10 @@ def _view_strides(x: Layout, shape: Shape) -> Strides | None:
     return tuple(strides[::-1])
 
 
+def flattens_in_place(x: Layout) -> bool:
+    return _view_strides(x, (x.size,)) is not None
+
+
 def _reshape_rule(parameters: tuple[Shape, bool | None, str], x: Layout) -> Plan:
     requested, copy, op = parameters
     shape = _resolved(requested, x, op)
@@ -77,7 +81,7 @@ _reshape = Primitive("reshape", _reshape_rule)
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
     """The same elements in C's order with another shape, in which one size may be -1. A view if possible."""
-    return _reshape.unary((integers(shape, "reshape"), copy, "reshape"), x)
+    return _reshape.unary((integers(shape, "reshape"), None if copy is None else bool(copy), "reshape"), x)
 
 
 def view(x: Tensor, shape: Any) -> Tensor:

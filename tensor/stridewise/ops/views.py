@@ -31,7 +31,7 @@ def view_plan(
     x: Layout, shape: Shape, strides: Strides, offset: int = 0, element: Element | None = None
 ) -> Plan:
     layout = strided(shape, strides, element or x.element, x.device)
-    return Plan(layout, lambda: Bound(runners.viewer(layout, offset if layout.size else 0)))
+    return Plan(layout, lambda: Bound(runners.viewer(x, layout, offset if layout.size else 0)))
 
 
 def _view(name: str) -> Callable[[Callable[..., Plan]], Callable[[Any, Any], Tensor]]:

@@ -1,0 +1,62 @@
+"""Ctrl-C at awkward moments, and a threading layer that is missing."""
+
+import importlib.util
+
+import pytest
+
+from support.processes import run
+
+
+def interrupt_numbas_import():
+    import signal
+    import sys
+
+    import stridewise as sw
+
+    class Interrupter:
+        def find_spec(self, name, *_):
+            if name == "numba.core.typing":
+                sys.meta_path.remove(self)
+                signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.meta_path.insert(0, Interrupter())
+    try:
+        sw.ones(3)
+    except KeyboardInterrupt:
+        print((sw.ones(3) * 2.5).tolist())
+
+
+def test_ctrl_c_during_the_first_compile_arrives_and_breaks_nothing(tmp_path):
+    assert run(interrupt_numbas_import, STRIDEWISE_CACHE_DIR=tmp_path) == "[2.5, 2.5, 2.5]"
+
+
+def list_python_calls_while_freeing():
+    import sys
+
+    import stridewise as sw
+
+    x, calls = sw.ones(100_000), []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    del x
+    sys.setprofile(None)
+    print(calls, sw.memory.stats().in_use_bytes)
+
+
+def test_freeing_a_tensor_runs_no_python_that_could_swallow_ctrl_c():
+    assert run(list_python_calls_while_freeing) == "[] 0"
+
+
+def sum_and_show_warnings():
+    import warnings
+
+    import stridewise as sw
+
+    with warnings.catch_warnings(record=True) as caught:
+        totals = [int(sw.ones(4_000_000).sum()) for _ in range(2)]
+    print(totals, sum("one thread" in str(warning.message) for warning in caught))
+
+
+@pytest.mark.skipif(importlib.util.find_spec("tbb") is not None, reason="TBB is installed")
+def test_a_threading_layer_that_is_missing_leaves_one_thread():
+    assert run(sum_and_show_warnings, NUMBA_THREADING_LAYER="tbb") == "[4000000, 4000000] 1"
