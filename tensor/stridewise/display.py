@@ -40,7 +40,7 @@ def html_table(
     headings: Sequence[str], rows: Sequence[Sequence[Any]], remark: str, numeric: Sequence[str]
 ) -> str:
     def line(tag: str, row: Sequence[Any]) -> str:
-        sides = ["right" if heading in numeric else "left" for heading in headings]
+        sides = ["right;white-space:nowrap" if heading in numeric else "left" for heading in headings]
         cells = (
             f'<{tag} style="text-align:{s}">{escape(str(x))}</{tag}>' for s, x in zip(sides, row, strict=True)
         )

@@ -1,6 +1,7 @@
 """`sw.elementwise`, against the same function run by Python on each element."""
 
 import cmath
+import collections
 import functools
 import itertools
 import math
@@ -100,13 +101,18 @@ def softsign(x):
     return x / (1 + abs(x))
 
 
+@functools.wraps(softsign)
+def doubled(x):
+    return 2 * x
+
+
 def power(x, n):
     return 1 if n == 0 else x * power(x, n - 1)
 
 
 def calls(x):
     y, is_positive = jitted(x, scale=3)
-    return power(y, 3) if is_positive else functools.reduce.__name__ and jitted(x)[0]
+    return power(y, 3) if is_positive else jitted(x)[0] + doubled(x)
 
 
 def branches(x):
@@ -181,6 +187,18 @@ def test_broadcasting_scalars_keywords_and_out(device):
         softsign(z, out=sw.empty(37, sw.int32, device=device))
 
 
+@pytest.mark.parametrize("count", [1, 9, 40])
+def test_any_number_of_operands(count, device):
+    def weighted(first, *others):
+        total = max(first, 0, *others)
+        for i, x in enumerate(others):
+            total += i * x
+        return total
+
+    operands = [sw.full(5, i, device=device) if i % 3 < 2 else i for i in range(count)]
+    assert sw.elementwise(weighted)(*operands).tolist() == [weighted(*range(count))] * 5
+
+
 def test_math_functions_are_the_built_in_ones_bit_for_bit(device, set_threads):
     set_threads(2)
     x = sw.linspace(-9, 9, 200_001 if device == "cpu" else 999, device=device)
@@ -242,6 +260,20 @@ def test_nothing_that_the_function_reads_goes_stale(device):
     assert op(x).item() == -16
 
 
+def test_branches_ignore_a_shadowed_bool_and_nonlocals_are_refused():
+    function = eval("lambda x: 1 if x else bool(x)", {"bool": lambda x: 5})
+    assert sw.elementwise(function)(sw.asarray([0, 3])).tolist() == [5, 1]
+    total = 0
+
+    def accumulate(x):
+        nonlocal total
+        total += x
+        return total
+
+    with pytest.raises(sw.CompileError, match="nonlocal"):
+        sw.elementwise(accumulate)(sw.ones(1))
+
+
 def test_another_process_with_the_same_names_gets_its_own_kernel():
     script = "import stridewise as sw; K = {}; print(sw.elementwise(lambda x: x * K)(sw.ones(1)).item())"
     outputs = [subprocess.check_output([sys.executable, "-c", script.format(k)], text=True) for k in (2, 3)]
@@ -273,6 +305,8 @@ def test_importing_the_library_leaves_the_lab_out():
         ("return x & 1", 2, "float32 is not supported"),
         ("return f(x - 1) if x else 0", 2, "recursion"),
         ("y = [x]\ny[0] = 1\nreturn y[0]", 3, "can't change"),
+        ("return round(x, 2)", 2, "round.. doesn't take these"),
+        ("return x * queue[0]", 2, "deque would go unseen"),
         ("return x * tensor", 2, "pass it as an argument"),
         ("while True:\n  x += 1\nreturn x", 2, "never ends"),
         ("try:\n  return 1 / x\nexcept Exception:\n  return 0", 1, "no exceptions"),
@@ -282,7 +316,7 @@ def test_importing_the_library_leaves_the_lab_out():
 def test_an_error_is_short_and_shows_the_line(body, line, message, tmp_path):
     path = tmp_path / "cell.py"
     path.write_text("def f(x):\n" + "".join(f"  {text}\n" for text in body.split("\n")))
-    names = {"math": math, "np": np, "tensor": sw.ones(1)}
+    names = {"math": math, "np": np, "tensor": sw.ones(1), "queue": collections.deque([1])}
     exec(compile(path.read_text(), str(path), "exec"), names)
     with pytest.raises(sw.CompileError, match=message) as caught:
         sw.elementwise(names["f"])(sw.ones(3))

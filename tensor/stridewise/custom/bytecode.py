@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 from functools import lru_cache
 from graphlib import TopologicalSorter
@@ -39,6 +40,8 @@ def _read(code: CodeType) -> Flow:
         raise ValueError("it is a generator")
     if getattr(code, "co_exceptiontable", b""):
         raise ValueError("a kernel has no exceptions, so `try`, `with` and comprehensions are out")
+    if any(i.opname == "STORE_DEREF" and i.argval in code.co_freevars for i in dis.get_instructions(code)):
+        raise ValueError("a kernel can't assign to a nonlocal variable")
     # With no globals and blank cells, the reading holds for every function that has this code.
     blank = FunctionType(code, {}, closure=tuple(CellType(None) for _ in code.co_freevars))
     blocks = compiler.run_frontend(blank).blocks

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
@@ -137,7 +138,15 @@ class Frame:
 
     def _execute(self, statement: Any, variables: dict[str, Any]) -> None:
         kind, read = type(statement).__name__, partial(_read, variables)
-        if kind == "Assign":
+        if (
+            kind == "Assign"
+            and re.fullmatch(r"\$bool\d+", statement.target.name)
+            and getattr(statement.value, "value", 0) is bool
+        ):
+            variables[statement.target.name] = (
+                bool  # Numba's own, for a branch, whatever the user's `bool` is
+            )
+        elif kind == "Assign":
             variables[statement.target.name] = self._value(statement.value, variables)
         elif kind == "SetItem" and isinstance(target := read(statement.target), Special):
             target.set(self.interpreter, read(statement.index), read(statement.value))
@@ -152,7 +161,7 @@ class Frame:
             return self.arguments[source.name]
         if kind == "Expr":
             return self._expression(source, variables)
-        # Numba spells some instructions as calls to globals of its own, `bool` for a branch among them.
+        # Numba spells some instructions as calls to globals of its own, such as `slice`.
         if kind == "Const" or (kind == "Global" and source.name not in self.function.__code__.co_names):
             return source.value
         value = (guards.global_ if kind == "Global" else guards.closed_over)(self.function, source.name)

@@ -151,9 +151,12 @@ class Graph(Builder):
     def as_type(self, x: Any, type: Type) -> Symbol:
         return Symbol(self.node_of(x, type.held_as), type)
 
-    def finish_with(self, result: int, element: Element, keeps_all: bool = False) -> Expr:
-        """The expression whose last node is `result` as `element`, less the nodes that it does not need."""
-        nodes = [*self.nodes, Node("cast", element, (result,))]
+    def finish_with(self, result: int, *elements: Element, keeps_all: bool = False) -> Expr:
+        """The expression of `result`, cast to each dtype in turn, less the nodes that it does not need."""
+        nodes = list(self.nodes)
+        for element in elements:
+            nodes.append(Node("cast", element, (result,)))
+            result = len(nodes) - 1
         wanted = [i for i, node in enumerate(nodes) if keeps_all or node.op in LEAVES] + [len(nodes) - 1]
         needed: set[int] = set()
         while wanted:

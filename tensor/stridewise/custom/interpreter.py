@@ -6,6 +6,8 @@ Whatever is known at compile time stays an ordinary Python object, and is comput
 from __future__ import annotations
 
 import inspect
+import operator
+from enum import Enum
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -17,17 +19,20 @@ from stridewise.custom import library
 from stridewise.custom.arithmetic import Mask, apply
 from stridewise.custom.errors import CompileError
 from stridewise.custom.frame import Frame
-from stridewise.custom.graph import Graph, Symbol, describe
+from stridewise.custom.graph import Graph, Symbol, describe, is_number
 from stridewise.custom.guards import MISSING, Guards
 from stridewise.custom.values import Range, Special
 from stridewise.dtypes import dtype_of
 
 _MOST_DEPTH = 40
+_WATCHABLE = (type(None), str, bytes, tuple, frozenset, range, Enum, np.dtype, list, dict, set, np.ndarray)
 
 
 def python_function(function: Any) -> Any:
     """The function inside an `njit` function or an `sw.elementwise` op, else the argument."""
-    return getattr(function, "py_func", function) if callable(function) else function
+    # Not whatever has a `py_func`: `functools.wraps` copies that to a wrapper, which may do anything.
+    maker = getattr(function, "__globals__", {}).get("__name__") or type(function).__module__
+    return getattr(function, "py_func", function) if maker.startswith(("numba.", "stridewise.")) else function
 
 
 def _has_symbols(x: Any) -> bool:
@@ -47,14 +52,22 @@ class Interpreter:
             raise CompileError(f"can't call {describe(function)}")
         translate = library.STRUCTURAL.get(function) or library.conversion_for(function)
         if translate or function in library.NUMERIC:
-            arguments = tuple(map(self.outside, arguments))
+            if function not in (operator.is_, operator.is_not):
+                arguments = tuple(map(self.outside, arguments))
             if (
                 not translate
                 and function not in library.OURS
                 and not _has_symbols((*arguments, *keywords.values()))
             ):
                 return _folded(function, arguments, keywords)
-            return (translate or library.NUMERIC[function])(self.graph, *arguments, **keywords)
+            translate = translate or library.NUMERIC[function]
+            try:
+                inspect.signature(translate).bind(self.graph, *arguments, **keywords)
+            except TypeError:
+                raise CompileError(
+                    f"{function.__name__}() doesn't take these arguments in a kernel"
+                ) from None
+            return translate(self.graph, *arguments, **keywords)
         if isinstance(function, partial):
             return self.call(function.func, *function.args, *arguments, **function.keywords | keywords)
         if isinstance(function, MethodType):
@@ -91,6 +104,13 @@ class Interpreter:
         """An object whose contents are about to be compiled in."""
         if isinstance(x, TensorBase):
             raise CompileError("a tensor can't be a constant of a kernel; pass it as an argument")
+        has_contents = any(
+            hasattr(type(x), method) for method in ("__len__", "__getitem__", "__bool__", "__add__")
+        )
+        if has_contents and not (is_number(x) or isinstance(x, _WATCHABLE)):
+            raise CompileError(
+                f"a change to this {type(x).__name__} would go unseen; use a tuple, list, dict or array"
+            )
         return self.guards.contents(x)
 
     def attribute(self, owner: Any, name: str) -> Any:

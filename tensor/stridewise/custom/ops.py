@@ -6,9 +6,8 @@ from collections.abc import Callable
 from functools import cache, update_wrapper
 from typing import TYPE_CHECKING, Any
 
-from stridewise import dispatch
 from stridewise.custom.tracing import Edition, name_of
-from stridewise.dispatch import Plan, Primitive, Signature, hooked
+from stridewise.dispatch import Plan, Primitive, Signature
 from stridewise.dtypes import can_cast
 from stridewise.layout import Layout
 from stridewise.ops import mapping
@@ -35,7 +34,7 @@ def _primitives(name: str) -> tuple[Primitive, Primitive]:
             raise TypeError(
                 f"{name}: can't store a {element} result in a {out.element} tensor; cast it first"
             )
-        expr = graph.finish_with(graph.cast(result, element), out.element)
+        expr = graph.finish_with(result, element, out.element)
         return mapping.map_into(into, parameters, expr, out, signatures)
 
     into = Primitive(name, into_rule, writes_first=True)
@@ -56,27 +55,21 @@ def elementwise(function: Callable[..., Any], /) -> Callable[..., Tensor]:
     check_callable(function, "elementwise")
     name = name_of(function)
     (fresh, into), current = _primitives(name), (Edition(function), ())
-    runners = fresh.runners
 
     def op(*operands: Any, out: Tensor | None = None, **keywords: Any) -> Tensor:
         nonlocal current
         parameters: Parameters = current
         if not parameters[0].hold():
             parameters = current = Edition(function), ()
-        tensor = dispatch.tensor_class
         if keywords:
             parameters, operands = (parameters[0], tuple(keywords)), (*operands, *keywords.values())
-        elif out is None and not hooked:
-            run = runners.get(
-                (parameters, *[x._layout if type(x) is tensor else dispatch.signature(x) for x in operands])
-            )
-            if run is not None:
-                return run(*operands)
-        operands = tuple([as_operand(x, operands) for x in operands])
+        primitive, target = (fresh, ()) if out is None else (into, (out,))
+        run = primitive.planned(parameters, target + operands)
+        if run is not None:
+            return run(*target, *operands)
         if out is not None:
             check_destination(out, name)
-        result: Tensor = fresh(parameters, *operands) if out is None else into(parameters, out, *operands)
-        return result
+        return primitive(parameters, *target, *[as_operand(x, operands) for x in operands])
 
     update_wrapper(op, function, updated=())
     vars(op)["py_func"] = function
