@@ -11,6 +11,7 @@ from stridewise_kernels.cuda import records
 from stridewise_kernels.cuda.hardware import THREADS
 from stridewise_kernels.cuda.runtime import WORD, Runtime, Source
 from stridewise_kernels.expr import SCALAR, Node
+from stridewise_kernels.jit import loader
 from stridewise_kernels.registry import Run
 
 # About what an H100 holds at once. It is no property of the device at hand, so that every GPU cuts a sum in
@@ -43,6 +44,7 @@ def launcher(
     outline, constants, index = records.encode(record)
     parameters = len(formats) + len(constants) // WORD
     source = Source(body, spec, len(formats), parameters, outline, index, threads, resident)
+    loader.announce(None, source)
     return device.launcher(source, blocks, struct.Struct(f"{formats}{len(constants)}s"), constants)
 
 

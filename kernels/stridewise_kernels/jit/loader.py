@@ -9,7 +9,8 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -22,6 +23,22 @@ Builder = Callable[[Any], Callable[..., Any]]
 lock = threading.RLock()
 counts: Counter[str] = Counter()  # kernels "compiled" and "loaded" by this process
 _addresses: dict[Hashable, int] = {}
+_observers: ContextVar[tuple[Callable[[Any, Any], object], ...]] = ContextVar("observers", default=())
+
+
+@contextmanager
+def observing(observer: Callable[[Any, Any], object]) -> Iterator[None]:
+    """Tell of each kernel that a new plan takes: its builder and spec, or None and a GPU kernel's source."""
+    before = _observers.set((*_observers.get(), observer))
+    try:
+        yield
+    finally:
+        _observers.reset(before)
+
+
+def announce(build: Builder | None, spec: Hashable) -> None:
+    for observer in _observers.get():
+        observer(build, spec)
 
 
 def address_of(build: Builder, spec: Hashable, parallel: bool = False) -> int:
@@ -29,6 +46,7 @@ def address_of(build: Builder, spec: Hashable, parallel: bool = False) -> int:
 
     `repr(spec)` is part of the cache key, so it must tell apart any two specs that differ.
     """
+    announce(build, spec)
     key = (build, spec, target.current())
     address = _addresses.get(key)
     if address is None:
