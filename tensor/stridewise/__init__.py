@@ -86,6 +86,7 @@ globals().update(_elementwise.FUNCTIONS)
 
 _LAZY = {
     "fft": "fft",
+    "lab": "lab",
     "linalg": "linalg",
     "random": "random",
     "__array_namespace_info__": "inspection",
