@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests share one kernel cache, so that only the first run after a change to the kernels compiles.
 PYTEST := STRIDEWISE_CACHE_DIR=$(CURDIR)/.cache/kernels $(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
-.PHONY: demo test test-extras test-other-numpy lint bench clean
+.PHONY: demo test test-extras test-other-numpy lint bench lab clean
 
 demo: $(VENV)/.core
 	$(BIN)/stridewise demo
@@ -43,6 +43,9 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.peers
 	$(BIN)/stridewise-bench
 
+lab: $(VENV)/.notebooks
+	$(BIN)/jupyter lab notebooks
+
 clean:
 	rm -rf $(VENV) .cache dist
 
@@ -59,7 +62,11 @@ $(VENV)/.peers: $(VENV)/.core
 	$(BIN)/python -m pip install -q torch==2.13.0 -e '.[bench]'
 	touch $@
 
-$(VENV)/.extras: $(VENV)/.dev $(VENV)/.peers
+$(VENV)/.notebooks: $(VENV)/.core
+	$(BIN)/python -m pip install -q -e '.[notebooks]'
+	touch $@
+
+$(VENV)/.extras: $(VENV)/.dev $(VENV)/.peers $(VENV)/.notebooks
 	$(BIN)/python -m pip install -q -e '.[cuda,clients]'
 	touch $@
 
