@@ -142,18 +142,23 @@ class FloatProduct(Reducer):
 
     @staticmethod
     def _normalised(x: Value, exponent: Value | int = 0) -> State:
-        is_tiny = abs(x) < 2.0**-1000
-        bits = select(is_tiny, x * 2.0**100, x).bits_as(int64)
+        """Of a value that is not subnormal."""
+        bits = x.bits_as(int64)
         mantissa = (bits & ~(0x7FF << 52) | 1023 << 52).bits_as(float64)
-        shift = (bits >> 52 & 0x7FF) - 1023 - 100 * is_tiny.to(int64)
-        return select((x != 0) & (abs(x) < math.inf), mantissa, x), shift + exponent
+        return select((x != 0) & (abs(x) < math.inf), mantissa, x), (bits >> 52 & 0x7FF) - 1023 + exponent
+
+    def _factor(self, x: Value) -> State:
+        is_tiny = abs(x) < 2.0**-1000
+        return self._normalised(select(is_tiny, x * 2.0**100, x), -100 * is_tiny.to(int64))
 
     def absorb(self, state: State, values: Sequence[Number], positions: Sequence[Value]) -> State:
         values = [x.to(float64) for x in values]
-        if self.dtype is not float64:  # four float32 factors stay within float64's range
-            values = [tree(operator.mul, values[i : i + 4]) for i in range(0, len(values), 4)]
-        mantissas, exponents = zip(*map(self._normalised, values), strict=True)
-        return self.merge(state, (tree(operator.mul, mantissas), tree(operator.add, exponents)))
+        if self.dtype is float64:
+            mantissas, exponents = zip(*map(self._factor, values), strict=True)
+            return self.merge(state, (tree(operator.mul, mantissas), tree(operator.add, exponents)))
+        for i in range(0, len(values), 4):  # four float32 factors stay within float64's range
+            state = self._normalised(state[0] * tree(operator.mul, values[i : i + 4]), state[1])
+        return state
 
     def merge(self, a: State, b: State) -> State:
         return self._normalised(a[0] * b[0], a[1] + b[1])
