@@ -11,6 +11,8 @@ OURS = "stridewise"
 # The only peer of a contended run: Stridewise itself, on one thread of a quiet machine.
 ONE_THREAD = "one thread"
 CLIFF_RISE = 1.5
+# These have targets of their own, and stay out of the eager families' overall score.
+SCORED_APART = ("einsum",)
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,11 @@ class Run:
     @property
     def peers(self) -> list[str]:
         return sorted({name for result in self.results for name in result.timings} - {OURS})
+
+    @property
+    def headline(self) -> list[Result]:
+        """The results that make the overall score. A run of other families alone has those."""
+        return [result for result in self.results if result.family not in SCORED_APART] or self.results
 
     def families(self) -> dict[str, list[Result]]:
         grouped: dict[str, list[Result]] = {}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stridewise_bench.answers import reference_answer
-from stridewise_bench.cases.case import case, matmul, select
+from stridewise_bench.cases.case import case, einsum, matmul, select
 from stridewise_bench.cases.operand import draw_arrays, f32, indices
 from stridewise_bench.cases.scoreboard import SCOREBOARD
 from stridewise_bench.cases.sweep import sweep_cases
@@ -49,6 +49,7 @@ def test_a_seed_keeps_channel_and_broadcast_axes():
 
 def test_only_products_count_flops():
     assert matmul("batch", f32, 3, 5, 7, batch=11).flops == 2 * 3 * 5 * 7 * 11
+    assert einsum("chain", "ij,jk,k->i", f32(3, 5), f32(5, 7), f32(7)).flops == 2 * (5 * 7 + 3 * 5)
     assert case("add", "a + b", f32(8), f32(8)).flops == 0
 
 

@@ -40,6 +40,13 @@ def test_the_score_is_a_geometric_mean_and_losses_are_marked():
     assert "| all | 2 | 2.00x | ! 0.50x | 8.00x |" in to_markdown(summarise(RUN))
 
 
+def test_einsum_is_scored_apart():
+    run = run_of(*RUN.results, replace(result("trace", 1.0, 100.0), family="einsum"))
+    tables = to_markdown(summarise(run))
+    assert "| all eager | 2 | 2.00x |" in tables and "| einsum | 1 | 100" in tables
+    assert "2.00x over 2 eager cases" in ratio_chart(run)
+
+
 def test_a_cliff_is_a_rise_in_time_per_element():
     series = [result("add", time, 1.0, size) for size, time in ((1, 1.0), (10, 11.0), (20, 50.0))]
     assert cliffs(series) == [(series[1], series[2])]

@@ -7,6 +7,8 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from opt_einsum import contract_path
+
 from stridewise_bench.cases.operand import Operand
 from stridewise_bench.errors import BenchError
 
@@ -31,6 +33,7 @@ class Case:
     # The share of the operands' bytes that must be read. Zero marks a view, which moves none.
     reads: float = 1.0
     family: str = ""
+    subscripts: str = ""  # of an einsum
 
     @property
     def shapes(self) -> str:
@@ -38,7 +41,11 @@ class Case:
 
     @property
     def flops(self) -> int:
-        """The arithmetic of a matrix product. Other cases are bound by memory and count none."""
+        """The arithmetic of a product or contraction. Other cases are bound by memory and count none."""
+        # opt_einsum would count a letter that is summed first as part of a product.
+        if self.subscripts and all(self.subscripts.count(x) > 1 for x in self.subscripts if x.isalpha()):
+            shapes = [operand.shape for operand in self.operands]
+            return int(contract_path(self.subscripts, *shapes, shapes=True)[1].opt_cost)
         if "@" not in self.reference:
             return 0
         extents = {
@@ -149,6 +156,13 @@ def matmul(name: str, dtype: Callable[..., Operand], m: int, k: int, n: int, bat
     if batch:
         return case(name, "a @ b", dtype(batch, m, k), dtype(batch, k, n), axes="bmk,bkn")
     return case(name, "a @ b", dtype(m, k), dtype(k, n), axes="mk,kn")
+
+
+def einsum(name: str, subscripts: str, *operands: Operand, reads: float = 1.0) -> Case:
+    call = f"xp.einsum({subscripts!r}, {', '.join(OPERAND_NAMES[: len(operands)])}"
+    axes = subscripts.partition("->")[0]
+    row = case(name, f"{call})", *operands, numpy=f"{call}, optimize=True)", axes=axes, reads=reads)
+    return replace(row, subscripts=subscripts)
 
 
 def in_families(tables: Mapping[str, Sequence[Case]]) -> list[Case]:

@@ -1,10 +1,11 @@
-"""The six eager families that make the headline score."""
+"""The six eager families that make the headline score, and einsum, which is scored apart."""
 
 from stridewise_bench.cases.case import (
     case,
     cast,
     copy,
     cumulative_sum,
+    einsum,
     in_families,
     matmul,
     reduction,
@@ -105,6 +106,18 @@ _MATMUL = [
     ),
 ]
 
+_EINSUM = [
+    einsum("batched products", "bij,bjk->bik", f32(96, 128, 64), f32(96, 64, 128)),
+    einsum("small batched products", "bij,bkj->bik", f32(4096, 8, 16), f32(4096, 8, 16)),
+    einsum("attention scores", "bqhd,bkhd->bhqk", f32(8, 256, 12, 64), f32(8, 256, 12, 64)),
+    einsum("row dots", "ij,ij->i", f32(4096, 1024), f32(4096, 1024)),
+    einsum("short row dots", "ij,ij->i", f32(M, 3), f32(M, 3)),
+    einsum("chain", "ij,jk,kl->il", f32(1024, 512), f32(512, 1024), f32(1024, 64)),
+    einsum("small chain", "ij,jk,kl->il", f32(8, 8), f32(8, 8), f32(8, 8)),
+    # Each element of the diagonal brings a cache line of 16.
+    einsum("trace", "ii->", positive(2048, 2048), reads=16 / 2048),
+]
+
 SCOREBOARD = in_families(
     {
         "small": _SMALL,
@@ -113,5 +126,6 @@ SCOREBOARD = in_families(
         "strided": _STRIDED,
         "reduce": _REDUCE,
         "matmul": _MATMUL,
+        "einsum": _EINSUM,
     }
 )

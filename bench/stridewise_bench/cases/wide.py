@@ -5,6 +5,7 @@ from stridewise_bench.cases.case import (
     cast,
     copy,
     cumulative_sum,
+    einsum,
     in_families,
     matmul,
     reduction,
@@ -137,6 +138,24 @@ _MATMUL = [
     *(matmul(f"{of().dtype} 200 cubed", of, 200, 200, 200) for of in (f64, i64, i8, c64)),
 ]
 
+_EINSUM = [
+    einsum("float64 products", "bij,bjk->bik", f64(32, 100, 60), f64(32, 60, 90)),
+    einsum("attention values", "bhqk,bkhd->bqhd", f32(4, 8, 200, 200), f32(4, 200, 8, 64)),
+    einsum("batched matrix-vector", "bij,bj->bi", f32(500, 60, 70), f32(500, 70)),
+    einsum("rotated points", "nij,nj->ni", f32(100_000, 3, 3), f32(100_000, 3)),
+    einsum("channel mix", "nchw,oc->nohw", f32(8, 64, 56, 56), f32(96, 64)),
+    einsum("two summed axes", "aibj,jcid->abcd", f32(20, 24, 22, 26), f32(26, 18, 24, 28)),
+    einsum("many short axes", "abcdefgh,bdxfyh->aycexg", f32(*[4] * 8), f32(*[4] * 6)),
+    einsum("column dots", "ij,ij->j", f32(2000, 1000), f32(2000, 1000)),
+    einsum("dot", "i,i->", positive(1_000_000), positive(1_000_000)),
+    einsum("trace of a product", "ij,ji->", positive(2048, 2048), positive(2048, 2048)),
+    einsum("diagonal of a product", "ij,ji->i", f32(1500, 1000), f32(1000, 1500)),
+    einsum("bilinear forms", "bi,ij,bj->b", f32(4000, 128), f32(128, 128), f32(4000, 128)),
+    einsum("outer products", "bi,bj->bij", f32(1000, 40), f32(1000, 50)),
+    einsum("summed first", "ijx,jk->ik", f32(200, 200, 50), f32(200, 200)),
+    einsum("batched traces", "bii->b", positive(10_000, 16, 16)),
+]
+
 WIDE = in_families(
     {
         "elementwise": _ELEMENTWISE,
@@ -145,5 +164,6 @@ WIDE = in_families(
         "indexing": _INDEXING,
         "reduce": _REDUCE,
         "matmul": _MATMUL,
+        "einsum": _EINSUM,
     }
 )

@@ -48,7 +48,7 @@ def targets(results: Sequence[Result], bandwidth: float, launch_seconds: float) 
         or (result.family == "reduce" and result.name.endswith(" all"))
     ]
     awkward = [r for r in results if r.family == "strided" or any(part in r.name for part in _AWKWARD)]
-    memory_bound = [r for r in results if r.family not in ("small", "matmul")]
+    memory_bound = [r for r in results if r.family not in ("small", "matmul", "einsum")]
     goals = [
         (
             "contiguous elementwise and full reductions, of copy bandwidth",

@@ -26,7 +26,9 @@ def ratio_chart(run: Run) -> str:
         return svg.document(
             _PANEL_WIDTH, 30, "No ratios", [svg.text(8, 20, "No case has a peer to rate it.")]
         )
-    title = f"{score(ratios):.2f}x over {len(ratios)} cases: {ratio_meaning(run)}"
+    scored = [result.ratio for result in run.headline if result.ratio] or ratios
+    cases = "cases" if len(scored) == len(ratios) else "eager cases"
+    title = f"{score(scored):.2f}x over {len(scored)} {cases}: {ratio_meaning(run)}"
     setting = (
         f"{run.machine.get('CPU')}, {run.machine.get('threads')} threads, against {', '.join(run.peers)}"
     )

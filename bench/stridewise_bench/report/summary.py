@@ -127,7 +127,10 @@ def _cliffs(run: Run) -> Table:
 def _scores(run: Run) -> Table:
     bounds = ratio_bounds(run)
     rows: list[list[str | Cell]] = []
-    for family, results in {**run.families(), "all": run.results}.items():
+    headline = run.headline
+    apart = {family: results for family, results in run.families().items() if results[0] not in headline}
+    eager = {family: results for family, results in run.families().items() if family not in apart}
+    for family, results in {**eager, "all eager" if apart else "all": headline, **apart}.items():
         ratios = [result.ratio for result in results if result.ratio is not None]
         figures = (score(ratios), min(ratios, default=None), max(ratios, default=None))
         rows.append([family, str(len(ratios)), *(ratio_cell(figure, *bounds) for figure in figures)])

@@ -24,6 +24,8 @@ from stridewise_kernels.registry import Kernel
 # Axes that don't merge into a matrix's side become batch axes. But if that leaves the side shorter than this
 # and the other matrix's is not, a copy costs less than reading the other again for each.
 _LEAST_SIDE = 32
+# From this many elements, reading a factor across its rows is slower than a tiled copy of it.
+_LEAST_WORTH_TURNING = 1 << 17
 
 
 class Term(NamedTuple):
@@ -92,11 +94,26 @@ class Steps:
         inputs = [strided(out.layout.shape, x.along(labels), x.layout.element, self.device) for x in terms]
         return self._add(out, terms, lambda: mapping.choose_kernel(expr, out.layout, inputs), why)
 
+    def _copy(self, term: Term, labels: str, why: str) -> Term:
+        expr = mapping.copy_expr(term.layout, term.layout.element, "einsum")
+        return self._map(expr, [term], self._new(labels, term.layout.element, None), labels, why)
+
+    def _aligned(self, term: Term, leader: Term) -> Term:
+        if term.strides.keys() != leader.strides.keys() or self._count(term.strides) < _LEAST_WORTH_TURNING:
+            return term
+        labels = leader.in_memory_order(leader.strides)
+        is_broadcast = not all([*term.strides.values(), *leader.strides.values()])
+        if is_broadcast or term.in_memory_order(term.strides)[-1] == labels[-1]:
+            return term
+        return self._copy(term, labels, "the factors' fast axes differ; ")
+
     def in_one_pass(self, terms: Sequence[Term], labels: str, element: Element) -> Term:
-        """Multiplies and sums with no temporary, which suits terms whose elements are each used once."""
+        """Multiplies and sums in one kernel, which suits terms whose elements are each used once."""
+        summed = "".join(dict.fromkeys(x for term in terms for x in term.strides if x not in labels))
+        if summed:
+            terms = [self._aligned(term, terms[0]) for term in terms]
         order = memory_order(self.shape(labels), [term.along(labels) for term in terms])
         out, builder = self._new(labels, element, order), _product(terms, element.arithmetic)
-        summed = "".join(dict.fromkeys(x for term in terms for x in term.strides if x not in labels))
         if not summed:
             builder.cast(len(builder.nodes) - 1, element)
             return self._map(builder.finish(), terms, out, labels)
@@ -131,9 +148,8 @@ class Steps:
             return term, side
         batch = term.in_memory_order(label for label in term.strides if label not in free + depth)
         is_depth_fast = term.in_memory_order(free + depth)[-1] in depth
-        labels, element = batch + (free + depth if is_depth_fast else depth + free), term.layout.element
-        expr, why = mapping.copy_expr(term.layout, element, "einsum"), "no strides make this a matrix; "
-        return self._map(expr, [term], self._new(labels, element, None), labels, why), free
+        labels = batch + (free + depth if is_depth_fast else depth + free)
+        return self._copy(term, labels, "no strides make this a matrix; "), free
 
     def _matrices_for(self, labels: str, element: Element, m: str, n: str) -> Term:
         """In C's order if that holds the matrices with dense lines, else with the batch axes outermost."""
