@@ -103,10 +103,11 @@ def test_compare_with_the_real_timer_and_roofline():
     assert measured.seconds > 0 < measured.bandwidth
 
 
-def test_a_roofline_that_is_beaten_is_measured_again(monkeypatch):
-    readings = iter([5, 6, 3, 50, 999])
-    monkeypatch.setattr(rooflines.Limits, "bandwidth_now", lambda self, nbytes: next(readings))
-    assert [rooflines.limits_of("cpu", nbytes, 0, "", 1)[0] for nbytes in (4, 40)] == [5, 50]
+def test_a_dip_in_the_measured_limits_is_filled(clock, monkeypatch):
+    readings = iter([(5, 1), (50, 7), (9, 3)])
+    monkeypatch.setattr(comparing, "limits_of", lambda *_: next(readings))
+    result = sw.lab.compare([sw.negative], [1, 2, 3], flops=lambda n: n)
+    assert [(m.bandwidth, m.peak) for m in result] == [(50, 7), (50, 7), (9, 7)]
 
 
 def test_a_gpus_roofline_counts_its_work(clock):

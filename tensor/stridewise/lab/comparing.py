@@ -126,6 +126,16 @@ def _named(contenders: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
     return dict(zip(names, contenders, strict=True))
 
 
+def _with_best_limits(measurements: Sequence[Measurement], dtypes: Sequence[Any]) -> Comparison:
+    """Noise only lowers a limit. The peak has one true value, and less data is never slower to move."""
+    best, pairs = Comparison(), list(zip(measurements, dtypes, strict=True))
+    for m, dtype in pairs:
+        bandwidth = max(x.bandwidth for x, _ in pairs if x.device == m.device and x.nbytes >= m.nbytes)
+        peak = max(x.peak for x, other in pairs if x.device == m.device and other == dtype)
+        best.append(m._replace(bandwidth=bandwidth, peak=peak))
+    return best
+
+
 def compare(
     contenders: Mapping[str, Any] | Sequence[Any],
     sizes: Iterable[Any],
@@ -146,6 +156,7 @@ def compare(
     """
     named, comparison, retired = _named(contenders), Comparison(), set()
     places = list(dict.fromkeys(map(resolve, [devices] if isinstance(devices, str) else devices)))
+    dtypes: list[Any] = []
     for size in sizes:
         if inputs is None:
             count = calling.count_operands(*named.values())
@@ -167,8 +178,8 @@ def compare(
         arrays = [x for x in (*operands, first) if isinstance(x, np.ndarray)]
         moved, work = nbytes(size) if nbytes else sum(x.nbytes for x in arrays), flops(size) if flops else 0
         times = median_seconds(entries, QUICK if quick else FULL)
-        quickest = {d: min(t for (_, device), t in times.items() if device == d) for _, d in times}
-        roofs = {d: limits_of(d, moved, work, arrays[0].dtype.name, t) for d, t in quickest.items()}
+        roofs = {d: limits_of(d, moved, work, arrays[0].dtype.name) for d in {device for _, device in times}}
+        dtypes += [arrays[0].dtype] * len(times)
         for (name, device), seconds in times.items():
             key, (bandwidth, peak) = (name, device), roofs[device]
             comparison.append(
@@ -178,4 +189,4 @@ def compare(
                 retired.add(key)
     if not comparison:
         raise ValueError("compare: no contender ran on these sizes and devices")
-    return comparison
+    return _with_best_limits(comparison, dtypes)

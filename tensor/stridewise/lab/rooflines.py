@@ -16,17 +16,16 @@ from stridewise_kernels.measure.limits import Limits
 from stridewise_kernels.measure.timing import QUICK
 
 
-def _cpu_rate(measure: Callable[[Limits, Any], float], argument: Any, reached: float) -> float:
-    """A limit that a contender beats was taken while a core was busy: try again, and then on one thread."""
-    threads, best = get_num_threads(), 0.0
+def _cpu_rate(measure: Callable[[Limits, Any], float], argument: Any) -> float:
+    """While another process has a core, all threads together can be far slower than one."""
+    threads, rates = get_num_threads(), []
     try:
-        for count in (threads, threads, 1):
-            if best <= reached:
-                set_num_threads(count)
-                best = max(best, measure(Limits(), argument))
+        for count in {threads, 1}:
+            set_num_threads(count)
+            rates.append(measure(Limits(), argument))
     finally:
         set_num_threads(threads)
-    return best
+    return max(rates)
 
 
 def _seconds(call: Callable[[], Any], device: str) -> float:
@@ -47,11 +46,10 @@ def product_rate(device: str, dtype: str, n: int = 4096) -> float:
     return 2 * n**3 / _seconds(partial(matmul, a, a), device)
 
 
-def limits_of(device: str, nbytes: float, flops: float, dtype: str, seconds: float) -> tuple[float, float]:
-    """Bytes and operations a second, for work that took `seconds`. On a GPU, our copy's and matmul's."""
+def limits_of(device: str, nbytes: float, flops: float, dtype: str) -> tuple[float, float]:
+    """Bytes and operations a second. On a GPU, those of our copy and matmul."""
     if device == EMULATOR:
         return 0, 0
     if device != CPU:
         return copy_rate(device), product_rate(device, dtype) if flops else 0
-    bandwidth = _cpu_rate(Limits.bandwidth_now, int(nbytes), nbytes / seconds)
-    return bandwidth, _cpu_rate(Limits.peak, dtype, flops / seconds) if flops else 0
+    return _cpu_rate(Limits.bandwidth_now, int(nbytes)), _cpu_rate(Limits.peak, dtype) if flops else 0
