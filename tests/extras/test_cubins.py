@@ -6,8 +6,10 @@ from functools import cache
 import numpy as np
 import pytest
 
+import stridewise as sw
 from stridewise_kernels.cuda import cubins
 from stridewise_kernels.jit import loader
+from support.gpu import blank, recording
 from support.workloads import WORKLOADS, launches_of
 
 pytest.importorskip("numba_cuda")
@@ -118,3 +120,10 @@ def test_cubins_are_cached_on_disk_for_each_capability(tmp_path, monkeypatch):
 def test_numpy_is_left_as_it_was():
     ptx_of("add")
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
+
+
+def test_sine_has_a_small_stack_for_huge_arguments_but_no_spills():
+    with recording(runs=False) as launches:
+        sw.sin(blank(1 << 20))
+    assembly = toolchain.assemble(compiled(launches[0].source, (9, 0))[0], (9, 0))
+    assert assembly.spilled_bytes == 0 < assembly.stack_bytes <= 32

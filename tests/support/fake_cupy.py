@@ -189,15 +189,14 @@ class Machine:
 
     @contextmanager
     def on_device(self, device):
-        """As `with cupy.cuda.Device(device)`, which sets the device only if that changes it."""
+        """As `with cupy.cuda.Device(device)`, which sets the device on entry only if that changes it."""
         before = self.getDevice()
         if before != device:
             self.setDevice(device)
         try:
             yield
         finally:
-            if self.getDevice() != before:
-                self.setDevice(before)
+            self.setDevice(before)
 
     # The driver.
 
