@@ -32,6 +32,7 @@ from stridewise_kernels.scalar.value import Value
 # The parts of a thread's scratch. Packed B comes first.
 _PACKED_A, _SUMS, _SUMS_BYTES = 768 << 10, 1280 << 10, 768 << 10
 _MOST_COLUMNS = 2048
+_MOST_CHAINED = 512  # steps of k that one register adds up: its rounding error grows with their number
 _MOST_ROWS_FOR_B_IN_PLACE = 32
 _B_PREFETCH_BYTES, _ROWS_PREFETCHED = 256, 3
 
@@ -57,9 +58,8 @@ def _tile_function(spec: Spec, vectors: int, is_edge: bool) -> Any:
     prefetched = _ROWS_PREFETCHED if spec.b and not spec.a and tile.rows * vectors >= 16 else 0
 
     @staged
-    def run_tile(
-        a: Any, b: Any, c: Any, steps: Value, is_first: Value, turn: Value, rows: Value, columns: Value
-    ) -> None:
+    def run_tile(panels: Any, chain: Any, rows: Value, columns: Value) -> None:
+        (a, b, c), (steps, is_first, turn) = panels, chain
         count = columns if is_edge else None
         for i in range(tile.rows):
             tile.c.prefetch(c.at + i * c.row_stride, tile.columns, 0)
@@ -146,12 +146,13 @@ def build(spec: Spec) -> Callable[..., Any]:
                     a_rows, b_columns = panel_at(packed_a, i, 0), packed_b
                     for j in range(0, columns, width):
                         out = panel_at(sums, top + i, j)
-                        if j + width <= columns:
-                            whole_tile(a_rows, b_columns, out, steps, k == 0, j // width, rows - i, width)
-                        else:
-                            edge_tile(
-                                a_rows, b_columns, out, steps, k == 0, j // width, rows - i, columns - j
-                            )
+                        for start in range(0, steps, _MOST_CHAINED):
+                            parts = panel_at(a_rows, 0, start), panel_at(b_columns, start, 0), out
+                            chain = least(steps - start, _MOST_CHAINED), k + start == 0, j // width
+                            if j + width <= columns:
+                                whole_tile(parts, chain, rows - i, width)
+                            else:
+                                edge_tile(parts, chain, rows - i, columns - j)
                         b_columns = next_panel(b_columns, depth.panel_stride)
                 if k + length == depth.size:
                     finish(panel_at(c, top, 0), panel_at(sums, top, 0), rows, columns)
