@@ -62,7 +62,7 @@ class Primitive:
             return run(*operands)
         key = (parameters, *map(signature, operands))
         if hooked and (stack := _thread.hooks):
-            return _through_hooks(Call(self, key, operands), stack)
+            return _through_hooks(Call(self, key, operands), stack, len(stack))
         return self.bind(key).run(*operands)
 
     def planned(self, parameters: Hashable, operands: tuple[Any, ...]) -> Runner | None:
@@ -163,18 +163,16 @@ def hook(function: Hook) -> Iterator[None]:
         _thread.hooks = outer
 
 
-def _through_hooks(call: Call, hooks: tuple[Hook, ...]) -> Any:
-    def enter(depth: int) -> Any:
-        # All hooks see the primitives that a runner calls, such as the copy that an overlap needs.
-        before, _thread.hooks = _thread.hooks, hooks[: depth - 1] if depth else hooks
-        try:
-            if depth:
-                return hooks[depth - 1](call, lambda: enter(depth - 1))
-            return call.bind().run(*call.operands)
-        finally:
-            _thread.hooks = before
-
-    return enter(len(hooks))
+def _through_hooks(call: Call, hooks: tuple[Hook, ...], depth: int) -> Any:
+    """Not a recursive closure: that would be a cycle, and keep the operands until the collector runs."""
+    # All hooks see the primitives that a runner calls, such as the copy that an overlap needs.
+    before, _thread.hooks = _thread.hooks, hooks[: depth - 1] if depth else hooks
+    try:
+        if depth:
+            return hooks[depth - 1](call, lambda: _through_hooks(call, hooks, depth - 1))
+        return call.bind().run(*call.operands)
+    finally:
+        _thread.hooks = before
 
 
 tensor_class: Any = None
