@@ -95,10 +95,14 @@ _LAZY = {
     **dict.fromkeys(["diff", "repeat"], "ops.sequences"),
     **dict.fromkeys(["argsort", "isin", "searchsorted", "sort"], "ops.sorting"),
     **dict.fromkeys(["unique_all", "unique_counts", "unique_inverse", "unique_values"], "ops.sorting"),
+    "save": "interop.files",
+    "load": "interop.files",
     "elementwise": "custom.ops",
     "reduction": "custom.reductions",
     "CompileError": "custom.errors",
 }
+# xarray expects these of any namespace, though the standard lacks them. NumPy's own take and give tensors.
+_FOR_XARRAY = ("cross", "gradient", "lib", "pad", "quantile", "transpose")
 
 
 def __getattr__(name: str) -> _Any:
@@ -110,6 +114,10 @@ def __getattr__(name: str) -> _Any:
 
         module = import_module(f"stridewise.{_LAZY[name]}")
         return globals().setdefault(name, module if _LAZY[name] == name else getattr(module, name))
+    if name in _FOR_XARRAY:
+        import numpy
+
+        return getattr(numpy, name)
     raise AttributeError(f"module 'stridewise' has no attribute {name!r}")
 
 

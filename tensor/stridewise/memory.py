@@ -1,15 +1,21 @@
-"""Storage, and the pool behind large tensors. `stats` and `release` are for users."""
+"""Storage and its pool. `stats`, `release`, `scope` and `set_pool_limit` are for users."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from stridewise.device import CPU, Device, resolve
-from stridewise_kernels.cpu.buffers import POOL_LIMIT_BYTES, capacity_for, pool
+from stridewise_kernels.cpu import buffers
+from stridewise_kernels.cpu.buffers import capacity_for, pool
 from stridewise_kernels.cuda.devices import runtime_for
+
+if TYPE_CHECKING:
+    from stridewise.scopes import Scope
 
 POOLED_FROM_BYTES = 128 << 10
 
@@ -103,10 +109,29 @@ def stats(device: Device | None = None) -> MemoryStats:
         return MemoryStats(*runtime_for(name).usage())
     with pool.lock:
         pool.collect()
-        return MemoryStats(pool.leased_bytes, pool.peak_bytes, pool.idle_bytes, POOL_LIMIT_BYTES)
+        return MemoryStats(pool.leased_bytes, pool.peak_bytes, pool.idle_bytes, buffers.POOL_LIMIT_BYTES)
 
 
 def release(device: Device | None = None) -> None:
     """Give the pool's idle buffers back to the system, and restart the count of peak bytes."""
     name = resolve(device)
     (pool if name == CPU else runtime_for(name)).release()
+
+
+def set_pool_limit(nbytes: int) -> None:
+    """Set the most bytes that the CPU's pool keeps idle, for a process that has a memory budget."""
+    if operator.index(nbytes) < 0:
+        raise ValueError(f"set_pool_limit: the limit can't be negative, but is {nbytes}")
+    with pool.lock:
+        buffers.POOL_LIMIT_BYTES = operator.index(nbytes)
+        pool.collect()
+
+
+def scope() -> AbstractContextManager[Scope]:
+    """Account for the tensors that a block allocates on this thread, and `release` idle memory after it.
+
+    Scopes nest, and an outer one counts what its inner ones do. Tensors that outlive a scope stay valid.
+    """
+    from stridewise import scopes
+
+    return scopes.accounting()

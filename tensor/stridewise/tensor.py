@@ -5,12 +5,11 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Iterator
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stridewise import dispatch, display
+from stridewise import dispatch, display, interop
 from stridewise.base import TensorBase
 from stridewise.device import CPU, Device, resolve
 from stridewise.dtypes import DType, element_of
@@ -56,7 +55,7 @@ class Tensor(TensorBase):
     """An n-dimensional array: a shape, strides and an offset over storage that views share."""
 
     __slots__ = ()
-    __array_priority__ = 100.0  # so that `array + tensor` is left to the tensor
+    __array_priority__ = 100.0  # Dask picks the class of a joined result by it
     __hash__ = None  # type: ignore[assignment]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Tensor:
@@ -143,6 +142,10 @@ class Tensor(TensorBase):
         """The same elements with another shape. A view if possible."""
         return shapes.reshape(self, _unpacked(shape), copy=copy)
 
+    def ravel(self) -> Tensor:
+        """The elements in C's order along one axis, without gaps. A view if possible."""
+        return self.contiguous().reshape(-1)
+
     def permute(self, *axes: Any) -> Tensor:
         """A view whose i-th axis is this tensor's `axes[i]`."""
         return views.permuted(integers(axes[0] if len(axes) == 1 else axes, "permute"), self)
@@ -211,6 +214,9 @@ class Tensor(TensorBase):
     pin_memory, is_pinned = transfers.pin_memory, transfers.is_pinned
     __dlpack__, __dlpack_device__ = exchange.to_dlpack, exchange.dlpack_device
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
+    __array__, __reduce__, __sizeof__ = host.to_array, host.pickled, exchange.size_in_memory
+    __array_ufunc__, __array_function__ = interop.array_ufunc, interop.array_function
+    flags = property(exchange.Flags)
     astype, clone, contiguous, flatten = shapes.astype, shapes.clone, shapes.contiguous, shapes.flatten
     squeeze, unsqueeze, swapaxes, flip = views.squeeze, views.expand_dims, views.swapaxes, views.flip
     unfold, diagonal, narrow = views.unfold, views.diagonal, indexing.narrow
@@ -308,9 +314,6 @@ class Tensor(TensorBase):
             raise TypeError(f"only an integer tensor with no axes is an index, not {self._layout}")
         return int(self.item())
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.array(self.numpy(), dtype=dtype, copy=copy)
-
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         """The `stridewise` module. Each version of the standard is nearly a subset of the next."""
         if api_version not in (None, *_API_VERSIONS):
@@ -322,10 +325,6 @@ class Tensor(TensorBase):
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The values. The fields hold addresses, which mean nothing elsewhere."""
-        return partial(host.asarray, device=self.device), (self.cpu().numpy(),)
 
     def __repr__(self) -> str:
         formatter: Any = {"all": lambda x: f"{float(x):.3g}"} if self._layout.element is bfloat16 else None
@@ -360,3 +359,4 @@ for _method, _name in ({name: name for name in FUNCTIONS.keys() - {"real", "imag
 Tensor.matmul = matmul.matmul  # type: ignore[attr-defined]
 
 dispatch.install(Tensor, host.asarray)
+interop.meet_clients()

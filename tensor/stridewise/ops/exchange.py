@@ -30,7 +30,7 @@ def _adopt_rule(parameters: tuple[Layout, bool], _: type) -> Plan:
     return Plan(layout, lambda: Bound(lambda view: runners.assemble(layout, storage(view), view.data.ptr)))
 
 
-_adopt = Primitive("asarray", _adopt_rule)
+share = Primitive("asarray", _adopt_rule)
 
 
 def from_gpu_array(array: Any) -> Tensor:
@@ -45,11 +45,34 @@ def from_gpu_array(array: Any) -> Tensor:
         )
     is_read_only = not hasattr(array, "__dlpack__") and array.__cuda_array_interface__["data"][1]
     layout = strided(tuple(view.shape), tuple(view.strides), element, resolve(f"cuda:{view.device.id}"))
-    return _adopt((layout, bool(is_read_only)), view)
+    return share((layout, bool(is_read_only)), view)
 
 
 def _is_read_only(x: Tensor) -> bool:
     return x._layout.overlaps_itself or not x._storage.is_writeable
+
+
+class Flags:
+    """The part of `ndarray.flags` that clients read. Dask copies a small slice that doesn't own its data."""
+
+    __slots__ = ("_x",)
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+
+    c_contiguous = property(lambda self: self._x.is_contiguous())
+    f_contiguous = property(lambda self: self._x.T.is_contiguous())
+    owndata = property(lambda self: self._x.base is None)
+    writeable = property(lambda self: not _is_read_only(self._x))
+
+    def __getitem__(self, name: str) -> bool:
+        return bool(getattr(self, name.lower()))
+
+
+def size_in_memory(x: Tensor) -> int:
+    """For `sys.getsizeof`, which Dask spills by. Elements that share memory count once."""
+    low, high = x._layout.extent
+    return object.__sizeof__(x) + min(x._layout.nbytes, high - low)
 
 
 def _interface_rule(_: None, x: Layout) -> Plan:
@@ -112,9 +135,15 @@ def to_dlpack(
         raise BufferError(
             f"can't export a tensor on {x._layout.device} to DLPack's device {dl_device}; use .to()"
         )
-    # PyTorch aborts on a negative stride, and CuPy's capsules can't say that memory is read-only.
     is_on_host = dlpack_device(x)[0] == _DLPACK_CPU
-    is_unsafe = min(x._layout.strides, default=0) < 0 or (not is_on_host and _is_read_only(x))
+    if is_on_host and stream is not None:
+        raise ValueError(f"__dlpack__: the CPU has no streams, so stream must be None, not {stream!r}")
+    # PyTorch aborts on a negative stride. Old capsules and CuPy's can't say that memory is read-only.
+    has_flags = is_on_host and max_version is not None and max_version[0] >= 1
+    is_unsafe = min(x._layout.strides, default=0) < 0 or (_is_read_only(x) and not has_flags)
+    # PyTorch ignores that flag, and a write to a read-only mapping would end the process.
+    if copy is None and not x._storage.is_writeable:
+        copy = True
     if copy is False and (is_moved or is_unsafe):
         raise BufferError(
             "copy=False, but a flipped, read-only or moved tensor can only be exported as a copy"
@@ -124,5 +153,7 @@ def to_dlpack(
     elif copy or is_unsafe:
         x = mapping.copy.unary((None, False), x)
     if is_on_host or is_moved:
-        return x.numpy().__dlpack__(max_version=max_version)
+        from stridewise.ops import capsules
+
+        return capsules.from_array(x.numpy(), max_version, bool(copy or is_unsafe or is_moved))
     return _capsule.unary((stream, max_version and tuple(max_version)), x)

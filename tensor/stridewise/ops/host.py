@@ -36,7 +36,8 @@ def _wrap_rule(layout: Layout, _: type) -> Plan:
     return Plan(layout, lambda: Bound(run))
 
 
-_wrap = Primitive("asarray", _wrap_rule)
+# A memory scope tells an array that is the tensor's alone from one that the caller already had.
+share, own = Primitive("asarray", _wrap_rule), Primitive("asarray", _wrap_rule)
 
 
 def _leaf_types(items: Any) -> set[Any]:
@@ -100,7 +101,8 @@ def asarray(
         tensor, is_copy = exchange.from_gpu_array(obj), False
     else:
         array, is_copy = _to_array(obj, element)
-        tensor = _wrap(strided(array.shape, array.strides, element_of(array.dtype, "asarray"), CPU), array)
+        layout = strided(array.shape, array.strides, element_of(array.dtype, "asarray"), CPU)
+        tensor = (own if is_copy else share)(layout, array)
     is_cast = element is not None and element is not tensor._layout.element
     if copy is False and (is_copy or is_cast):
         raise ValueError(
@@ -117,10 +119,21 @@ def asarray(
     return tensor
 
 
+def take_over(array: np.ndarray[Any, Any]) -> Tensor:
+    """`asarray` for a new array that nothing else refers to."""
+    array = _to_array(array, None)[0]
+    return own(strided(array.shape, array.strides, element_of(array.dtype, "asarray"), CPU), array)
+
+
 def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> Tensor:
     """A tensor that shares the memory of another library's array, on the host or on a GPU."""
-    is_shared = isinstance(x, TensorBase) or exchange.is_on_gpu(x)
-    return asarray(x if is_shared else np.from_dlpack(x), device=device, copy=copy)
+    if not hasattr(x, "__dlpack__"):
+        raise AttributeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__; use sw.asarray()")
+    if not (isinstance(x, TensorBase) or exchange.is_on_gpu(x)):
+        from stridewise.ops import capsules
+
+        x = capsules.to_array(x, copy)
+    return asarray(x, device=device, copy=copy)
 
 
 def as_tensor_on(x: Any, device: Device) -> Tensor:
@@ -192,6 +205,33 @@ _numpy, _item = Primitive("numpy", _numpy_rule), Primitive("item", _item_rule)
 def numpy(x: Tensor, /) -> np.ndarray[Any, Any]:
     """A NumPy array that shares this tensor's memory."""
     return _numpy.unary(None, x)
+
+
+def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    return np.array(numpy(x), dtype=dtype, copy=copy)
+
+
+def pickled(x: Tensor) -> tuple[Any, ...]:
+    """The values, since addresses mean nothing elsewhere. Under protocol 5 NumPy sends them without a copy.
+
+    For that they must be one block in C's order and of a dtype that the buffer protocol knows.
+    """
+    array = numpy(transfers.mirrored(x, CPU))
+    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    if not array.transpose(order).flags.c_contiguous:
+        array, order = array.copy(), sorted(order)
+    block = array.transpose(order).view("u2" if x._layout.element is bfloat16 else array.dtype)
+    return unpickled, (
+        block,
+        tuple(map(order.index, range(array.ndim))),
+        x._layout.element.name,
+        x._layout.device,
+    )
+
+
+def unpickled(block: np.ndarray[Any, Any], axes: tuple[int, ...], dtype: str, device: Device) -> Tensor:
+    array = _to_array(block, None)[0].view(dtype_of(element_of(dtype)))
+    return take_over(array.transpose(axes)).to(device)
 
 
 def item(x: Tensor, /) -> Any:

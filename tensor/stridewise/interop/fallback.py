@@ -1,0 +1,142 @@
+"""What NumPy's two protocols share: try our kernels, else run NumPy itself on the same memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stridewise.base import TensorBase
+from stridewise.device import CPU
+from stridewise.dispatch import Bound, Plan, Primitive, Signature
+from stridewise.dtypes import DType
+from stridewise.ops import datatypes, host, shapes
+from stridewise_kernels.dtypes import BY_NAME
+from stridewise_kernels.registry import Kernel
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+
+class Untranslatable(Exception):
+    """Our kernels would not give NumPy's answer. The message says why, for `explain`."""
+
+
+def refuse_unless(condition: object, why: str) -> None:
+    if not condition:
+        raise Untranslatable(why)
+
+
+def as_tensor(x: Any) -> Tensor:
+    """With the dtype that NumPy would give it: a list of floats is float64."""
+    if isinstance(x, TensorBase):
+        return host.asarray(x)
+    refuse_unless(type(x) is np.ndarray or not isinstance(x, np.ndarray), "an operand is an array subclass")
+    return host.asarray(np.asarray(x))
+
+
+def as_operand(x: Any) -> Any:
+    """Numbers stay numbers, which belong to no device. NumPy passes its own as arrays with no axes."""
+    if type(x) is np.ndarray and not x.ndim:
+        x = x[()]
+    return x if type(x) in (bool, int, float, complex) or isinstance(x, np.generic) else as_tensor(x)
+
+
+def cast(x: Any, dtype: DType) -> Any:
+    return shapes.astype(x, dtype, copy=False) if isinstance(x, TensorBase) else dtype.type(x)
+
+
+def promoted(items: Iterable[Any], convert: Callable[[Any], Any] = as_tensor) -> list[Any]:
+    """Operands for which our promotion gives NumPy's dtype. They are cast only if it would not."""
+    operands = list(map(convert, items))
+    dtype = np.result_type(*[getattr(x, "dtype", x) for x in operands])
+    return operands if datatypes.result_type(*operands) == dtype else [cast(x, dtype) for x in operands]
+
+
+def as_destination(out: Any) -> Tensor:
+    refuse_unless(isinstance(out, TensorBase) or type(out) is np.ndarray, "out is of another class")
+    return host.asarray(out, copy=False)
+
+
+def delivered(result: Tensor, out: Any) -> Any:
+    """NumPy computes in the dtype of `out`, so only one of the result's own dtype gives the same values."""
+    if out is None:
+        return result
+    target = as_destination(out)
+    refuse_unless(
+        (target.shape, target.dtype) == (result.shape, result.dtype), "out has another dtype or shape"
+    )
+    target.copy_(result)
+    return out
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return convert(value)
+    items = [mapped(convert, item) for item in value]
+    return getattr(value, "_make", list if isinstance(value, list) else tuple)(items)
+
+
+def _on_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given: dict[int, tuple[Any, Any]] = {}  # an argument that comes back, such as `out`, is the caller's own
+
+    def export(x: Any) -> Any:
+        array = host.numpy(x) if isinstance(x, TensorBase) else x  # type: ignore[arg-type]
+        if isinstance(array, np.ndarray):
+            given[id(array)] = array, x
+        return array
+
+    def restore(x: Any) -> Any:
+        if id(x) in given:
+            return given[id(x)][1]
+        if type(x) is np.ndarray and x.__array_interface__["data"][1]:
+            x.flags.writeable = False  # or asking would warn, if it comes from `np.broadcast_arrays`
+        is_plain = type(x) is np.ndarray or isinstance(x, np.generic)
+        return host.asarray(x) if is_plain and x.dtype.name in BY_NAME else x
+
+    keywords = {name: mapped(export, value) for name, value in kwargs.items()}
+    return mapped(restore, function(*mapped(export, args), **keywords))
+
+
+def _rule(why: str, *_: Signature) -> Plan:
+    return Plan(None, lambda: Bound(lambda run, *_: run(), [Kernel("fallback.numpy", why, lambda: 0)]))
+
+
+_primitives: dict[str, Primitive] = {}
+
+
+def answer(
+    name: str,
+    ours: Callable[[], Any],
+    theirs: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    written: Any = None,
+) -> Any:
+    """`ours()`, or else `theirs(*args, **kwargs)`, which writes to the tensors in `written`."""
+    try:
+        return ours()
+    except (Untranslatable, TypeError, ValueError, IndexError, OverflowError) as error:
+        # Our errors come before any write. NumPy then either takes the call or raises an error of its own.
+        tensors = [x for x in leaves((args, *kwargs.values())) if isinstance(x, TensorBase)]
+        if device := next((x._layout.device for x in tensors if x._layout.device != CPU), None):
+            if not isinstance(error, Untranslatable):
+                raise
+            raise TypeError(f"{name}: {error}, and NumPy can't run on {device}; call .cpu() first") from None
+        why = f"NumPy runs it on the same memory: {error}"
+    for x in leaves(written):
+        if isinstance(x, TensorBase):
+            if not host.numpy(x).flags.writeable:  # type: ignore[arg-type]  # `ufunc.at` may not look
+                raise ValueError(f"{name}: the destination is read-only; write to a .clone() of it")
+            x._storage.writes += 1
+    primitive = _primitives.get(name) or _primitives.setdefault(name, Primitive(name, _rule))
+    return primitive(why, lambda: _on_arrays(theirs, args, kwargs), *tensors)

@@ -1,0 +1,66 @@
+"""`__array_function__`: a table from NumPy's functions to translations that take NumPy's arguments.
+
+A translation that meets an argument it doesn't name raises TypeError, and so the call falls back.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stridewise.base import TensorBase
+from stridewise.device import CPU
+from stridewise.interop import arranging, products, reducing
+from stridewise.interop.fallback import answer, leaves, mapped, refuse_unless
+from stridewise.ops import host
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+_COMPUTING = reducing.TRANSLATIONS | products.TRANSLATIONS
+TRANSLATIONS = _COMPUTING | arranging.TRANSLATIONS
+
+_OMITTED = np._NoValue  # NumPy's default, which wrappers pass on
+_READ_NO_VALUES = {np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj}
+# With the name of the first parameter, which they write to.
+_WRITERS = {np.copyto: "dst", np.put: "a", np.putmask: "a", np.place: "arr", np.fill_diagonal: "a"}
+_WRITERS |= {np.put_along_axis: "arr"}
+
+
+def _stand_in(x: Any) -> Any:
+    if not isinstance(x, TensorBase):
+        return x
+    return np.broadcast_to(np.empty((), x._layout.dtype), x._layout.shape)
+
+
+def array_function(
+    x: Tensor, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    if not all(issubclass(cls, TensorBase | np.ndarray) for cls in types):
+        return NotImplemented
+    if function in _READ_NO_VALUES:
+        return function(*map(_stand_in, args), **{key: _stand_in(value) for key, value in kwargs.items()})
+
+    if function is np.empty_like and np.dtype(kwargs.get("dtype")).names:
+        # Dask asks in this way whether its `argmax` may keep records, or must keep a chunk for each field.
+        raise TypeError("numpy.empty_like: a tensor can't hold records; use np.empty(x.shape, dtype)")
+
+    def ours() -> Any:
+        refuse_unless(function in TRANSLATIONS, "we have no kernel for it")
+        if function in _COMPUTING:
+            reducing.refuse_trapping()
+        refuse_unless(not any(value is _OMITTED for value in args), "an argument is left out by position")
+        return TRANSLATIONS[function](*args, **{k: v for k, v in kwargs.items() if v is not _OMITTED})
+
+    written = [
+        kwargs.get("out"),
+        (args[:1] or kwargs.get(_WRITERS[function])) if function in _WRITERS else None,
+    ]
+    # Without its dispatcher, which would come back here for a tensor in a container that we don't open.
+    theirs = getattr(function, "_implementation", function)
+    result = answer(f"{function.__module__}.{function.__name__}", ours, theirs, args, kwargs, written)
+    if x.device == CPU or any(item is x for item in leaves((args, *kwargs.values()))):
+        return result
+    # x was given as `like=`, which asks for its device.
+    return mapped(lambda y: host.asarray(y, device=x.device) if isinstance(y, TensorBase) else y, result)
