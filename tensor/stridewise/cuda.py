@@ -13,6 +13,7 @@ def is_available() -> bool:
 
 
 def device_count() -> int:
+    """How many GPUs can be used."""
     return len(device.gpus())
 
 

@@ -63,10 +63,12 @@ class Tensor(TensorBase):
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._layout.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._layout.shape)
 
     @property
@@ -76,18 +78,22 @@ class Tensor(TensorBase):
 
     @property
     def dtype(self) -> DType:
+        """The elements' type, which is NumPy's own object."""
         return self._layout.dtype
 
     @property
     def device(self) -> Device:
+        """The full name of the device, such as "cpu" or "cuda:0"."""
         return self._layout.device
 
     @property
     def itemsize(self) -> int:
+        """The bytes in one element."""
         return self._layout.element.size
 
     @property
     def nbytes(self) -> int:
+        """`size` times `itemsize`."""
         return self._layout.nbytes
 
     @property
@@ -198,6 +204,7 @@ class Tensor(TensorBase):
         return self.to(resolve(device))
 
     def cpu(self) -> Tensor:
+        """The tensor on the CPU, or itself if it is there."""
         return self.to(CPU)
 
     def cuda(self, index: int | None = None, non_blocking: bool = False) -> Tensor:
