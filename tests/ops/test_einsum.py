@@ -36,6 +36,7 @@ CASES = [
     ("ij,ji", [(3, 4), (4, 3)], "reduce"),
     pytest.param("ij,ji->i", [(300, 500), (500, 300)], "elementwise reduce", marks=pytest.mark.huge),
     pytest.param("ij,ij->i", [(300, 500), (300, 500)], "reduce", marks=pytest.mark.huge),
+    pytest.param("ij,bj,bi->b", [(40, 50), (4000, 50), (4000, 40)], "matmul reduce", marks=pytest.mark.huge),
     ("ij,ij,ij->j", [(3, 4)] * 3, "reduce"),
     ("ii", [(4, 4)], "reduce"),
     ("ijk->ki", [(2, 3, 4)], "reduce"),

@@ -32,9 +32,10 @@ def _order(inputs: tuple[str, ...], output: str, sizes: tuple[tuple[str, int], .
 
 
 def _needed(terms: Sequence[Term], others: Sequence[Term], output: str) -> str:
-    """The labels of `terms` that must not be summed over yet."""
+    """The labels that can't be summed over yet, in the order of any later term that has them all."""
     own = dict.fromkeys(label for term in terms for label in term.strides)
-    return "".join(x for x in own if x in output or any(x in other.strides for other in others))
+    labels = "".join(x for x in own if x in output or any(x in other.strides for other in others))
+    return next((x.in_memory_order(labels) for x in others if x.strides.keys() >= set(labels)), labels)
 
 
 def _contract(steps: Steps, terms: list[Term], output: str, element: Element) -> Term:
