@@ -20,6 +20,7 @@ SECTIONS = {
     "Reductions and scans": ["ops.reductions", "ops.lines"],
     "Products": ["ops.matmul", "ops.einsum.contraction", "ops.einsum.products"],
     "Sorting and sets": ["ops.sorting"],
+    "Files": ["interop.files"],
     "Custom ops": ["custom.ops", "custom.reductions", "custom.errors"],
 }
 
