@@ -168,6 +168,14 @@ def test_another_librarys_class_gets_its_turn():
     assert np.add(sw.ones(2), Wrapper()) == np.concatenate([sw.ones(2), Wrapper()]) == "theirs"
 
 
+def test_a_fallback_says_why():
+    x = sw.empty((0, 2))
+    assert "takes no where=" in str(sw.explain(np.sum, x, where=False))
+    assert "our version got an unexpected keyword argument 'dtype'" in str(
+        sw.explain(np.vstack, [x], dtype="f8")
+    )
+
+
 def test_errstate_still_traps():
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         np.divide(sw.ones(2), 0)

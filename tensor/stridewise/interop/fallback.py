@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -132,7 +133,8 @@ def answer(
             if not isinstance(error, Untranslatable):
                 raise
             raise TypeError(f"{name}: {error}, and NumPy can't run on {device}; call .cpu() first") from None
-        why = f"NumPy runs it on the same memory: {error}"
+        # Python's complaint about an argument that a translation lacks begins with a private name.
+        why = "NumPy runs it on the same memory: " + re.sub(r"^\S+\(\) ", "our version ", str(error))
     for x in leaves(written):
         if isinstance(x, TensorBase):
             if not host.numpy(x).flags.writeable:  # type: ignore[arg-type]  # `ufunc.at` may not look
