@@ -69,3 +69,15 @@ def test_a_changed_closure_takes_effect(device):
     assert product(x).item() == 4
     modulus = 11
     assert product(x).item() == 5
+
+
+@pytest.mark.parametrize("size", [1, 3, 70, 5001])
+def test_the_identity_combined_with_itself_spoils_nothing(size, device):
+    data = np.random.default_rng(3).random(size)
+    total = sw.reduction(lambda a, b: max(a, b) + math.log1p(math.exp(-abs(a - b))), -math.inf)
+    assert total(sw.asarray(data, device=device)).item() == pytest.approx(np.logaddexp.reduce(data), 1e-12)
+
+
+def test_an_identity_outside_the_domain_is_refused():
+    with pytest.raises(ValueError, match="identity inf"):
+        sw.reduction(lambda a, b: a * b / (a + b), math.inf)(sw.ones(3))

@@ -6,6 +6,7 @@ from typing import Any
 
 from stridewise.custom.errors import CompileError
 from stridewise.custom.graph import BOOL, Graph, Symbol, Type, common_type, strong, type_of
+from stridewise.custom.values import Range
 from stridewise.dtypes import Element
 from stridewise.ops.promotion import POWER_SHORTCUTS, operand_elements
 from stridewise_kernels.dtypes import bool_, uint64
@@ -64,13 +65,16 @@ def as_integer(graph: Graph, x: Any) -> Any:
     if not isinstance(x, Symbol):
         return int(x)
     if kind == "f":
-        return Symbol(apply(graph, "trunc", x).node, Type("i"))
+        # Adding zero turns -0.0, which no integer is, into 0.0.
+        return Symbol(apply(graph, "add", apply(graph, "trunc", x), 0.0).node, Type("i"))
     return (
         Symbol(x.node, Type("i", None, x.type.element.bounds)) if x.type.element not in (None, uint64) else x
     )
 
 
 def truth(graph: Graph, x: Any) -> Mask:
+    if isinstance(x, Range):
+        return apply(graph, "greater", x.left, 0) if isinstance(x.left, Symbol) else bool(x.left > 0)
     if not isinstance(x, Symbol):
         return bool(x)
     return x if x.type == BOOL else Symbol(graph.cast(x.node, bool_), BOOL)

@@ -10,6 +10,8 @@ from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from stridewise.custom import arithmetic, library, loops
 from stridewise.custom.arithmetic import Mask
 from stridewise.custom.bytecode import flow_of
@@ -17,7 +19,16 @@ from stridewise.custom.errors import CompileError, NeedsConstant
 from stridewise.custom.graph import Symbol, Type, is_number
 from stridewise.custom.guards import MISSING
 from stridewise.custom.loops import Path, Paths
-from stridewise.custom.values import UNASSIGNED, Items, Range, Special, Unusable, constant_index
+from stridewise.custom.values import (
+    UNASSIGNED,
+    Items,
+    ListDisplay,
+    Range,
+    Special,
+    Unusable,
+    constant_index,
+    has_symbols,
+)
 
 if TYPE_CHECKING:
     from stridewise.custom.interpreter import Interpreter
@@ -174,8 +185,10 @@ class Frame:
         match e.op:
             case "binop" | "inplace_binop":
                 function, a, b = e.fn if e.op == "binop" else e.immutable_fn, read(e.lhs), read(e.rhs)
-                if function is operator.add and type(a) is type(b) is tuple:
-                    return a + b
+                if e.op == "inplace_binop" and isinstance(a, ListDisplay | list | set | dict | np.ndarray):
+                    raise CompileError("a kernel can't change a list or an array in place; write `a = a + b`")
+                if function is operator.add and {type(a), type(b)} <= {tuple, ListDisplay}:
+                    return type(a)(a + b)
                 return interpreter.call(function, a, b)
             case "unary":
                 return interpreter.call(e.fn, read(e.value))
@@ -188,8 +201,14 @@ class Frame:
                 return interpreter.attribute(read(e.value), e.attr)
             case "cast":
                 return read(e.value)
-            case "build_tuple" | "build_list" | "build_set":
+            case "build_tuple":
                 return tuple(map(read, e.items))
+            case "build_list":
+                return ListDisplay(map(read, e.items))
+            case "build_set":
+                if has_symbols(items := tuple(map(read, e.items))):
+                    raise CompileError("a set may hold only constants; use a tuple")
+                return frozenset(items)
             case "getitem" | "static_getitem":
                 container, index = read(e.value), read(e.index) if e.op == "getitem" else e.index
                 if isinstance(container, Special):

@@ -21,10 +21,11 @@ from stridewise.custom.errors import CompileError
 from stridewise.custom.frame import Frame
 from stridewise.custom.graph import Graph, Symbol, describe, is_number
 from stridewise.custom.guards import MISSING, Guards
-from stridewise.custom.values import Range, Special
+from stridewise.custom.values import ListDisplay, Special, has_symbols
 from stridewise.dtypes import dtype_of
 
 _MOST_DEPTH = 40
+_EQUALITIES = (operator.eq, operator.ne, operator.contains)
 _WATCHABLE = (type(None), str, bytes, tuple, frozenset, range, Enum, np.dtype, list, dict, set, np.ndarray)
 
 
@@ -33,10 +34,6 @@ def python_function(function: Any) -> Any:
     # Not whatever has a `py_func`: `functools.wraps` copies that to a wrapper, which may do anything.
     maker = getattr(function, "__globals__", {}).get("__name__") or type(function).__module__
     return getattr(function, "py_func", function) if maker.startswith(("numba.", "stridewise.")) else function
-
-
-def _has_symbols(x: Any) -> bool:
-    return isinstance(x, Symbol | Range | Special) or (isinstance(x, tuple) and any(map(_has_symbols, x)))
 
 
 class Interpreter:
@@ -57,8 +54,10 @@ class Interpreter:
             if (
                 not translate
                 and function not in library.OURS
-                and not _has_symbols((*arguments, *keywords.values()))
+                and not has_symbols((*arguments, *keywords.values()))
             ):
+                if function not in (bool, operator.not_, operator.is_, operator.is_not):
+                    self._watch_deeply(function, (*arguments, *keywords.values()), set())
                 return _folded(function, arguments, keywords)
             translate = translate or library.NUMERIC[function]
             try:
@@ -69,6 +68,7 @@ class Interpreter:
                 ) from None
             return translate(self.graph, *arguments, **keywords)
         if isinstance(function, partial):
+            self.guards.contents(function.keywords)
             return self.call(function.func, *function.args, *arguments, **function.keywords | keywords)
         if isinstance(function, MethodType):
             return self.call(function.__func__, function.__self__, *arguments, **keywords)
@@ -100,6 +100,20 @@ class Interpreter:
         finally:
             self.mask, self.depth = mask, self.depth - 1
 
+    def _watch_deeply(self, function: Any, x: Any, seen: set[int]) -> None:
+        """A call that is made at compile time may read all that its arguments hold."""
+        if id(x) in seen:
+            return
+        seen.add(id(x))
+        if isinstance(self.guards.contents(x), tuple | list | set | frozenset | dict):
+            reads_values = isinstance(x, dict) and function is not operator.contains
+            for item in (*x, *x.values()) if isinstance(x, dict) and reads_values else x:
+                self._watch_deeply(function, item, seen)
+        elif not (is_number(x) or isinstance(x, _WATCHABLE) or inspect.isroutine(x)):
+            goes_by_identity: bool = inspect.getattr_static(type(x), "__eq__") is vars(object)["__eq__"]
+            if not (function in _EQUALITIES and (goes_by_identity or isinstance(x, type))):
+                raise _unseen(x)
+
     def outside(self, x: Any) -> Any:
         """An object whose contents are about to be compiled in."""
         if isinstance(x, TensorBase):
@@ -108,9 +122,7 @@ class Interpreter:
             hasattr(type(x), method) for method in ("__len__", "__getitem__", "__bool__", "__add__")
         )
         if has_contents and not (is_number(x) or isinstance(x, _WATCHABLE)):
-            raise CompileError(
-                f"a change to this {type(x).__name__} would go unseen; use a tuple, list, dict or array"
-            )
+            raise _unseen(x)
         return self.guards.contents(x)
 
     def attribute(self, owner: Any, name: str) -> Any:
@@ -132,9 +144,22 @@ class Interpreter:
         return value
 
 
+def _unseen(x: Any) -> CompileError:
+    return CompileError(
+        f"a change to this {type(x).__name__} would go unseen; use a tuple, list, dict or array"
+    )
+
+
+def _with_lists(x: Any) -> Any:
+    """As Python has it, to which a list never equals a tuple."""
+    if type(x) not in (tuple, ListDisplay):
+        return x
+    return (tuple if type(x) is tuple else list)(map(_with_lists, x))
+
+
 def _folded(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     with np.errstate(all="ignore"):
-        result = function(*arguments, **keywords)
+        result = function(*_with_lists(arguments), **keywords)
     # np.sqrt(2) is as much a literal as 2.0 is.
     is_literal = not any(isinstance(x, np.generic | np.ndarray) for x in arguments)
     return result.item() if is_literal and getattr(result, "ndim", None) == 0 else result

@@ -43,7 +43,18 @@ def _as_float(graph: Graph, x: Any, kind: str = "f") -> Any:
         raise CompileError("expected a real number, not a complex one; use cmath or NumPy")
     if own.element and own != BOOL:
         return graph.as_type(x, strong(promote([own.element], kind)))
-    return Symbol(x.node, Type(kind)) if isinstance(x, Symbol) else float(x) if own.kind != "c" else x
+    return Symbol(x.node, Type(kind)) if isinstance(x, Symbol) else float(x) if kind == "f" else complex(x)
+
+
+def _int(graph: Graph, x: Any) -> Any:
+    """It claims all 64 bits, or the next narrow operand would bring it back to its own dtype."""
+    whole = as_integer(graph, x)
+    if type_of(x).kind not in "iu" or whole.type.element:
+        return whole
+    low, high = whole.type.bounds
+    return Symbol(
+        whole.node, Type("i", None, (int64.bounds[0] if low < 0 else 0, max(high, int64.bounds[1])))
+    )
 
 
 def _on_floats(name: str, kind: str) -> Translation:
@@ -184,7 +195,7 @@ NUMERIC: dict[Any, Translation] = {
     max: _extreme("greater"),
     sum: lambda g, items, start=0: reduce(partial(_counting("add"), g), items_of(items), start),
     bool: truth,
-    int: as_integer,
+    int: _int,
     float: _as_float,
     complex: _complex,
 }

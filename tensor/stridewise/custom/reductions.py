@@ -21,7 +21,8 @@ from stridewise.ops import mapping
 from stridewise.ops.host import asarray
 from stridewise.ops.reductions import Axes, Kind, reduction_rule
 from stridewise.scalars import scalar_type
-from stridewise_kernels.expr import parse_literal
+from stridewise_kernels.dtypes import bool_
+from stridewise_kernels.expr import CARRY, LEAVES, parse_literal
 from stridewise_kernels.scalar.fold import Fold
 
 if TYPE_CHECKING:
@@ -46,9 +47,14 @@ class _Folding(Edition):
                 state = promote([state, result])
             held, literals = state.arithmetic, Graph()
             start = literals.nodes[literals.constant(self._identity_as(held), held)]
-            if self.check:
-                with ThreadPoolExecutor(1) as aside:  # out of sight of this thread's hooks
-                    aside.submit(_check_laws, self, parse_literal(start), held).result()
+            identity = parse_literal(start)
+            with ThreadPoolExecutor(1) as aside:  # out of sight of this thread's hooks
+                if self.check:
+                    aside.submit(_check_laws, self, identity, held).result()
+                # Idle lanes combine the identity with itself, which may well come to inf - inf.
+                may_spoil = identity in (-math.inf, math.inf) and all(n.op != CARRY for n in graph.nodes)
+                if may_spoil and aside.submit(_is_nan_on, self.function, identity, held).result():
+                    node = _keeping(graph, graph.cast(node, held), graph.constant(identity, held))
             fold, result = Fold(graph.finish_with(node, held), start), state if result is held else result
             self._kinds[source] = Kind(fold, lambda _: result, 0, reads_as=lambda _: held)
         return self._kinds[source]
@@ -66,6 +72,18 @@ class _Folding(Edition):
             if low <= identity <= high and identity == int(identity):
                 return identity
         raise ValueError(f"{self.name}: the identity {identity} is no {element}; give a wider `dtype`")
+
+
+def _is_nan_on(function: Any, value: Any, element: Element) -> bool:
+    x = asarray(np.full(1, value, dtype_of(element)))
+    return bool(np.isnan(elementwise(function)(x, x).item()))
+
+
+def _keeping(graph: Graph, result: int, identity: int) -> int:
+    """The identity where both operands are that, and elsewhere the result."""
+    operands = [i for i, node in enumerate(graph.nodes) if node.op in LEAVES]
+    is_idle = graph.apply("logical_and", bool_, *[graph.apply("equal", bool_, x, identity) for x in operands])
+    return graph.apply("where", graph.nodes[result].dtype, is_idle, identity, result)
 
 
 def _check_laws(folding: _Folding, identity: Any, element: Element) -> None:
@@ -89,6 +107,8 @@ def _check_laws(folding: _Folding, identity: Any, element: Element) -> None:
         agrees = left == right
         if element.kind in "fc":  # samples may lie outside the function's domain
             agrees = np.isclose(left, right, rtol=1e-3, atol=1e-3) | ~np.isfinite(left + right)
+            if "identity" in law:  # but the identity must lie inside it
+                agrees &= np.isfinite(right) | ~np.isfinite(left)
         if not agrees.all():
             i = agrees.argmin()
             raise ValueError(

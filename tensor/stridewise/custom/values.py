@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,6 +41,14 @@ class Items:
     left: tuple[Any, ...]
 
 
+class ListDisplay(tuple[Any, ...]):
+    """A list that the function builds. It can't change, since its other names would not see that."""
+
+    @classmethod
+    def _make(cls, items: Iterable[Any]) -> ListDisplay:
+        return cls(items)
+
+
 class Special:
     """An object that compiles its own uses, such as a GPU kernel's array. It is given the interpreter."""
 
@@ -52,6 +60,10 @@ class Special:
 
     def set(self, interpreter: Any, index: Any, value: Any) -> None:
         raise TypeError(f"can't assign to {describe(self)}")
+
+
+def has_symbols(x: Any) -> bool:
+    return isinstance(x, Symbol | Range | Special) or (isinstance(x, tuple) and any(map(has_symbols, x)))
 
 
 def is_identical(a: Any, b: Any) -> bool:

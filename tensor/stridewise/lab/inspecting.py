@@ -138,7 +138,7 @@ def _built_code(build: Any, spec: Any, capability: tuple[int, int]) -> Code:
         from stridewise_kernels.cuda import toolchain
     except ImportError as error:
         raise ImportError(
-            "PTX needs the CUDA compiler, but no GPU: pip install 'stridewise[cuda]'"
+            "PTX needs the CUDA compiler, but no GPU: pip install '.[cuda]' in a clone"
         ) from error
     ptx = toolchain.compile_to_ptx(spec, capability)[0]
     machine = toolchain.assemble(ptx, capability)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 try:
     from matplotlib import pyplot, ticker
 except ImportError as error:
-    raise ImportError("plots need Matplotlib: pip install 'stridewise[lab]'") from error
+    raise ImportError("plots need Matplotlib: pip install '.[lab]' in a clone") from error
 
 if TYPE_CHECKING:
     from stridewise.lab.comparing import Measurement

@@ -67,7 +67,7 @@ def _with_progress(items: Sequence[Parameters], is_shown: bool) -> Iterable[Para
         from tqdm import tqdm
     except ImportError as error:
         raise ImportError(
-            "the progress bar needs tqdm: pip install 'stridewise[lab]', or pass progress=False"
+            "the progress bar needs tqdm: pip install '.[lab]' in a clone, or pass progress=False"
         ) from error
     return tqdm(items, desc="tuning", unit="trial", file=sys.stdout, ncols=80)
 
