@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 
+import numba
 import numpy as np
 import pytest
 
@@ -13,6 +14,16 @@ import stridewise as sw
 BYTES = np.array([0, 1, 3, 100, 200, 255], np.uint8)
 SIGNED = np.array([-7, -1, 0, 1, 5])
 PAIR = [1, 2]
+
+
+def assigns_in_tests(x):
+    a = b = x + 1
+    while (x := x + 2) < 4:
+        a += b + (b := x * a) * b
+    for i in range(6):
+        if (y := x * i) > 20:
+            return y + (x := 5) + x
+    return a - b
 
 
 def joins_lists(x):
@@ -35,6 +46,9 @@ def joins_lists(x):
         (lambda x: x + sum({PAIR[0], 1}), SIGNED),
         (lambda x: x + (PAIR == [1, 2]), SIGNED),
         (joins_lists, SIGNED),
+        (lambda x: (y := x + 1) * y, SIGNED),
+        (lambda x: x + (x := x * 3) + x, SIGNED),
+        (assigns_in_tests, SIGNED),
     ],
 )
 def test_agrees_with_python(function, data, device):
@@ -94,3 +108,16 @@ def test_a_changed_keyword_of_a_partial_takes_effect():
     assert op(sw.ones(1)).item() == 2
     scaled.keywords["factor"] = 3
     assert op(sw.ones(1)).item() == 3
+
+
+def test_a_variant_sees_a_change_to_an_array_in_nested_tuples():
+    tables = ((np.ones(1),),)
+
+    @sw.lab.variant("exp", automatic=False)
+    @numba.njit
+    def filled(out, x):
+        out[0] = tables[0][0][0]
+
+    assert filled(sw.ones(1)).item() == 1
+    tables[0][0][0] = 2
+    assert filled(sw.ones(1)).item() == 2

@@ -6,6 +6,7 @@ import dis
 import inspect
 from functools import lru_cache
 from graphlib import TopologicalSorter
+from itertools import pairwise
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -32,9 +33,22 @@ def flow_of(code: CodeType) -> Flow:
         raise CompileError(f"Numba can't read this function: {reason}").at(code, line) from None
 
 
+def _blocks(function: FunctionType) -> dict[int, Any]:
+    from numba.core import bytecode, compiler, interpreter
+
+    steps = pairwise(i.opname for i in dis.get_instructions(function) if i.opname != "EXTENDED_ARG")
+    if not any(a == "COPY" and b.startswith("STORE_") for a, b in steps):
+        return dict(compiler.run_frontend(function).blocks)
+    # Numba drops a temporary once it is stored, though `:=` goes on to use it.
+    identity = bytecode.FunctionIdentity.from_function(function)
+    reader = interpreter.Interpreter(identity)
+    reader._remove_unused_temporaries = lambda: None
+    return dict(reader.interpret(bytecode.ByteCode(identity)).blocks)
+
+
 @lru_cache(maxsize=256)
 def _read(code: CodeType) -> Flow:
-    from numba.core import analysis, compiler
+    from numba.core import analysis
 
     if code.co_flags & inspect.CO_GENERATOR:
         raise ValueError("it is a generator")
@@ -44,7 +58,7 @@ def _read(code: CodeType) -> Flow:
         raise ValueError("a kernel can't assign to a nonlocal variable")
     # With no globals and blank cells, the reading holds for every function that has this code.
     blank = FunctionType(code, {}, closure=tuple(CellType(None) for _ in code.co_freevars))
-    blocks = compiler.run_frontend(blank).blocks
+    blocks = _blocks(blank)
     graph, uses = analysis.compute_cfg_from_blocks(blocks), analysis.compute_use_defs(blocks)
     dominators = graph.dominators()
     # Numba's own `topo_order` can put a block ahead of one that jumps to it.

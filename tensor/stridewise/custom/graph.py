@@ -60,7 +60,8 @@ def is_number(x: Any) -> bool:
 
 
 def describe(x: Any) -> str:
-    return "a number" if is_number(x) else "None" if x is None else f"a value of type {type(x).__name__}"
+    name = type(x).__name__.replace("ListDisplay", "list")
+    return "a number" if is_number(x) else "None" if x is None else f"a value of type {name}"
 
 
 def type_of(x: Any) -> Type:

@@ -41,6 +41,10 @@ def _follow(guards: Guards, function: FunctionType, path: list[str]) -> Any:
     return value
 
 
+def _parts(value: Any) -> list[Any]:
+    return [part for item in value for part in _parts(item)] if isinstance(value, tuple) else [value]
+
+
 class Watch:
     """Recompiles the Numba functions that a kernel is or calls, when anything that they froze has changed."""
 
@@ -72,7 +76,7 @@ class Watch:
             is_followed = is_jitted(value) or getattr(value, "__globals__", None) is function.__globals__
             if is_frozen or is_followed:
                 _follow(guards, function, path)
-            for part in (value if isinstance(value, tuple) else (value,)) if is_frozen else ():
+            for part in _parts(value) if is_frozen else ():
                 guards.contents(part)
             if is_followed:
                 self._visit(value, guards, found, seen, is_frozen)
