@@ -98,7 +98,7 @@ def load_peers(names: Sequence[str], device: str) -> tuple[list[Library], list[s
     for name in names:
         if importlib.util.find_spec(name) is None:
             extra = "cuda" if name == "cupy" else "bench"
-            notes.append(f"{name} is not installed (pip install 'stridewise[{extra}]').")
+            notes.append(f"{name} is not installed (in a clone: pip install '.[{extra}]').")
         elif peer := _PEER_LOADERS[name](device):
             peers.append(peer)
         else:
