@@ -15,7 +15,7 @@ SECTIONS = {
     "Making tensors": ["ops.creation", "ops.host"],
     "Dtypes": ["ops.datatypes"],
     "Views and shapes": ["ops.views", "ops.shapes", "ops.indexing"],
-    "Joining, repeating and selecting": ["ops.joining", "ops.sequences", "ops.gathering"],
+    "Joining, repeating and selecting": ["ops.joining", "ops.sequences", "ops.gathering", "ops.masks"],
     "Elementwise functions": ["stridewise", "ops.elementwise"],
     "Reductions and scans": ["ops.reductions", "ops.lines"],
     "Products": ["ops.matmul", "ops.einsum.contraction", "ops.einsum.products"],

@@ -41,11 +41,12 @@ from stridewise.ops.creation import (
 )
 from stridewise.ops.datatypes import can_cast, finfo, iinfo, isdtype, result_type
 from stridewise.ops.elementwise import clip, where
-from stridewise.ops.gathering import nonzero, take, take_along_axis
+from stridewise.ops.gathering import take, take_along_axis
 from stridewise.ops.host import asarray, from_dlpack
 from stridewise.ops.indexing import unstack
 from stridewise.ops.joining import concat, roll, stack, tile
 from stridewise.ops.lines import cumulative_prod, cumulative_sum, softmax
+from stridewise.ops.masks import nonzero
 from stridewise.ops.matmul import matmul
 from stridewise.ops.reductions import all_ as all
 from stridewise.ops.reductions import any_ as any

@@ -98,6 +98,9 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
 @contextmanager
 def profile() -> Iterator[Report]:
     """Report each kernel that the block runs on this thread, with its time."""
+    from stridewise_kernels.cpu import threads
+
+    threads.threading_layer()  # or the first large op would be charged for starting them
     report = Report(is_timed=True)
     with dispatch.hook(report._record):
         yield report

@@ -24,6 +24,7 @@ from stridewise.ops import (
     joining,
     lines,
     mapping,
+    masks,
     matmul,
     reductions,
     shapes,
@@ -227,10 +228,10 @@ class Tensor(TensorBase):
     astype, clone, contiguous, flatten = shapes.astype, shapes.clone, shapes.contiguous, shapes.flatten
     squeeze, unsqueeze, swapaxes, flip = views.squeeze, views.expand_dims, views.swapaxes, views.flip
     unfold, diagonal, narrow = views.unfold, views.diagonal, indexing.narrow
-    masked_fill, masked_fill_ = gathering.masked_fill, gathering.masked_fill_
+    masked_fill, masked_fill_ = masks.masked_fill, masks.masked_fill_
     take, nonzero, roll, tril, triu = (
         gathering.take,
-        gathering.nonzero,
+        masks.nonzero,
         joining.roll,
         creation.tril,
         creation.triu,

@@ -1,5 +1,6 @@
 """Writes through masks and repeated indices, and ops on a tensor as if it were flat."""
 
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -77,6 +78,13 @@ def test_selecting_from_many_tiny_blocks_takes_little_workspace(device):
     before = sw.memory.stats().in_use_bytes
     assert_same(x[mask], values[values == 7])
     assert sw.memory.stats().peak_bytes - before < values.size // 8
+
+
+@pytest.mark.cpu_only
+def test_any_sequence_is_python_data_and_so_a_copy(device):
+    assert_same(sw.asarray(deque([1.0, 2.0])), np.array([1, 2], "float32"))
+    with pytest.raises(ValueError, match="copy=False"):
+        sw.asarray(deque([1.0, 2.0]), copy=False)
 
 
 def test_any_false_value_forbids_a_copy(device):

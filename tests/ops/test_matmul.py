@@ -162,6 +162,13 @@ def test_strided_operands_are_packed_without_a_copy(device, arrangements):
     assert check(*matrices) == kernel_on(device, "packed")
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", ["float32", "bool", "bfloat16", "complex128"])
+@pytest.mark.parametrize(("m", "k", "n"), [(3, 3, 1), (1, 16, 8)])
+def test_batches_of_tiny_matrices_meet_vectors(device, dtype, m, k, n):
+    assert check_shapes(device, dtype, (1031, m, k), (1031, k, n)) == ["matmul.batched_vectors"]
+
+
 def test_out_may_have_another_dtype_and_k_may_be_empty(device):
     a, b = guarded((3, 4), "float32", device), guarded((4, 8), "float32", device)
     check(a, b, guarded((3, 8), "float64", device))

@@ -33,6 +33,8 @@ def transposing_copier(source: DType, result: DType, cpu: target.Target) -> Any:
     @staged
     def move_tile(at: Value, stride: Value, rows: Any, columns: Any, out: Value, out_stride: Value) -> None:
         places = [at + (i if columns is None else lesser(columns - 1, i)) * stride for i in range(size)]
+        for place in places if columns is None else ():  # each is a line of its own, far from the last
+            simd.prefetch(place + size * stride)
         loaded = [cast(simd.load(place, source, size, rows), result) for place in places]
         for i, row in enumerate(simd.transpose(loaded)):
             simd.store(out + i * out_stride, row)

@@ -53,6 +53,7 @@ _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any]
     "scatter": [*_BY_INDEX],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
     "matmul": [
+        ("batched_vectors", direct.batched_vectors, direct.prepare_batched_vectors),
         ("matrix_vector", matmul.matrix_vector, dots.prepare_matrix_vector),
         ("narrow", dots.applies, dots.prepare),
         ("small", direct.small, direct.prepare),

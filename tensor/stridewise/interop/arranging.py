@@ -19,7 +19,17 @@ from stridewise.interop.fallback import (
     refuse_unless,
 )
 from stridewise.layout import integers
-from stridewise.ops import creation, elementwise, gathering, indexing, joining, sequences, shapes, views
+from stridewise.ops import (
+    creation,
+    elementwise,
+    gathering,
+    indexing,
+    joining,
+    masks,
+    sequences,
+    shapes,
+    views,
+)
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -108,7 +118,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, **edges: Any) -> Any:
 
 def _where(condition: Any, *choices: Any) -> Any:
     if not choices:
-        return gathering.nonzero(as_tensor(condition))
+        return masks.nonzero(as_tensor(condition))
     x, y = promoted(choices, as_operand)
     return elementwise.where(as_operand(condition), x, y)
 
@@ -165,7 +175,7 @@ _SAME_ARGUMENTS: dict[Any, Translation] = {
     np.roll: joining.roll,
     np.tril: creation.tril,
     np.triu: creation.triu,
-    np.nonzero: gathering.nonzero,
+    np.nonzero: masks.nonzero,
     np.moveaxis: lambda x, source, destination: views.moveaxis(x, source, destination),
     np.tile: lambda x, reps: joining.tile(x, reps),
     np.real: lambda x: x.real,

@@ -1,27 +1,26 @@
-"""Reading and writing at positions that tensors give: gather, scatter, masks and `nonzero`."""
+"""Reading and writing at positions that tensors give: gather, scatter and `take`."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise import runners
 from stridewise.base import TensorBase
 from stridewise.device import Device
-from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor
+from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
 from stridewise.layout import Layout, as_axis, check_broadcasts, common_device, dense
 from stridewise.ops import creation, mapping, reductions, shapes, views
-from stridewise.ops.elementwise import FUNCTIONS, as_operand
+from stridewise.ops.elementwise import FUNCTIONS
 from stridewise.ops.host import as_tensor_on
 from stridewise_kernels import registry
 from stridewise_kernels.dtypes import bool_, int64, uint64
-from stridewise_kernels.expr import MEMORY, POSITION, Builder, Expr, Node
+from stridewise_kernels.expr import Builder
 from stridewise_kernels.plan.axes import Shape, Strides
-from stridewise_kernels.plan.broadcast import broadcast_shapes, dense_strides, memory_order
-from stridewise_kernels.plan.indexed import Index, plan_indexed, plan_selection
+from stridewise_kernels.plan.broadcast import broadcast_shapes, memory_order
+from stridewise_kernels.plan.indexed import Index, plan_indexed
 from stridewise_kernels.plan.reduce import plan_reduction
 from stridewise_kernels.registry import Kernel
 
@@ -209,7 +208,7 @@ def as_index(indices: Any, device: Device) -> Tensor:
     )
 
 
-def _unravelled(positions: Tensor, shape: Shape) -> tuple[Tensor, ...]:
+def unravelled(positions: Tensor, shape: Shape) -> tuple[Tensor, ...]:
     """The coordinates of positions in C's order. `positions` is overwritten, and becomes the first."""
     coordinates = []
     for size in shape[:0:-1]:
@@ -224,7 +223,7 @@ def _take_flat(x: Tensor, index: Tensor) -> Tensor:
     flat = views.broadcast_to(creation.empty((), layout.dtype, device=layout.device), (layout.size,))
     if _is_out_of_range(FIRST_AXIS, flat, index):
         _check_range(FIRST_AXIS, flat, [index])
-    coordinates = _unravelled(shapes.astype(index, dtype_of(int64)), layout.shape)
+    coordinates = unravelled(shapes.astype(index, dtype_of(int64)), layout.shape)
     return gather(Picks(tuple(range(layout.ndim)), 0), x, *coordinates)
 
 
@@ -248,100 +247,3 @@ def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Tensor:
             f"take_along_axis: shapes {x._layout.shape} and {index._layout.shape} need as many axes"
         )
     return gather(Picks((as_axis(operator.index(axis), x._layout.ndim, "take_along_axis"),), None), x, index)
-
-
-def _select_rule(_: None, mask: Layout, x: Layout | None = None) -> Plan:
-    """Keeps x's values, or without x the positions in C's order."""
-    kept = Node(POSITION, int64) if x is None else Node(MEMORY, x.element)
-    device = common_device([mask, x or mask], "index", "")
-
-    @lru_cache(maxsize=4)
-    def allocator(count: int) -> Callable[[], Tensor]:
-        return runners.allocator(dense((count,), kept.dtype, device))
-
-    def bind() -> Bound:
-        if not mask.size:
-            return Bound(lambda *_: allocator(0)())
-        strides = [mask.strides, dense_strides(mask.shape, 1) if x is None else x.strides]
-        kernel = registry.choose("select", device, plan_selection(mask.element, kept, mask.shape, strides))
-
-        def run(chosen: Tensor, source: Tensor | None = None) -> Tensor:
-            results = []
-
-            def address_for(count: int) -> int:
-                results.append(allocator(count)())
-                return results[0]._address
-
-            if kernel.run(address_for, chosen._address, 0 if source is None else source._address):
-                raise RuntimeError("index: another thread changed the mask during the read")
-            return results[0]
-
-        return Bound(run, [kernel])
-
-    return Plan(dense((mask.size,), kept.dtype, device), bind)
-
-
-select = Primitive("select", _select_rule)
-
-
-def nonzero(x: Any, /) -> tuple[Tensor, ...]:
-    """For each axis, the coordinates of the nonzero elements, in C's order."""
-    x = as_tensor(x)
-    if not x._layout.shape:
-        raise ValueError("nonzero: a tensor with no axes has no coordinates; reshape it to (1,)")
-    return _unravelled(select(None, x), x._layout.shape)
-
-
-def _check_filling(x: Layout, mask: Layout, value: Signature) -> None:
-    if mask.element.kind != "b":
-        raise TypeError(
-            f"masked_fill: the mask must be bool, not {mask.element}; compare it, as in mask != 0"
-        )
-    for layout in mapping.layouts_in([mask, value]):
-        check_broadcasts(layout.shape, x.shape, "masked_fill")
-    mapping.copy_expr(value, x.element, "masked_fill")  # raises for a number that the dtype can't hold
-
-
-def _choice(x: Layout, value: Signature) -> Expr:
-    """Of the mask, the value and x, in that order."""
-    builder = Builder()
-    nodes = (
-        builder.memory(bool_),
-        mapping.leaf(builder, value, x.element, "assign"),
-        builder.memory(x.element),
-    )
-    builder.apply("where", x.element, *nodes)
-    return builder.finish()
-
-
-def _masked_fill_rule(_: None, mask: Layout, value: Signature, x: Layout) -> Plan:
-    _check_filling(x, mask, value)
-    out = mapping.broadcast_result(x.element, (mask, value, x), "masked_fill")
-    return mapping.warning_of_lost_parts(
-        mapping.fresh(_choice(x, value), out, (mask, value, x)), value, x.element
-    )
-
-
-def _masked_assign_rule(_: None, x: Layout, mask: Layout, value: Signature, old: Layout) -> Plan:
-    _check_filling(x, mask, value)
-    family, operands = (
-        "masked_assign" if registry.variants("masked_assign", x.device) else "elementwise",
-        (mask, value, old),
-    )
-    kernel_for = partial(mapping.choose_kernel, _choice(x, value), x, operands, family=family)
-    plan = mapping.into(_masked_assign, None, x, operands, kernel_for, allows_same_place=True)
-    return mapping.warning_of_lost_parts(plan, value, x.element)
-
-
-_masked_assign = Primitive("masked_assign", _masked_assign_rule, writes_first=True)
-_masked_fill = Primitive("masked_fill", _masked_fill_rule)
-
-
-def masked_fill(x: Tensor, mask: Any, value: Any) -> Tensor:
-    """A copy with `value` wherever the mask, which broadcasts to this shape, is true."""
-    return _masked_fill(None, as_tensor_on(mask, x._layout.device), as_operand(value, [x]), x)
-
-
-def masked_fill_(x: Tensor, mask: Any, value: Any) -> Tensor:
-    """`masked_fill` in place."""
-    return _masked_assign(None, x, as_tensor_on(mask, x._layout.device), as_operand(value, [x]), x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from array import ArrayType
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _DATA_POINTER = object.__basicsize__  # the first field of NumPy's array struct; `.ctypes.data` is far slower
 _PYTHON_DATA = int, float, complex, list, tuple, range
+_BUFFERS = str, bytes, bytearray, memoryview, ArrayType  # the sequences that NumPy reads whole
 _word_at = ctypes.c_size_t.from_address
 _PYTHON_NUMBERS = {bool, int, float, complex}
 
@@ -70,6 +72,8 @@ def _to_array(data: Any, element: Element | None) -> tuple[np.ndarray[Any, Any],
         array, is_copy = np.array(data), True
     elif isinstance(data, _PYTHON_DATA):
         array, is_copy = _from_python(data, element), True
+    elif isinstance(data, Sequence) and not isinstance(data, _BUFFERS):
+        array, is_copy = _from_python(list(data), element), True
     elif "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray):
         raise TypeError("asarray: a masked array would lose its mask; call .filled() on it first")
     else:

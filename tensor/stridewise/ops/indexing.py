@@ -13,7 +13,7 @@ from stridewise.base import TensorBase
 from stridewise.device import Device
 from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor, hooked
 from stridewise.layout import Layout, as_axis, strided
-from stridewise.ops import gathering, host, mapping, shapes, transfers
+from stridewise.ops import gathering, host, mapping, masks, shapes, transfers
 from stridewise.ops.elementwise import as_operand
 from stridewise.ops.gathering import Picks
 from stridewise.scalars import SMALL_INTEGER, scalar_type
@@ -168,8 +168,8 @@ def _coordinates(item: Tensor, shape: tuple[int, ...], axis: int) -> list[tuple[
             f"a mask of shape {item._layout.shape} doesn't match the sizes {covered} from axis {axis}"
         )
     if not covered:
-        return [(gathering.nonzero(shapes.reshape(item, 1))[0], None)]
-    return list(zip(gathering.nonzero(item), covered, strict=True))
+        return [(masks.nonzero(shapes.reshape(item, 1))[0], None)]
+    return list(zip(masks.nonzero(item), covered, strict=True))
 
 
 def _whole_mask(x: Tensor, key: Any) -> Tensor | None:
@@ -207,7 +207,7 @@ def _getitem(x: Tensor, key: Any) -> Tensor:
     elif _is_first_axis_index(x, key):
         return gathering.gather(gathering.FIRST_AXIS, x, key)
     elif (mask := _whole_mask(x, key)) is not None:
-        return gathering.select(None, mask, x)
+        return masks.select(None, mask, x)
     view, picks, indices = _parse(x, key)
     return view if picks is None else gathering.gather(picks, view, *indices)
 
@@ -237,7 +237,7 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
     elif _is_first_axis_index(x, key):
         view, picks, indices = x, gathering.FIRST_AXIS, [key]
     elif scalar_type(value) and (mask := _whole_mask(x, key)) is not None:
-        gathering.masked_fill_(x, mask, value)
+        masks.masked_fill_(x, mask, value)
         return
     if view is None:
         view, picks, indices = _parse(x, key)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from stridewise.dispatch import as_tensor
 from stridewise.dtypes import int64
 from stridewise.layout import MOST_BYTES, as_axis, common_device
-from stridewise.ops import creation, gathering, joining, lines, shapes, views
+from stridewise.ops import creation, gathering, joining, lines, masks, shapes, views
 from stridewise.ops.host import as_tensor_on
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: 
 
 def _sources(counts: Tensor) -> Tensor:
     """Each position i, `counts[i]` times: the running sum of the jumps at the start of each run."""
-    (kept,) = gathering.nonzero(counts)
+    (kept,) = masks.nonzero(counts)
     starts = lines.cumulative_sum(counts[kept], dtype=int64, include_initial=True)
     jumps = creation.zeros(starts[-1].item(), int64, device=counts.device)
     jumps[starts[:-1]] = diff(kept, prepend=0)

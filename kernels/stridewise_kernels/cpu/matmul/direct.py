@@ -20,7 +20,7 @@ from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import Strides, ceil_div, even_block, padded, size_of
 from stridewise_kernels.plan.elementwise import SHORT_AXIS
-from stridewise_kernels.plan.matmul import A, B, C, Matmul
+from stridewise_kernels.plan.matmul import A, B, C, Matmul, swapped
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Value
 
@@ -99,6 +99,21 @@ def batched(plan: Matmul) -> str | None:
     if plan.batch and _fits(plan):
         return f"{size_of(plan.batch)} products with B only {plan.k.size} x {plan.n.size} are read in place"
     return None
+
+
+def batched_vectors(plan: Matmul) -> str | None:
+    """As one-row products, whose vectors run along the short result rather than the short sum."""
+    is_tiny = 1 < max(plan.m.size, plan.n.size) <= SHORT_AXIS and plan.k.size <= 2 * SHORT_AXIS
+    if is_tiny and min(plan.m.size, plan.n.size) == 1 and size_of(plan.batch) >= _LEAST_ROWS_FOR_EXACT_TILE:
+        return f"{size_of(plan.batch)} tiny matrices each meet a vector"
+    return None
+
+
+def prepare_batched_vectors(plan: Matmul) -> Run:
+    if plan.m.size == 1:
+        return prepare(plan)
+    run = prepare(swapped(plan))
+    return lambda c, a, b: run(c, b, a)
 
 
 def prepare(plan: Matmul) -> Run:

@@ -203,7 +203,8 @@ def _depth(plan: Matmul, spec: Spec) -> tuple[Depth, int]:
         rows = 64 if k.size * plan.n.size * tile.b.dtype.size <= 16 << 20 else 32
         block = even_block(k.size, most if plan.n.size <= tile.columns else rows)
         return Depth(*k, block, tile.columns * tile.b.dtype.size), _MOST_COLUMNS
-    block = even_block(k.size, most, 16)
+    # A is packed anew for each block of columns, and shallower blocks can be wider.
+    block = even_block(k.size, most // 2 if spec.a else most, 16)
     panel_stride = packing.padded_depth(block // (1 + tile.is_paired)) * tile.columns * tile.b.dtype.size
     return Depth(*k, block, panel_stride), min(
         max(sizes.packed_bytes // panel_stride, 1) * tile.columns, _MOST_COLUMNS
