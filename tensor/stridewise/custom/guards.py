@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Guards:
     def global_(self, function: FunctionType, name: str) -> Any:
         names = function.__globals__
         value = self._read((id(names), name, "global"), partial(names.get, name, MISSING))
-        return function.__builtins__.get(name, MISSING) if value is MISSING else value
+        return cast(Any, function).__builtins__.get(name, MISSING) if value is MISSING else value
 
     def closed_over(self, function: FunctionType, name: str) -> Any:
         cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
