@@ -72,5 +72,5 @@ $(VENV)/.extras: $(VENV)/.dev $(VENV)/.peers $(VENV)/.notebooks
 
 $(OTHER)/.ready: pyproject.toml
 	$(NEWER_PYTHON) -m venv $(OTHER)
-	$(OTHER)/bin/python -m pip install -q -e '.[cuda]' 'numpy==$(OTHER_NUMPY).*' pytest pytest-xdist hypothesis
+	$(OTHER)/bin/python -m pip install -q -e '.[ptx]' 'numpy==$(OTHER_NUMPY).*' pytest pytest-xdist hypothesis
 	touch $@

@@ -61,3 +61,12 @@ def test_every_call_fits_cupys_signatures(monkeypatch):
         attrgetter(name)(sw)(x)
     sw.sort(x, descending=True), sw.searchsorted(x[1], x), sw.isin(x, x), sw.linalg.solve(x, x)
     assert called >= {*names, "sort", "argsort", "searchsorted", "isin", "unique", "linalg.solve"}
+
+
+def test_cupy_running_out_of_memory_gives_our_error(monkeypatch):
+    def inv(array):
+        raise cupy.cuda.memory.OutOfMemoryError(1 << 30, 0)
+
+    monkeypatch.setattr(cupy.linalg, "inv", inv)
+    with fake_cupy.installed(), pytest.raises(MemoryError, match=r"cuda:0 is out of memory.*\.cpu\(\)"):
+        sw.linalg.inv(sw.empty((3, 3), device="cuda"))

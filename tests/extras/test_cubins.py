@@ -97,6 +97,19 @@ def test_kernels_use_the_instructions_that_they_were_written_for(name, instructi
     assert [each for each in instructions if not re.search(each, ptx_of(name, capability))] == []
 
 
+@pytest.mark.parametrize("name", ["signbit float16", "copysign float16"])
+def test_float16_signs_avoid_the_conversion_that_drops_a_nans(name):
+    assert "cvt.f32.f16" not in ptx_of(name)
+
+
+def test_threads_without_packets_keep_many_loads_in_flight_and_scan_short_runs():
+    assert len(re.findall(r"ld\.global\.[us]8", ptx_of("add to misaligned bytes"))) == 16
+    assert [launches_of(name)[0].source.spec.run for name in ("cumsum along", "cumsum along odd rows")] == [
+        8,
+        2,
+    ]
+
+
 def test_float32_products_stay_off_the_tensor_cores_and_fit_two_blocks_on_a_multiprocessor():
     assert "mma" not in ptx_of("matmul float32")
     assert toolchain.assemble(ptx_of("matmul float32"), (9, 0)).registers <= 128

@@ -5,6 +5,7 @@ import sys
 import threading
 import weakref
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import stridewise as sw
 from stridewise.cli import main
 from stridewise_kernels.cuda import devices
 from stridewise_kernels.cuda.matmul import cublas
+from support import processes
 from support.arrays import assert_same, launched, small, wide
 from support.gpu import matmul_options, replanned
 
@@ -156,6 +158,72 @@ def test_cublas_takes_only_large_plain_float_products_and_tf32_only_on_request(m
         assert kernel(x, x.T) == "tiled"
 
 
+def test_cublas_is_found_in_a_fresh_process():
+    def find():
+        from stridewise_kernels.cuda.matmul import cublas
+
+        print(cublas._library().__name__)
+
+    assert processes.run(find) == "cupy_backends.cuda.libs.cublas"
+
+
+@pytest.mark.parametrize("library", ["cufft", "cusolver", "cusparse"])
+def test_the_extra_brings_the_libraries_that_cupy_needs(library):
+    def load(name):
+        import cupy
+
+        getattr(cupy.cuda, name)
+
+    processes.run(load, library)
+
+
+@pytest.mark.parametrize(
+    ("call", "status", "action"),
+    [("load", 2, "load a kernel"), ("create", 3, "start cuBLAS"), ("create", 1, "start cuBLAS")],
+)
+def test_idle_blocks_are_freed_once_for_what_allocates_outside_the_pool(machine, call, status, action):
+    owner, failure = {
+        "load": (cupy.cuda.Module, cupy.cuda.driver.CUDADriverError),
+        "create": (fake_cupy.cublas, fake_cupy.cublas.CUBLASError),
+    }[call]
+    x, real = sw.asarray(np.ones((256, 256), "float32"), device="cuda"), getattr(owner, call)
+    statuses = [13, status, status, status]
+
+    def failing(*arguments):
+        if not statuses:
+            return real(*arguments)
+        error = failure.__new__(failure)  # its constructor may ask the driver for a message
+        error.status = statuses.pop(0)
+        raise error
+
+    def compute():
+        return x * 256 if call == "load" else x @ x
+
+    with mock.patch.object(owner, call, failing):
+        with pytest.raises(failure):
+            compute()
+        assert machine.releases == 0
+        with pytest.raises(MemoryError, match=f"cuda:0 is out of memory: can't {action}"):
+            compute()
+        assert machine.releases == 1
+        assert_same(compute(), np.full((256, 256), 256, "float32"))
+        assert machine.releases == 2
+
+
+def test_freeing_a_tensor_runs_no_python_that_could_swallow_a_ctrl_c(machine):
+    x, events = sw.empty(1000, device="cuda"), []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    del x
+    sys.setprofile(None)
+    assert "call" not in events and sw.memory.stats("cuda").in_use_bytes == 0
+
+
+def test_bfloat16_keeps_its_dtype_only_through_dlpack(machine):
+    x = sw.empty(4, sw.bfloat16, device="cuda")
+    assert cupy.from_dlpack(x).dtype == x.dtype
+    assert np.dtype(x.__cuda_array_interface__["typestr"]) == np.dtype("V2") != x.dtype
+
+
 def test_dlpack_shares_memory_both_ways_and_keeps_it_alive(machine):
     x = sw.asarray(small((4, 6), "bfloat16"), device="cuda:1").T[1:]
     assert x.__dlpack_device__() == (2, 1)
@@ -239,7 +307,7 @@ def test_an_unfit_machine_gives_one_error_that_names_the_cure(settings, message)
 def test_a_missing_extra_names_the_command(package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     with fake_cupy.forgetting_gpus():
-        check_unavailable(rf"needs {package}: pip install 'stridewise\[cuda\]'")
+        check_unavailable(rf"needs {package}: pip install '\.\[cuda\]' in a clone")
 
 
 def test_the_real_cupy_is_understood_on_a_machine_without_a_driver():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
-from stridewise_kernels.cuda.matmul import tiles
+from stridewise_kernels.cuda.matmul import direct, tiles
 from support.arrays import assert_same, launched, read, small, wide
 from support.gpu import matmul_options, placed, replanned
 
@@ -82,6 +82,20 @@ def test_a_misaligned_or_stepped_output_is_written_and_nothing_beside_it(device,
 def test_a_long_k_is_split_among_blocks(device, dtype):
     a, b = matrix((2, 20, 1096), dtype, device), matrix((2, 1096, 24), dtype, device, seed=1)
     check(a, b, "tensor_cores" if dtype == "bfloat16" else "tiled")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "complex64"])
+def test_few_results_of_a_long_k_are_a_reduction(device, dtype):
+    x = matrix((2051, 3), dtype, device)
+    check(x.T, x, "thin")
+    check(matrix((5, 4, 256), dtype, device), matrix((5, 256, 16), dtype, device, offset=1), "thin")
+
+
+def test_a_batch_that_fills_the_gpu_is_not_tiled_however_long_k_is(device):
+    a, b = matrix((67, 4, 259), "float32", device), matrix((67, 259, 4), "float32", device, seed=1)
+    with replanned(direct, ENOUGH_THREADS=67 * 4):
+        check(a, b, "batched")
+        check(a[1:], b[1:], "thin")
 
 
 def test_an_integer_operand_is_converted_for_the_tensor_cores(device):

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from stridewise_kernels.cuda.runtime import Runtime
 
 EMULATOR = "emulator"
+_INSTALL = "pip install '.[cuda]' in a clone of Stridewise"
 
 _runtimes: dict[str, Runtime] = {}
 
@@ -19,9 +20,7 @@ class CudaUnavailableError(RuntimeError):
 
 def _check_extra() -> None:
     if missing := [name for name in ("cupy", "numba_cuda") if not find_spec(name)]:
-        raise CudaUnavailableError(
-            f"CUDA needs {' and '.join(missing)}: pip install 'stridewise[cuda]', or use device='cpu'"
-        )
+        raise CudaUnavailableError(f"CUDA needs {' and '.join(missing)}: {_INSTALL}, or use device='cpu'")
 
 
 def count_gpus() -> int:
@@ -31,8 +30,7 @@ def count_gpus() -> int:
         from stridewise_kernels.cuda import driver
     except ImportError as error:
         raise CudaUnavailableError(
-            "CuPy is installed but does not load: uninstall every cupy package, then "
-            "pip install 'stridewise[cuda]'"
+            f"CuPy is installed but does not load: uninstall every cupy package, then {_INSTALL}"
         ) from error
     return driver.count_gpus()
 

@@ -6,7 +6,8 @@ import ctypes
 import struct
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import cupy
@@ -21,6 +22,7 @@ _LEAST_DRIVER = 13000
 _LEAST_CAPABILITY = (8, 0)
 _MOST_PARAMETERS = 32764 // WORD
 _PLAIN_SHARED_BYTES = 48 << 10  # a kernel must ask for more than this
+_NO_ROOM = (2,)  # CUDA_ERROR_OUT_OF_MEMORY
 _LEGACY_STREAM = 1  # the default stream's name in the exchange protocols, which forbid 0
 
 
@@ -69,14 +71,11 @@ class _ThreadState(threading.local):
 
 
 class _Lease:
-    __slots__ = ("device", "memory", "nbytes")
+    """Each has its own finaliser, because one written in Python would swallow a Ctrl-C that lands in it."""
 
-    def __init__(self, device: CudaDevice, memory: Any, nbytes: int) -> None:
-        self.device, self.memory, self.nbytes = device, memory, nbytes
-        device.in_use += nbytes
-
-    def __del__(self) -> None:
-        self.device.in_use -= self.nbytes
+    __slots__ = ("__del__", "memory")
+    __del__: Callable[[], None]
+    memory: Any
 
 
 class CudaDevice(Runtime):
@@ -90,7 +89,8 @@ class CudaDevice(Runtime):
                 "{} ({}) has compute capability {}.{}, but 8.0 is needed: use an Ampere or later GPU, "
                 "or device='cpu'".format(self.name, self.model, *self.capability)
             )
-        self.in_use = self._peak = 0
+        self._leased = self._peak = 0
+        self._returned: deque[int] = deque()  # sizes that `_leased` still counts
         self._thread = _ThreadState()
         self._functions: dict[Source, tuple[Any, int]] = {}
         self._held: deque[tuple[Any, Any]] = deque()
@@ -105,14 +105,41 @@ class CudaDevice(Runtime):
     def stream(self) -> Any:
         return cupy.cuda.get_current_stream(self.index)
 
+    def _count_in_use(self) -> int:
+        while self._returned:
+            try:
+                nbytes = self._returned.popleft()
+            except IndexError:  # another thread got there first
+                break
+            self._leased -= nbytes
+        return self._leased
+
+    def making_room(
+        self, action: str, attempt: Callable[[], Any], failure: type[Any], statuses: Collection[int]
+    ) -> Any:
+        """For calls that allocate outside CuPy's pool, whose idle blocks may be all that is in their way."""
+        try:
+            return self.call(attempt)
+        except failure as error:
+            if error.status not in statuses:
+                raise
+        self.call(cupy.get_default_memory_pool().free_all_blocks)
+        try:
+            return self.call(attempt)
+        except failure as error:
+            if error.status not in statuses:
+                raise
+            raise self.out_of_memory(action) from error
+
     def allocate(self, nbytes: int) -> tuple[Any, int]:
         try:
             memory = self.call(cupy.cuda.alloc, nbytes)
         except cupy.cuda.memory.OutOfMemoryError:  # by now CuPy has emptied its pool and collected garbage
             raise self.out_of_memory(nbytes) from None
-        lease = _Lease(self, memory, nbytes)
-        if self.in_use > self._peak:
-            self._peak = self.in_use
+        lease = _Lease()
+        lease.memory, lease.__del__ = memory, partial(self._returned.append, nbytes)
+        self._leased += nbytes
+        self._peak = max(self._peak, self._count_in_use())
         return lease, memory.ptr
 
     def allocate_pinned(self, nbytes: int) -> tuple[Any, int]:
@@ -137,7 +164,9 @@ class CudaDevice(Runtime):
     def launcher(self, source: Source, blocks: int, packer: struct.Struct, constants: bytes) -> Run:
         with lock:
             if source not in self._functions:
-                self._functions[source] = self.call(self._load, source)
+                self._functions[source] = self.making_room(
+                    "load a kernel", partial(self._load, source), cupy.cuda.driver.CUDADriverError, _NO_ROOM
+                )
         function, shared_bytes = self._functions[source]
         handle, threads, index, state, pack = (
             function.ptr,
@@ -196,15 +225,14 @@ class CudaDevice(Runtime):
 
     def usage(self) -> Usage:
         pool = cupy.get_default_memory_pool()
-        return Usage(
-            self.in_use, self._peak, self.call(pool.free_bytes), self.call(pool.get_limit) or self.total_bytes
-        )
+        limit = self.call(pool.get_limit) or self.total_bytes
+        return Usage(self._count_in_use(), self._peak, self.call(pool.free_bytes), limit)
 
     def release(self) -> None:
         self.synchronize()
         self.call(cupy.get_default_memory_pool().free_all_blocks)
         cupy.get_default_pinned_memory_pool().free_all_blocks()
-        self._peak = self.in_use
+        self._peak = self._count_in_use()
 
     def stream_for_exchange(self) -> int:
         return int(self.stream().ptr) or _LEGACY_STREAM

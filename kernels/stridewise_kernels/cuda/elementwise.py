@@ -65,7 +65,8 @@ def _unroll_for(plan: Elementwise, width: int) -> int:
     unroll = min(
         _BYTES_IN_FLIGHT // max(loaded, 1), _MOST_UNROLLED_COST // (width * expressions.cost(plan.expr))
     )
-    return 4 if unroll >= 4 else 2 if unroll >= 2 else 1
+    most = 16 if width == 1 else 4  # single elements take more loads to put as many bytes in flight
+    return 1 << max(min(unroll, most), 1).bit_length() - 1
 
 
 def _launch(device: Runtime, plan: Elementwise, walk: Walk, unroll: int, least_rank: int = 1) -> Run:

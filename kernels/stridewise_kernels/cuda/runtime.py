@@ -100,10 +100,12 @@ class Runtime(ABC):
         self.wait()
         return word.value
 
-    def out_of_memory(self, nbytes: int) -> MemoryError:
+    def out_of_memory(self, need: int | str) -> MemoryError:
+        """`need` is a number of bytes, or what could not be done."""
         used = self.usage()
+        action = need if isinstance(need, str) else f"allocate {need / 2**20:,.0f} MiB"
         return MemoryError(
-            f"{self.name} is out of memory: can't allocate {nbytes / 2**20:,.0f} MiB with "
+            f"{self.name} is out of memory: can't {action} with "
             f"{used.in_use_bytes / 2**20:,.0f} of {used.limit_bytes / 2**20:,.0f} MiB in use. Existing "
             "tensors are unharmed; delete some or move them with .cpu(), or work in smaller pieces"
         )

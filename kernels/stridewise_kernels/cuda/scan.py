@@ -1,6 +1,6 @@
 """Cumulative sums and products over any strides. The running value is 64 bits wide whatever the dtype.
 
-A group of threads moves down each line. At each step a thread scans eight neighbouring elements, and adds
+A group of threads moves down each line. At each step a thread scans a few neighbouring elements, and adds
 what the earlier members have. When lines are too few to fill the GPU they are cut into chunks: one launch
 finds the chunks' totals, one scans those, and one scans each chunk from its start.
 
@@ -31,6 +31,7 @@ from stridewise_kernels.scalar.scans import COMBINE, identity_of
 from stridewise_kernels.scalar.value import Number, Value, lesser
 
 _RUN = 8  # elements that a thread takes at each step
+_SHORT_RUN = 2  # without packets, a warp's accesses merge only if its threads are close together
 _SECTOR_BYTES = 32  # the unit in which global memory moves
 _WHOLE, _TOTALS, _RESUMED = "whole", "totals", "resumed"
 
@@ -39,6 +40,7 @@ class Spec(NamedTuple):
     name: str
     walk: Walk
     stage: str
+    run: int
 
 
 def _is_in_order(name: str, dtype: DType) -> bool:
@@ -59,9 +61,9 @@ def scan_lines(spec: Spec, arguments: Sequence[Value], work: lines.Work) -> None
         start = either(share.chunk > 0, lambda: load(slot - wide.size, wide)[0], lambda: identity)
 
     def step(first: Value, carry: Number) -> Number:
-        at = first + share.member * _RUN
+        at = first + share.member * spec.run
         # What lies past the line's end reaches only places that are never written.
-        values = [cast(cast(x, dtype), wide) for x in line.read([at + j for j in range(0, _RUN, width)])]
+        values = [cast(cast(x, dtype), wide) for x in line.read([at + j for j in range(0, spec.run, width)])]
         if _is_in_order(spec.name, dtype):
             running = list(accumulate(values, combine, initial=carry))[1:]
             carry = running[-1]
@@ -70,24 +72,24 @@ def scan_lines(spec: Spec, arguments: Sequence[Value], work: lines.Work) -> None
             before, total = groups.prefix(shares.group, combine, identity, running[-1])
             before, carry = combine(carry, before), combine(carry, total)
             running = [combine(before, x) for x in running]
-        for j in range(0, _RUN if spec.stage != _TOTALS else 0, width):
+        for j in range(0, spec.run if spec.stage != _TOTALS else 0, width):
             line.write(at + j, [cast(x, dtype) for x in running[j : j + width]])
         return carry
 
     begin = share.chunk * shares.chunk_length
     _, carry = loop(
-        begin, lesser(begin + shares.chunk_length, line.length), shares.group.members * _RUN, step, start
+        begin, lesser(begin + shares.chunk_length, line.length), shares.group.members * spec.run, step, start
     )
     if spec.stage == _TOTALS:
         with when(share.is_real & (share.member == 0)):
             store(slot, [carry])
 
 
-def _launch(device: Runtime, plan: Lines, walk: Walk, group: Group) -> Run:
+def _launch(device: Runtime, plan: Lines, walk: Walk, group: Group, run_length: int) -> Run:
     count, length, dtype = size_of(plan.others), plan.axis.size, plan.operands[0].dtype
     if _is_in_order(plan.name, dtype):
         group = groups.group_of(1)
-    stride = group.members * _RUN
+    stride = group.members * run_length
     chunks = min(ENOUGH_THREADS // max(count * group.members, THREADS), length // stride)
     # Chunks mean reading the input twice, which pays only if most of the GPU would idle.
     chunks = chunks if chunks > 4 and not _is_in_order(plan.name, dtype) else 1
@@ -97,7 +99,7 @@ def _launch(device: Runtime, plan: Lines, walk: Walk, group: Group) -> Run:
 
     def stage(name: str) -> Run:
         def for_alignment(misaligned: frozenset[int]) -> Run:
-            spec = Spec(plan.name, walk.without_alignment(misaligned), name)
+            spec = Spec(plan.name, walk.without_alignment(misaligned), name, run_length)
             return launcher(
                 device, scan_lines, spec, "qq" if name == _WHOLE else "qqq", work, size_of(work.grid)
             )
@@ -121,8 +123,11 @@ def _launch(device: Runtime, plan: Lines, walk: Walk, group: Group) -> Run:
 
 
 def prepare_along(device: Runtime, plan: Lines) -> Run:
-    group = groups.group_along(size_of(plan.others), ceil_div(plan.axis.size, _RUN))
-    return _launch(device, plan, lines.walk_along(plan, _RUN), group)
+    walk = lines.walk_along(plan, _RUN)
+    is_shared = not _is_in_order(plan.name, plan.operands[0].dtype)
+    run = _SHORT_RUN if walk.width == 1 and is_shared else _RUN
+    group = groups.group_along(size_of(plan.others), ceil_div(plan.axis.size, run))
+    return _launch(device, plan, walk, group, run)
 
 
 def prepare_across(device: Runtime, plan: Lines) -> Run:
@@ -130,4 +135,4 @@ def prepare_across(device: Runtime, plan: Lines) -> Run:
     if count * THREADS < 32 * ENOUGH_THREADS:  # narrower strips make more blocks
         neighbours = min(neighbours, _SECTOR_BYTES // min(x.dtype.size for x in plan.operands))
     group = groups.group_across(count, neighbours, ceil_div(plan.axis.size, _RUN))
-    return _launch(device, plan, walk_for(plan.operands, [plan.axis], 1), group)
+    return _launch(device, plan, walk_for(plan.operands, [plan.axis], 1), group, _RUN)

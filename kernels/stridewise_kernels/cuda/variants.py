@@ -20,8 +20,16 @@ from stridewise_kernels.plan import indexed, lines, matmul
 from stridewise_kernels.plan import reduce as reductions
 from stridewise_kernels.registry import Run, Variant
 
+_MOST_THIN_AREA = 64
 
-def _prepare_matrix_vector(device: Runtime, plan: matmul.Matmul) -> Run:
+
+def _thin(plan: matmul.Matmul) -> str | None:
+    if plan.m.size * plan.n.size <= _MOST_THIN_AREA:
+        return f"{plan.m.size} x {plan.n.size} results would leave most of a tile idle, so threads share k"
+    return None
+
+
+def _prepare_as_reduction(device: Runtime, plan: matmul.Matmul) -> Run:
     return registry.choose("reduce", device.name, matmul.as_reduction(plan)).run
 
 
@@ -59,9 +67,10 @@ _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Runt
     ],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
     "matmul": [
-        ("matrix_vector", matmul.matrix_vector, _prepare_matrix_vector),
+        ("matrix_vector", matmul.matrix_vector, _prepare_as_reduction),
         ("small", direct.small, direct.prepare),
         ("batched", direct.batched, direct.prepare),
+        ("thin", _thin, _prepare_as_reduction),
         ("tensor_cores", tensor_cores.applies, tensor_cores.prepare),
         ("tiled", tiled.applies, tiled.prepare),
     ],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from stridewise_kernels.dtypes import bool_, signed, uint64, unsigned
+from stridewise_kernels.dtypes import bool_, signed, uint16, uint64, unsigned
 from stridewise_kernels.scalar.casts import widen
 from stridewise_kernels.scalar.value import Number, Value, constant, copysign, greater, lesser, select
 
@@ -50,6 +50,13 @@ def sign(x: Value) -> Value:
 
 def signbit(x: Value) -> Value:
     return x.bits_as(signed(x.dtype.size)) < 0
+
+
+def with_sign_of(x: Value, source: Value) -> Value:
+    """Takes half types as they are stored, since a GPU drops the sign of a NaN that it widens."""
+    if not x.dtype.is_half:
+        return copysign(x, source)
+    return (x.bits_as(uint16) & 0x7FFF | source.bits_as(uint16) & 0x8000).bits_as(x.dtype)
 
 
 def isnan(x: Value) -> Value:

@@ -69,7 +69,7 @@ _ROWS = [
     Op("reciprocal", 1, FLOAT, "fc", 6, "1 / x", arithmetic.reciprocal, complex_arithmetic.reciprocal),
     Op("maximum", 2, SAME, "biuf", 2, "The larger operand; NaN if either is", arithmetic.maximum),
     Op("minimum", 2, SAME, "biuf", 2, "The smaller operand; NaN if either is", arithmetic.minimum),
-    Op("copysign", 2, FLOAT, "f", 1, "x1 with the sign of x2", value.copysign),
+    Op("copysign", 2, FLOAT, "f", 1, "x1 with the sign of x2", arithmetic.with_sign_of, None, True),
     Op("nextafter", 2, FLOAT, "f", 10, "The float next to x1, toward x2", arithmetic.nextafter, None, True),
     Op("where", 3, CHOICE, _ALL, 1, "x1 where the condition holds, else x2", value.select, None, True),
 
@@ -93,7 +93,7 @@ _ROWS = [
     Op("isinf", 1, TEST, _ALL, 2, "Whether x is infinite", arithmetic.isinf, complex_arithmetic.isinf),
     Op("isfinite", 1, TEST, _ALL, 2, "Whether x is neither infinite nor NaN", arithmetic.isfinite,
        complex_arithmetic.isfinite),
-    Op("signbit", 1, TEST, "f", 1, "Whether the sign bit is set", arithmetic.signbit),
+    Op("signbit", 1, TEST, "f", 1, "Whether the sign bit is set", arithmetic.signbit, None, True),
 
     Op("logical_and", 2, LOGICAL, "b", 1, "Whether both are nonzero", operator.and_),
     Op("logical_or", 2, LOGICAL, "b", 1, "Whether either is nonzero", operator.or_),

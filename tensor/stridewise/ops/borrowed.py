@@ -89,8 +89,11 @@ def _on_gpu(work: Work, inputs: Sequence[Layout], outs: Sequence[Layout]) -> Run
     from stridewise_kernels.cuda import driver
 
     def run(*operands: Tensor) -> list[Tensor]:
-        with cupyx.errstate(linalg="raise"):  # or a singular matrix would pass in silence
-            arrays = _arrays(work, driver.cupy, list(map(driver.adopt, operands)))
+        try:
+            with cupyx.errstate(linalg="raise"):  # or a singular matrix would pass in silence
+                arrays = _arrays(work, driver.cupy, list(map(driver.adopt, operands)))
+        except driver.cupy.cuda.memory.OutOfMemoryError as error:
+            raise device.out_of_memory("allocate CuPy's result and workspace") from error
         return [_adopted(array, array.data.ptr, out) for array, out in zip(arrays, outs, strict=True)]
 
     device: Any = runtime_for(outs[0].device)

@@ -18,14 +18,17 @@ _DATA_TYPES = {float32: 0, float64: 1, float16: 2, bfloat16: 14}  # cudaDataType
 _FLOAT32_PARTIAL_SUMS = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
 _LEAST_SIDE, _LEAST_MULTIPLICATIONS = 64, 1 << 24
 _INT_LIMIT = 1 << 31
+_NO_ROOM = (1, 3)  # CUBLAS_STATUS_NOT_INITIALIZED and _ALLOC_FAILED: a full GPU gives either for a new handle
 
 
 @cache
 def _library() -> Any:
     try:
-        return import_module("cupy_backends.cuda.libs.cublas")
+        # Only this form makes CuPy find and load the shared library first.
+        from cupy_backends.cuda.libs import cublas
     except ImportError:
         return None
+    return cublas
 
 
 class _Handles(threading.local):
@@ -41,7 +44,7 @@ _handles = _Handles()
 def _handle_for(device: Any) -> int:
     if device.name not in _handles.by_device:
         library = _library()
-        handle = library.create()
+        handle = device.making_room("start cuBLAS", library.create, library.CUBLASError, _NO_ROOM)
         library.setMathMode(handle, _FLOAT32_PARTIAL_SUMS)
         _handles.by_device[device.name] = import_module("cupy.cuda.device").Handle(handle, library.destroy)
     return int(_handles.by_device[device.name].handle)

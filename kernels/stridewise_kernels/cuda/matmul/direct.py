@@ -14,7 +14,7 @@ from stridewise_kernels.cuda.access import Packet, Walk, full_width, walk_for
 from stridewise_kernels.cuda.elementwise import indices_of_thread
 from stridewise_kernels.cuda.flow import loop, when
 from stridewise_kernels.cuda.hardware import THREADS, moved
-from stridewise_kernels.cuda.launch import by_alignment, launcher
+from stridewise_kernels.cuda.launch import ENOUGH_THREADS, by_alignment, launcher
 from stridewise_kernels.cuda.matmul import products
 from stridewise_kernels.cuda.records import Integer, Nest, nest_of
 from stridewise_kernels.cuda.runtime import Runtime
@@ -26,7 +26,7 @@ from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.value import Value, constant
 
 _MOST_SIDE, _MOST_AREA, _MOST_DEPTH = 16, 24 * 24, 128
-_UNROLL = 4
+_MOST_WIDTH, _UNROLL = 4, 4
 
 
 class Work(NamedTuple):
@@ -57,12 +57,8 @@ def multiply_directly(walk: Walk, arguments: Sequence[Value], work: Work) -> Non
         packet.write(C, arguments[C], [cast(x, result) for x in sums])
 
 
-def _is_small(plan: Matmul) -> bool:
-    return plan.n.size <= _MOST_SIDE and plan.k.size <= _MOST_DEPTH
-
-
 def small(plan: Matmul) -> str | None:
-    if _is_small(plan) and not plan.batch:
+    if plan.n.size <= _MOST_SIDE and plan.k.size <= _MOST_DEPTH and not plan.batch:
         return (
             f"rows of {plan.n.size} results would leave most of a tile idle, so each thread reads for itself"
         )
@@ -70,18 +66,18 @@ def small(plan: Matmul) -> str | None:
 
 
 def batched(plan: Matmul) -> str | None:
-    if (
-        plan.batch
-        and plan.k.size <= _MOST_DEPTH
-        and (_is_small(plan) or plan.m.size * plan.n.size <= _MOST_AREA)
-    ):
+    area = plan.m.size * plan.n.size
+    threads = size_of(plan.batch) * area // math.gcd(plan.n.size, _MOST_WIDTH)
+    # A thread walks all of k, so a long k needs enough results to fill the GPU.
+    is_busy = plan.k.size <= _MOST_DEPTH or threads >= ENOUGH_THREADS
+    if plan.batch and is_busy and (plan.n.size <= _MOST_SIDE or area <= _MOST_AREA):
         return f"{size_of(plan.batch)} products of {plan.m.size} x {plan.n.size} are too small to tile"
     return None
 
 
 def prepare(device: Runtime, plan: Matmul) -> Run:
     operands, axes = [Node(MEMORY, dtype) for dtype in plan.dtypes], [plan.n, plan.m, *plan.batch]
-    wide = walk_for(operands, axes, math.gcd(plan.n.size, full_width(operands), 4), [plan.k])
+    wide = walk_for(operands, axes, math.gcd(plan.n.size, full_width(operands), _MOST_WIDTH), [plan.k])
 
     def for_alignment(misaligned: frozenset[int]) -> Run:
         work = Work(nest_of(axes, 2), [plan.k], size_of(axes) // wide.width)
