@@ -56,7 +56,8 @@ def test_use_forces_a_variant_and_refuses_what_it_cannot_take():
     def sevens(out, a, b):
         out[:] = 7
 
-    assert [v.name for v in sw.lab.variants("matmul", "cpu")][::6] == ["matmul.sevens", "matmul.packed"]
+    first, *_, last = sw.lab.variants("matmul", "cpu")
+    assert (first.name, last.name) == ("matmul.sevens", "matmul.packed")
     assert (x @ x).max().item() == 4
     assert sevens(x, x).max().item() == 7
     with sw.lab.use("sevens"):
