@@ -1,4 +1,4 @@
-"""The sizes of this CPU's caches, which steer speed but never a result."""
+"""The size of this CPU's shared cache, which steers speed but never a result."""
 
 from __future__ import annotations
 
@@ -7,22 +7,13 @@ from pathlib import Path
 
 # A server's whole last level is rarely one process's to use, least of all in a virtual machine.
 _MOST_SHARED_BYTES = 32 << 20
-
-
-def _level_bytes(level: int) -> int | None:
-    try:
-        size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size").read_text()
-        return int(size.strip().removesuffix("K")) << 10
-    except (OSError, ValueError):
-        return None
-
-
-@cache
-def private_bytes() -> int:
-    """One core's L2."""
-    return _level_bytes(2) or 512 << 10
+_ASSUMED_SHARED_BYTES = 16 << 20
 
 
 @cache
 def shared_bytes() -> int:
-    return min(_level_bytes(3) or 16 << 20, _MOST_SHARED_BYTES)
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text()
+        return min(int(size.strip().removesuffix("K")) << 10 or _ASSUMED_SHARED_BYTES, _MOST_SHARED_BYTES)
+    except (OSError, ValueError):
+        return _ASSUMED_SHARED_BYTES

@@ -13,6 +13,7 @@ from stridewise_kernels.cpu.access import access_for
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
 from stridewise_kernels.cpu.matmul import blocking
 from stridewise_kernels.cpu.matmul import tile as tiles
+from stridewise_kernels.cpu.matmul.swapping import is_better_swapped, prepare_swapped
 from stridewise_kernels.cpu.matmul.tile import Panel, Tile, sum_dtype
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.expr import MEMORY, Node
@@ -20,7 +21,7 @@ from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import Strides, ceil_div, even_block, padded, size_of
 from stridewise_kernels.plan.elementwise import SHORT_AXIS
-from stridewise_kernels.plan.matmul import A, B, C, Matmul, swapped
+from stridewise_kernels.plan.matmul import A, B, C, Matmul
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Value
 
@@ -77,7 +78,7 @@ def _fits(plan: Matmul) -> bool:
     if plan.k.size * n * dtype.size > _MOST_B_BYTES or plan.k.size > _MOST_DEPTH:
         return False
     is_tall = plan.m.size > 2 * blocking.MOST_TILE_ROWS
-    if n <= SHORT_AXIS < plan.m.size // 4 and plan.is_dense(A, plan.m):
+    if is_better_swapped(plan):
         return False
     if _has_exact_tile(plan) and not is_tall:
         return True
@@ -110,10 +111,7 @@ def batched_vectors(plan: Matmul) -> str | None:
 
 
 def prepare_batched_vectors(plan: Matmul) -> Run:
-    if plan.m.size == 1:
-        return prepare(plan)
-    run = prepare(swapped(plan))
-    return lambda c, a, b: run(c, b, a)
+    return prepare(plan) if plan.m.size == 1 else prepare_swapped(prepare, plan)
 
 
 def prepare(plan: Matmul) -> Run:

@@ -13,6 +13,7 @@ from stridewise_kernels import registry
 from stridewise_kernels.cpu import copy, simd, threads
 from stridewise_kernels.cpu.access import Access, access_for, accesses_for
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
+from stridewise_kernels.cpu.matmul.swapping import prepare_swapped
 from stridewise_kernels.cpu.matmul.tile import multiply_add, sum_dtype
 from stridewise_kernels.cpu.native import repeat, when
 from stridewise_kernels.cpu.records import Pointers, advance
@@ -166,8 +167,7 @@ def applies(plan: Matmul) -> str | None:
 
 def prepare(plan: Matmul) -> Run:
     if not _suits(plan):
-        run = prepare(swapped(plan))
-        return lambda c, a, b: run(c, b, a)
+        return prepare_swapped(prepare, plan)
     cpu, m, n, k, dtype = target.current(), plan.m, plan.n, plan.k, sum_dtype(plan.dtypes[C])
     sums = cpu.registers // (4 if dtype.kind == "c" else 2)
     width = even_block(n.size, sums // 4)

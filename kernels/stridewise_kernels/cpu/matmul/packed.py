@@ -17,6 +17,7 @@ from stridewise_kernels.cpu.elementwise import rows as elementwise
 from stridewise_kernels.cpu.matmul import blocking, packing
 from stridewise_kernels.cpu.matmul import tile as tiles
 from stridewise_kernels.cpu.matmul.packing import Source
+from stridewise_kernels.cpu.matmul.swapping import is_better_swapped, prepare_swapped
 from stridewise_kernels.cpu.matmul.tile import Panel, Tile, panel_at, sum_dtype
 from stridewise_kernels.cpu.native import CACHE_LINE, least, when
 from stridewise_kernels.dtypes import bfloat16, bool_, uint32
@@ -24,8 +25,7 @@ from stridewise_kernels.expr import MEMORY, Node, conversion
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import Strides, even_block, size_of
-from stridewise_kernels.plan.elementwise import SHORT_AXIS
-from stridewise_kernels.plan.matmul import A, B, C, Matmul, swapped
+from stridewise_kernels.plan.matmul import A, B, C, Matmul
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Value
 
@@ -212,10 +212,9 @@ def _depth(plan: Matmul, spec: Spec) -> tuple[Depth, int]:
 
 
 def prepare(plan: Matmul) -> Run:
+    if is_better_swapped(plan):
+        return prepare_swapped(prepare, plan)
     m, n, k = plan.m, plan.n, plan.k
-    if n.size <= SHORT_AXIS < m.size // 4 and plan.is_dense(A, m):  # vectors are better filled along m
-        run = prepare(swapped(plan))
-        return lambda c, a, b: run(c, b, a)
     spec = _spec(plan)
     tile, (depth, most_columns) = spec.tile, _depth(plan, spec)
     time = k.size * tiles.multiplication_time(tile)
