@@ -67,7 +67,7 @@ $(VENV)/.notebooks: $(VENV)/.core
 	touch $@
 
 $(VENV)/.extras: $(VENV)/.dev $(VENV)/.peers $(VENV)/.notebooks
-	$(BIN)/python -m pip install -q -e '.[cuda,clients]'
+	$(BIN)/python -m pip install -q -e '.[cuda,clients,hub]'
 	touch $@
 
 $(OTHER)/.ready: pyproject.toml

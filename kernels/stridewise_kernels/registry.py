@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -28,7 +28,9 @@ class Kernel(NamedTuple):
 
 
 _variants: dict[tuple[str, str], tuple[Variant, ...]] = {}
-_imported: set[str] = set()
+# These have tables of their own, imported at first use. Their ops' names start with the family's.
+_FAMILIES = ("attention", "conv", "fused", "pool", "resample")
+_imported: set[tuple[str, str]] = set()
 _listeners: list[Callable[[], None]] = []
 
 
@@ -42,11 +44,15 @@ def notify() -> None:
         listener()
 
 
+def _ranked(variants: Sequence[Variant]) -> tuple[Variant, ...]:
+    """Of those with one name, the last stays."""
+    return tuple(sorted({v.name: v for v in variants}.values(), key=lambda variant: -variant.priority))
+
+
 def _replace(op: str, device: str, name: str, *added: Variant) -> None:
     others = [variant for variant in _variants.get((op, device), ()) if variant.name != name]
-    _variants[op, device] = tuple(sorted([*others, *added], key=lambda variant: -variant.priority))
-    if device in _imported:  # else nothing has been chosen yet
-        notify()
+    _variants[op, device] = _ranked([*others, *added])
+    notify()
 
 
 def register(variant: Variant) -> None:
@@ -58,17 +64,27 @@ def unregister(variant: Variant) -> None:
     _replace(variant.op, variant.device, variant.name)
 
 
+def _register_table(module: str, device: str) -> None:
+    """The module's `VARIANTS` has rows of (name, applies, prepare) for each op, best first."""
+    table = import_module(module).VARIANTS
+    if device != "cpu":
+        table = import_module("stridewise_kernels.cuda.variants").bound_to(device, table)
+    for op, rows in table.items():
+        built_in = [Variant(op, device, name, -rank, *row) for rank, (name, *row) in enumerate(rows)]
+        _variants[op, device] = _ranked([*built_in, *_variants.get((op, device), ())])
+
+
 def variants(op: str, device: str) -> tuple[Variant, ...]:
     """From the highest priority down. `device` is "cpu", "emulator" or "cuda:N"."""
-    if device not in _imported:
+    family = op.partition("_")[0]
+    table = f"{family}.variants" if family in _FAMILIES else "variants"
+    if (table, device) not in _imported:
         from stridewise_kernels.jit.loader import lock
 
         with lock:  # also held across a fork, which must not cut an import in half
-            if device == "cpu":
-                import_module("stridewise_kernels.cpu.variants")
-            elif device not in _imported:
-                import_module("stridewise_kernels.cuda.variants").register_for(device)
-            _imported.add(device)
+            if (table, device) not in _imported:
+                _register_table(f"stridewise_kernels.{'cpu' if device == 'cpu' else 'cuda'}.{table}", device)
+                _imported.add((table, device))
     return _variants.get((op, device), ())
 
 

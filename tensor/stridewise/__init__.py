@@ -86,10 +86,9 @@ newaxis = None
 globals().update(_elementwise.FUNCTIONS)
 
 _LAZY = {
-    "fft": "fft",
-    "lab": "lab",
-    "linalg": "linalg",
-    "random": "random",
+    **{name: name for name in ("autograd", "data", "fft", "lab", "linalg", "nn", "optim", "random")},
+    "compile": "compiler.function",
+    "load_model": "models.loading",
     "__array_namespace_info__": "inspection",
     "einsum": "ops.einsum.contraction",
     **dict.fromkeys(["tensordot", "vecdot"], "ops.einsum.products"),

@@ -14,6 +14,7 @@ from stridewise_kernels import registry
 from stridewise_kernels.registry import Kernel
 
 if TYPE_CHECKING:
+    from stridewise.forms import Form
     from stridewise.tensor import Tensor
 
 MOST_PLANS = 8192
@@ -39,6 +40,7 @@ class Plan(NamedTuple):
 
     result: Layout | tuple[Layout, ...] | None
     bind: Callable[[], Bound]
+    form: Form | None = None
 
 
 class Primitive:

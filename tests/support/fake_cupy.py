@@ -351,9 +351,9 @@ def installed(**settings):
 @contextmanager
 def forgetting_gpus():
     def forget():
-        for name in {*devices.in_use(), *registry._imported} - {"cpu", "emulator"}:
+        for name in {*devices.in_use(), *(device for _, device in registry._imported)} - {"cpu", "emulator"}:
             devices._runtimes.pop(name, None)
-            registry._imported.discard(name)
+            registry._imported -= {key for key in registry._imported if key[1] == name}
         device_names.gpus.cache_clear()
         dispatch.forget_plans()
 

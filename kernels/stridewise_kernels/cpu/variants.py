@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from stridewise_kernels import registry
 from stridewise_kernels.cpu import gather, reduce, scan, search, select, softmax
 from stridewise_kernels.cpu.elementwise import masked, rows, short, tiles
 from stridewise_kernels.cpu.matmul import deep, direct, dots, packed
 from stridewise_kernels.plan import elementwise as layouts
 from stridewise_kernels.plan import indexed, lines, matmul
 from stridewise_kernels.plan import reduce as reductions
-from stridewise_kernels.registry import Run, Variant
+from stridewise_kernels.registry import Run
 
 
 def _large(plan: matmul.Matmul) -> str:
@@ -23,7 +22,7 @@ _BY_INDEX = [
     ("rows", indexed.whole_rows, gather.prepare_rows),
     ("elements", indexed.single_elements, gather.prepare_elements),
 ]
-_VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any], Run]]]] = {
+VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any], Run]]]] = {
     "elementwise": [
         ("contiguous", layouts.contiguous, rows.prepare),
         ("scalar", layouts.scalar, rows.prepare),
@@ -62,7 +61,3 @@ _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any]
         ("packed", _large, packed.prepare),
     ],
 }
-
-for _op, _rows in _VARIANTS.items():
-    for _rank, (_name, _applies, _prepare) in enumerate(_rows):
-        registry.register(Variant(_op, "cpu", _name, -_rank, _applies, _prepare))

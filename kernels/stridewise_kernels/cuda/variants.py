@@ -18,7 +18,9 @@ from stridewise_kernels.cuda.runtime import Runtime
 from stridewise_kernels.plan import elementwise as layouts
 from stridewise_kernels.plan import indexed, lines, matmul
 from stridewise_kernels.plan import reduce as reductions
-from stridewise_kernels.registry import Run, Variant
+from stridewise_kernels.registry import Run
+
+Table = dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Runtime, Any], Run]]]]
 
 _MOST_THIN_AREA = 64
 
@@ -33,7 +35,7 @@ def _prepare_as_reduction(device: Runtime, plan: matmul.Matmul) -> Run:
     return registry.choose("reduce", device.name, matmul.as_reduction(plan)).run
 
 
-_VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Runtime, Any], Run]]]] = {
+VARIANTS: Table = {
     "elementwise": [
         ("contiguous", layouts.contiguous, elementwise.prepare),
         ("scalar", layouts.scalar, elementwise.prepare),
@@ -67,6 +69,7 @@ _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Runt
     ],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
     "matmul": [
+        ("cublas", cublas.applies, cublas.prepare),
         ("matrix_vector", matmul.matrix_vector, _prepare_as_reduction),
         ("small", direct.small, direct.prepare),
         ("batched", direct.batched, direct.prepare),
@@ -77,12 +80,14 @@ _VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Runt
 }
 
 
-def register_for(device: str) -> None:
+def bound_to(device: str, table: Table) -> dict[str, list[Any]]:
+    """The rows that the device can run, each with its runtime."""
     runtime = runtime_for(device)
-    for op, rows in _VARIANTS.items():
-        for rank, (name, applies, prepare) in enumerate(rows):
-            registry.register(Variant(op, device, name, -rank, applies, partial(prepare, runtime)))
-    if device != EMULATOR:
-        registry.register(
-            Variant("matmul", device, "cublas", 1, cublas.applies, partial(cublas.prepare, runtime))
-        )
+    return {
+        op: [
+            (name, applies, partial(prepare, runtime))
+            for name, applies, prepare in rows
+            if device != EMULATOR or name != "cublas"
+        ]
+        for op, rows in table.items()
+    }

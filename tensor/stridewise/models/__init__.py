@@ -1,0 +1,1 @@
+"""`sw.load_model`."""

@@ -1,0 +1,3 @@
+"""Linear layers and embeddings."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Norms and softmax."""
+
+__all__: list[str] = []
