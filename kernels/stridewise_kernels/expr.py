@@ -23,6 +23,10 @@ CONSTANT = "constant"
 CARRY, REPEAT = "carry", "repeat"
 _ASSUMED_PASSES = 16
 
+# Only the "fused" family takes these two. A store takes an operand in turn, as a leaf does: the address to
+# which it writes its input. A reduction's literal names its reducer, then any correction, as in "var 1".
+STORE, REDUCE = "store", "reduce"
+
 
 class Node(NamedTuple):
     """`op` is one of the kinds above, "cast", "complex" or a name in `OPS`. `inputs` index earlier nodes."""
@@ -68,6 +72,15 @@ class Builder:
         """`dtype` is the result's; the inputs already have the dtypes that the op computes on."""
         return self._add(Node(op, dtype, inputs))
 
+    def store(self, node: int) -> int:
+        return self._add(Node(STORE, self.nodes[node].dtype, (node,)))
+
+    def reduce(self, name: str, dtype: DType, node: int, correction: float | None = None) -> int:
+        """`dtype` is the result's. Later nodes see it broadcast back along the reduced axes."""
+        return self._add(
+            Node(REDUCE, dtype, (node,), name if correction is None else f"{name} {correction!r}")
+        )
+
     def finish(self) -> Expr:
         return tuple(self.nodes)
 
@@ -82,6 +95,12 @@ def conversion(source: DType, result: DType) -> Expr:
 @lru_cache(maxsize=4096)
 def leaves(expr: Expr) -> tuple[Node, ...]:
     return tuple(node for node in expr if node.op in LEAVES)
+
+
+@lru_cache(maxsize=4096)
+def operands(expr: Expr) -> tuple[Node, ...]:
+    """The leaves and the stores."""
+    return tuple(node for node in expr if node.op in LEAVES or node.op == STORE)
 
 
 @lru_cache(maxsize=4096)

@@ -10,7 +10,7 @@ from stridewise_kernels.expr import MEMORY, Expr, Node, leaves
 from stridewise_kernels.plan.axes import Axis, Shape, Strides, coalesce, flip, padded, reorder, size_of
 from stridewise_kernels.plan.elementwise import LEAST_SPECIALISED_SIZE, SHORT_AXIS
 
-_POSITIONAL = ("argmax", "argmin")
+POSITIONAL = ("argmax", "argmin")
 
 
 class Reduction(NamedTuple):
@@ -58,7 +58,7 @@ def plan_reduction(
         key=lambda i: (operands[i].op == MEMORY, size_of(a for a in kept + reduced if a.strides[i])),
     )
     offsets = (0,) * len(strides)
-    if name not in _POSITIONAL:  # those count positions in C's order, whatever the layout
+    if name not in POSITIONAL:  # those count positions in C's order, whatever the layout
         reduced, offsets = flip(reduced, leader, offsets)
         reduced = reorder(reduced, leader)
     kept = padded(coalesce(reorder(kept, leader)), 2, len(strides))
