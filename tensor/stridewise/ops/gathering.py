@@ -11,12 +11,12 @@ from stridewise.base import TensorBase
 from stridewise.device import Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
-from stridewise.layout import Layout, as_axis, check_broadcasts, common_device, dense
+from stridewise.layout import Layout, as_axis, check_broadcasts, common_device, dense, strided
 from stridewise.ops import creation, mapping, reductions, shapes, views
 from stridewise.ops.elementwise import FUNCTIONS
 from stridewise.ops.host import as_tensor_on
 from stridewise_kernels import registry
-from stridewise_kernels.dtypes import bool_, int64, uint64
+from stridewise_kernels.dtypes import bool_, int64, uint32, uint64
 from stridewise_kernels.expr import Builder
 from stridewise_kernels.plan.axes import Shape, Strides
 from stridewise_kernels.plan.broadcast import broadcast_shapes, memory_order
@@ -247,3 +247,47 @@ def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Tensor:
             f"take_along_axis: shapes {x._layout.shape} and {index._layout.shape} need as many axes"
         )
     return gather(Picks((as_axis(operator.index(axis), x._layout.ndim, "take_along_axis"),), None), x, index)
+
+
+def _rows_rule(parameters: tuple[str, int | None], table: Layout, index: Layout) -> Plan:
+    op, rows = parameters[0], table.shape[0]
+    if not index.element.is_integer:
+        raise TypeError(f"{op}: indices must be integers, not {index.element}; cast them with .astype()")
+    out = dense((*index.shape, *table.shape[1:]), table.element, common_device([table, index], op, ""))
+    # Read as unsigned, a negative index is out of range.
+    unsigned = {4: uint32, 8: uint64}.get(index.element.size, index.element)
+
+    def bind() -> Bound:
+        positions, allocate = (
+            strided(index.shape, index.strides, unsigned, index.device),
+            runners.allocator(out),
+        )
+        kernels = [_kernel("gather", FIRST_AXIS, out, table, [positions])] if out.size else []
+
+        def run(source: Tensor, indices: Tensor) -> Tensor:
+            result = allocate()
+            if not kernels or kernels[0].run(result._address, source._address, indices._address):
+                for extreme in (reductions.min, reductions.max) if index.size else ():
+                    if not 0 <= (found := extreme(indices).item()) < rows:
+                        raise IndexError(f"{op}: index {found} is outside the range 0 to {rows - 1}")
+                if kernels:
+                    raise RuntimeError(f"{op}: another thread changed the indices during the read")
+            return result
+
+        return Bound(run, kernels)
+
+    return Plan(out, bind)
+
+
+# Its parameters are the op to name in errors, and the row that gets no gradient, if any.
+_rows = Primitive("embedding", _rows_rule)
+
+
+def rows_at(op: str, table: Tensor, indices: Any, padding: int | None = None) -> Tensor:
+    """`table[indices]`, where a negative index is an error too."""
+    index = as_index(indices, table._layout.device)
+    element = index._layout.element
+    if element.kind == "i" and element.size < 8 and (element.size < 4 or table._layout.shape[0] > 1 << 31):
+        index = shapes.astype(index, dtype_of(int64))
+    rows: Tensor = _rows((op, padding), table, index)
+    return rows

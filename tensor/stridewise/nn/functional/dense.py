@@ -1,3 +1,58 @@
 """Linear layers and embeddings."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+from stridewise.dispatch import as_tensor
+from stridewise.dtypes import int64
+from stridewise.ops import creation, gathering, reductions, views
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+__all__ = ["embedding", "linear", "one_hot"]
+
+
+def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
+    """`input @ weight.T + bias`, for a weight of shape (out_features, in_features)."""
+    weight = as_tensor(weight)
+    product = as_tensor(input) @ (views.matrix_transpose(weight) if weight.ndim > 1 else weight)
+    return product if bias is None else product + bias
+
+
+def embedding(
+    input: Any,
+    weight: Any,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The rows of `weight` at the indices in `input`. The row `padding_idx` gets no gradient."""
+    if max_norm is not None or scale_grad_by_freq or sparse:
+        raise NotImplementedError("embedding: max_norm, scale_grad_by_freq and sparse are not implemented")
+    weight = as_tensor(weight)
+    if weight.ndim != 2:
+        raise ValueError(f"embedding: weight must have shape (rows, features), not {weight.shape}")
+    rows = weight.shape[0]
+    if padding_idx is not None and not -rows <= operator.index(padding_idx) < rows:
+        raise ValueError(f"embedding: padding_idx {padding_idx} is outside the weight's {rows} rows")
+    padding = None if padding_idx is None else operator.index(padding_idx) % rows
+    return gathering.rows_at("embedding", weight, input, padding)
+
+
+def one_hot(tensor: Any, num_classes: int = -1) -> Tensor:
+    """A new last axis of int64 that is 1 at each index. By default the largest index is the last class."""
+    tensor, classes = as_tensor(tensor), operator.index(num_classes)
+    if classes == -1:
+        if not tensor.size:
+            raise ValueError("one_hot: an empty tensor has no largest index; give num_classes")
+        classes = max(int(reductions.max(tensor).item()), 0) + 1
+    if classes < 1:
+        raise ValueError(f"one_hot: num_classes must be positive or -1, not {classes}")
+    # The identity matrix as overlapping windows of one row, which takes no quadratic memory.
+    row = creation.eye(1, 2 * classes - 1, k=classes - 1, dtype=int64, device=tensor.device)[0]
+    return gathering.rows_at("one_hot", views.flip(views.unfold(row, 0, classes, 1), 0), tensor)
