@@ -86,7 +86,9 @@ newaxis = None
 globals().update(_elementwise.FUNCTIONS)
 
 _LAZY = {
-    **{name: name for name in ("autograd", "data", "fft", "lab", "linalg", "nn", "optim", "random")},
+    **{
+        name: name for name in ("autograd", "data", "fft", "lab", "linalg", "models", "nn", "optim", "random")
+    },
     "compile": "compiler.function",
     "load_model": "models.loading",
     "__array_namespace_info__": "inspection",
