@@ -354,6 +354,7 @@ def forgetting_gpus():
         for name in {*devices.in_use(), *(device for _, device in registry._imported)} - {"cpu", "emulator"}:
             devices._runtimes.pop(name, None)
             registry._imported -= {key for key in registry._imported if key[1] == name}
+            registry._variants = {key: rows for key, rows in registry._variants.items() if key[1] != name}
         device_names.gpus.cache_clear()
         dispatch.forget_plans()
 
