@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,22 +14,40 @@ from stridewise_kernels.measure.tolerances import TOLERANCES, is_inexact, widene
 _CHUNK = 1 << 15
 
 
-def reference_answer(case: Case, arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """NumPy's answer, in double precision for floats and exact for the rest."""
-    operands = [widened(array) for array in arrays]
+def each_result(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, tuple | list) else [value]
+
+
+def reference_answers(case: Case, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each result of the case, in double precision for floats and exact for the rest."""
+    operands = [widened(array.copy("K") if case.in_place else array) for array in arrays]
+    if callable(case.reference):
+        return [np.asarray(result, order="C") for result in each_result(case.reference(*operands))]
     if assigns(case.reference):
         operands[0] = operands[0].copy()
     names = {**NUMPY.names, "erf": np.vectorize(math.erf)}
-    return np.asarray(Program(case.reference, names, operands).once(), order="C")
+    return [np.asarray(Program(case.reference, names, operands).once(), order="C")]
 
 
-def find_fault(answer: np.ndarray, reference: np.ndarray) -> str | None:
+def first_fault(
+    answers: Sequence[np.ndarray], references: Sequence[np.ndarray], tolerance: float | None
+) -> str | None:
+    """What is wrong with the first wrong one of several results, or None."""
+    if len(answers) != len(references):
+        return f"{len(answers)} results, expected {len(references)}"
+    for position, (answer, reference) in enumerate(zip(answers, references, strict=True)):
+        if fault := find_fault(answer, reference, tolerance):
+            return f"result {position}: {fault}" if len(answers) > 1 else fault
+    return None
+
+
+def find_fault(answer: np.ndarray, reference: np.ndarray, tolerance: float | None = None) -> str | None:
     """What is wrong with `answer`, or None."""
     if answer.shape != reference.shape:
         return f"shape {answer.shape}, expected {reference.shape}"
     if is_inexact(answer) != is_inexact(reference):
         return f"dtype {answer.dtype}, expected one like {reference.dtype}"
-    tolerance = TOLERANCES.get(answer.dtype.name)
+    tolerance = (tolerance or TOLERANCES[answer.dtype.name]) if is_inexact(answer) else None
     got, expected = answer.reshape(-1), reference.reshape(-1)
     # In chunks, so that the temporaries stay in cache.
     for start in range(0, expected.size, _CHUNK):

@@ -89,7 +89,7 @@ def _other_report(options: Namespace) -> Report:
 
     table = Table("Cases", ["family", "case", "source", "shapes"], [], text_columns=4)
     for case in choose_cases(options):
-        table.rows.append([case.family, case.name, case.spellings["stridewise"], case.shapes])
+        table.rows.append([case.family, case.name, case.source, case.shapes])
     return Report([table])
 
 

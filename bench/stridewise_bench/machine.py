@@ -29,7 +29,7 @@ def describe_gpu(device: str) -> dict[str, str]:
 
 def _version(package: str) -> str:
     try:
-        return metadata.version("cupy-cuda13x" if package == "cupy" else package)
+        return metadata.version("cupy-cuda13x" if package == "cupy" else package.partition(".")[0])
     except metadata.PackageNotFoundError:
         return "unknown"
 

@@ -4,7 +4,9 @@ import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-_PEERS = ("numpy", "cupy", "torch")
+from stridewise_bench.results import NAMED_FAMILIES
+
+_PEERS = ("numpy", "cupy", "torch", "torch.compile", "jax", "numexpr", "onnxruntime")
 GPU_SCALE = 4  # takes the operands past an H100's cache
 _COMMANDS = ("run", "compare", "memory", "startup", "gpu-check")
 
@@ -31,11 +33,16 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _run(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Time Stridewise beside NumPy and PyTorch."
+    parser.description = "Time Stridewise beside NumPy, PyTorch and other peers."
     parser.epilog = "Other commands, each with its own --help: compare, memory, startup, gpu-check."
     parser.set_defaults(suite="scoreboard")
     add = parser.add_argument
-    add("families", nargs="*", metavar="FAMILY", help="run only these families")
+    add(
+        "families",
+        nargs="*",
+        metavar="FAMILY",
+        help=f"run only these families; {', '.join(NAMED_FAMILIES)} run only when named",
+    )
     add("-k", dest="names", action="append", default=[], metavar="TEXT", help="only names containing TEXT")
     add("--list", action="store_true", help="list the chosen cases without running them")
     suites = parser.add_mutually_exclusive_group().add_argument
@@ -51,7 +58,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
         "--peers",
         type=_peers,
         metavar="LIST",
-        help="of numpy, cupy and torch (default: those of the device), or none",
+        help=f"of {', '.join(_PEERS)} (default: each family's own), or none",
     )
     add("--json", type=_output, metavar="FILE", help="save the run, for compare")
     add("--html", type=_output, metavar="FILE", help="write a self-contained report with charts")

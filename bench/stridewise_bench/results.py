@@ -11,8 +11,10 @@ OURS = "stridewise"
 # The only peer of a contended run: Stridewise itself, on one thread of a quiet machine.
 ONE_THREAD = "one thread"
 CLIFF_RISE = 1.5
+# These run only when named. Each is the module `cases.<family>`: see `cases.families`.
+NAMED_FAMILIES = ("fused", "nn")
 # These have targets of their own, and stay out of the eager families' overall score.
-SCORED_APART = ("einsum",)
+SCORED_APART = ("einsum", *NAMED_FAMILIES)
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Run:
 
     @property
     def peers(self) -> list[str]:
-        return sorted({name for result in self.results for name in result.timings} - {OURS})
+        return peers_of(self.results)
 
     @property
     def headline(self) -> list[Result]:
@@ -116,6 +118,10 @@ class Run:
             if OURS in result.timings:
                 grouped.setdefault(f"{result.family}: {result.name}", []).append(result)
         return grouped
+
+
+def peers_of(results: Iterable[Result]) -> list[str]:
+    return sorted({name for result in results for name in result.timings} - {OURS})
 
 
 def score(ratios: Iterable[float | None]) -> float | None:

@@ -4,10 +4,11 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product, starmap
 
 import numpy as np
 
-from stridewise_bench.answers import find_fault, reference_answer
+from stridewise_bench.answers import each_result, first_fault, reference_answers
 from stridewise_bench.cases.case import Case
 from stridewise_bench.cases.operand import draw_arrays
 from stridewise_bench.libraries import Library
@@ -25,6 +26,7 @@ _HOPELESS_FACTOR = 4
 
 @dataclass(frozen=True)
 class _FirstCall:
+    program: Program
     seconds: float
     fault: str | None
     answer_bytes: int
@@ -32,11 +34,11 @@ class _FirstCall:
 
 def run_case(case: Case, ours: Library, peers: Sequence[Library], sample: Sampler, seed: int = 0) -> Result:
     arrays = draw_arrays(case.operands, seed)
-    reference = reference_answer(case, arrays)
+    references = reference_answers(case, arrays)
     untimed = Result(
         family=case.family,
         name=case.name,
-        source=case.spellings[OURS],
+        source=case.source,
         shapes=case.shapes,
         elements=max(math.prod(operand.shape) for operand in case.operands),
         bytes_moved=0,
@@ -51,7 +53,7 @@ def run_case(case: Case, ours: Library, peers: Sequence[Library], sample: Sample
     faults: dict[str, str] = {}
     for name, library in libraries.items():
         try:
-            first_calls[name] = _first_call(case, library, arrays, reference)
+            first_calls[name] = _first_call(case, library, arrays, references)
         except Exception as error:  # One broken case must not cost the rest of the run.
             faults[name] = f"raised {type(error).__name__}: {error}"
         else:
@@ -59,12 +61,13 @@ def run_case(case: Case, ours: Library, peers: Sequence[Library], sample: Sample
                 faults[name] = fault
         if OURS in faults:
             return replace(untimed, faults=faults)
-    del reference
+    del references
 
-    programs = {name: _program(case, libraries[name], arrays) for name in first_calls}
+    programs = {name: call.program for name, call in first_calls.items()}
     seconds = {name: call.seconds for name, call in first_calls.items()}
-    # A first call may be slow only because the library was starting up, so a second one must agree.
-    seconds.update({name: time_once(programs[name].repeat) for name in hopeless_peers(seconds)})
+    # A first call may be slow only because the library was starting up or compiling, so a second must agree.
+    doubted = [name for name in programs if name != OURS and seconds[name] > _SLOW_SECONDS]
+    seconds.update({name: time_once(programs[name].repeat) for name in doubted})
     hopeless = hopeless_peers(seconds)
     samples = sample({name: program.repeat for name, program in programs.items() if name not in hopeless})
     samples.update({name: [seconds[name]] for name in hopeless})
@@ -88,18 +91,26 @@ def hopeless_peers(call_seconds: Mapping[str, float]) -> list[str]:
 
 
 def _program(case: Case, library: Library, arrays: Sequence[np.ndarray]) -> Program:
-    return Program(case.spellings[library.name], library.names, [library.adopt(array) for array in arrays])
+    spelling = case.spellings[library.name]
+    if isinstance(spelling, str):
+        return Program(spelling, library.names, [library.adopt(array) for array in arrays])
+    operands = [array.copy("K") for array in arrays] if case.in_place else arrays
+    return Program("a()", library.names, [spelling(library, *operands)])
 
 
-def _first_call(case: Case, library: Library, arrays: list[np.ndarray], reference: np.ndarray) -> _FirstCall:
-    in_place = assigns(case.spellings[library.name])
-    program = _program(case, library, [arrays[0].copy("K"), *arrays[1:]] if in_place else arrays)
+def _first_call(
+    case: Case, library: Library, arrays: list[np.ndarray], references: list[np.ndarray]
+) -> _FirstCall:
+    spelling = case.spellings[library.name]
+    program = checked = _program(case, library, arrays)
+    if isinstance(spelling, str) and assigns(spelling):
+        checked = _program(case, library, [arrays[0].copy("K"), *arrays[1:]])
     start = time.perf_counter()
-    value = program.once()
+    value = checked.once()
     library.synchronize()
     seconds = time.perf_counter() - start
-    answer = library.to_numpy(value)
-    fault = find_fault(answer, reference)
-    if not fault and case.reads and any(np.may_share_memory(answer, array) for array in arrays):
+    answers = [library.to_numpy(result) for result in each_result(value)]
+    fault = first_fault(answers, references, case.tolerance)
+    if not fault and case.reads and any(starmap(np.may_share_memory, product(answers, arrays))):
         fault = "returned a view of its input, not a new array"
-    return _FirstCall(seconds, fault, answer.nbytes)
+    return _FirstCall(program, seconds, fault, sum(answer.nbytes for answer in answers))

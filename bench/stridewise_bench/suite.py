@@ -5,16 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from stridewise_bench.cases.case import Case, select
+from stridewise_bench.cases.families import named_cases, notes_on
 from stridewise_bench.cases.scoreboard import SCOREBOARD
 from stridewise_bench.cases.sweep import sweep_cases
 from stridewise_bench.cases.wide import WIDE
 from stridewise_bench.contention import sample_contended
 from stridewise_bench.errors import BenchError
-from stridewise_bench.libraries import limit_peer_threads, load_peers, load_stridewise, resolve_device
+from stridewise_bench.libraries import load_stridewise, resolve_device
 from stridewise_bench.machine import describe_gpu, describe_machine
 from stridewise_bench.options import GPU_SCALE
+from stridewise_bench.peers import limit_blas_threads, load_peers, usual_peers
 from stridewise_bench.report.terminal import with_progress
-from stridewise_bench.results import OURS, Result, Run
+from stridewise_bench.results import NAMED_FAMILIES, OURS, Result, Run
 from stridewise_bench.runner import Sampler, run_case
 from stridewise_kernels.measure.limits import Limits
 from stridewise_kernels.measure.timing import FULL, QUICK, interleave
@@ -25,7 +27,10 @@ def choose_cases(options: Namespace) -> list[Case]:
         cases = sweep_cases(options.max_size)
     else:
         cases = WIDE if options.suite == "wide" else SCOREBOARD
-    cases = select(cases, options.families, options.names)
+        cases = [*cases, *named_cases(options.families, wide=options.suite == "wide")]
+    cases = select(
+        cases, options.families, options.names, NAMED_FAMILIES if options.suite == "scoreboard" else ()
+    )
     if options.suite == "scoreboard" and options.device.startswith("cuda"):
         cases = [case.scaled(GPU_SCALE) for case in cases]
     return cases if options.seed is None else [case.redrawn(options.seed) for case in cases]
@@ -38,17 +43,18 @@ def run_suite(options: Namespace, command: str) -> Run:
     sw = ours.module
     if options.device != "cpu":
         sw.cuda.set_matmul_options(cublas=False)  # a call into cuBLAS is no kernel of ours
-    usual = ("numpy" if options.device == "cpu" else "cupy", "torch")
-    names = usual if options.peers is None else options.peers
-    peers, notes = load_peers([] if options.contended else names, options.device)
     if options.threads is not None:
         try:
             sw.set_num_threads(options.threads)
         except ValueError as error:
             raise BenchError(str(error)) from error
     threads = sw.get_num_threads()
+    wanted = usual_peers(options.device) if options.peers is None else options.peers
+    names = [name for name in wanted if any(name in case.spellings for case in cases)]
+    peers, notes = load_peers([] if options.contended else names, options.device, threads)
     if peers:
-        notes += limit_peer_threads(peers, threads)
+        notes += limit_blas_threads(threads)
+    notes += notes_on(options.families)
 
     # The other suites have many more cases than the scoreboard, and no headline rests on them.
     effort = QUICK if options.quick or options.suite != "scoreboard" else FULL

@@ -3,15 +3,20 @@ import ast
 import numpy as np
 import pytest
 
-from stridewise_bench.answers import reference_answer
+from stridewise_bench.answers import reference_answers
 from stridewise_bench.cases.case import case, einsum, matmul, select
+from stridewise_bench.cases.families import named_cases
 from stridewise_bench.cases.operand import draw_arrays, f32, indices
 from stridewise_bench.cases.scoreboard import SCOREBOARD
 from stridewise_bench.cases.sweep import sweep_cases
 from stridewise_bench.cases.wide import WIDE
 from stridewise_bench.errors import BenchError
 
-TABLES = pytest.mark.parametrize("table", [SCOREBOARD, WIDE], ids=["scoreboard", "wide"])
+TABLES = pytest.mark.parametrize(
+    "table",
+    [[*SCOREBOARD, *named_cases(["fused", "nn"])], [*WIDE, *named_cases(["fused"], wide=True)]],
+    ids=["scoreboard", "wide"],
+)
 
 
 @TABLES
@@ -19,9 +24,8 @@ def test_names_are_unique_within_a_family(table):
     assert len({(row.family, row.name) for row in table}) == len(table)
 
 
-@TABLES
-def test_every_spelling_is_one_statement(table):
-    for row in table:
+def test_every_spelling_is_one_statement():
+    for row in (*SCOREBOARD, *WIDE):
         assert all(len(ast.parse(source).body) == 1 for source in row.spellings.values()), row.name
 
 
@@ -29,8 +33,8 @@ def test_every_spelling_is_one_statement(table):
 def test_redrawn_operands_still_fit_together(table):
     for row in table:
         fresh = row.resized(lambda extent: 12 + extent % 7).redrawn(seed=1)
-        answer = reference_answer(fresh, draw_arrays(fresh.operands, 0))
-        assert np.isfinite(answer.astype(np.complex128)).all(), row.name
+        for answer in reference_answers(fresh, draw_arrays(fresh.operands, 0)):
+            assert np.isfinite(answer.astype(np.complex128)).all(), row.name
 
 
 def test_a_seed_draws_similar_sizes_with_odd_ones_among_them():
@@ -45,6 +49,11 @@ def test_a_seed_draws_similar_sizes_with_odd_ones_among_them():
 def test_a_seed_keeps_channel_and_broadcast_axes():
     image, mean = case("centre", "a - b", f32(32, 3, 224, 224), f32(3, 1, 1)).redrawn(5).operands
     assert (image.shape[1], mean.shape) == (3, (3, 1, 1))
+
+
+def test_a_seed_keeps_fixed_axes():
+    (stem,) = select(named_cases(["nn"]), [], ["7x7"])
+    assert {stem.redrawn(seed).operands[1].shape[1:] for seed in range(9)} == {(3, 7, 7)}
 
 
 def test_only_products_count_flops():

@@ -36,6 +36,15 @@ def test_a_wrong_answer_fails_the_run(monkeypatch, capsys):
     assert "FAILED on small: add" in capsys.readouterr().out
 
 
+def test_a_peer_is_imported_only_for_a_family_that_needs_it():
+    script = (
+        "import sys; from stridewise_bench.cli import main; main(['fused', 'nn', '--list']);"
+        "main(['small', '-k', 'slice', '--quick', '--peers', 'numpy,jax,numexpr,onnxruntime']);"
+        "assert not {'jax', 'numexpr', 'onnxruntime', 'torch'} & set(sys.modules)"
+    )
+    assert "Adam update" in run_python(["-c", script])[0]
+
+
 def test_blas_overrides_are_unset_before_numpy_loads():
     script = (
         "import os, sys; from stridewise_bench.cli import main; assert 'numpy' not in sys.modules;"
@@ -52,7 +61,7 @@ def test_blas_overrides_are_unset_before_numpy_loads():
     [
         "--threads 0",
         "--seed x",
-        "--peers jax",
+        "--peers abacus",
         "--sweep --seed 1",
         "--max-size 100",
         "--json no/such/run.json",

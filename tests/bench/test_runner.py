@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stridewise_bench import libraries
+from stridewise_bench import peers
 from stridewise_bench.answers import find_fault
-from stridewise_bench.cases.case import case
+from stridewise_bench.cases.case import Case, case
 from stridewise_bench.cases.operand import f32
 from stridewise_bench.cases.scoreboard import SCOREBOARD
 from stridewise_bench.cases.wide import WIDE
@@ -57,6 +57,36 @@ def test_checking_an_in_place_case_leaves_the_shared_input_alone():
     assert run(case("add in place", "a += b", f32(10), f32(10))).faults == {}
 
 
+def test_every_result_of_a_set_up_function_is_checked():
+    def row(ours):
+        spellings = {OURS: lambda library, *arrays: lambda: ours(*arrays)}
+        return Case("pair", (f32(10),) * 4, spellings, lambda a, b, c, d: (a + b, c * d))
+
+    right = run(row(lambda a, b, c, d: (a + b, c * d)))
+    assert (right.faults, right.bytes_moved) == ({}, 240)
+    assert run(row(lambda a, b, c, d: (a + b, c + d))).faults[OURS].startswith("result 1: element 0")
+    assert run(row(lambda a, b, c, d: a + b)).faults[OURS] == "1 results, expected 2"
+
+
+def test_each_contender_is_set_up_once_with_state_of_its_own():
+    states = []
+
+    def set_up(library, state):
+        states.append(state)
+        return lambda: np.add(state, 1, out=state)
+
+    spellings = dict.fromkeys((OURS, "numpy", "torch"), set_up)
+    result = run(Case("step", (f32(10),), spellings, lambda state: state + 1, in_place=True))
+    assert (result.faults, len(states)) == ({}, 3)
+    assert all((state >= 2).all() and (state <= 4).all() for state in states)
+
+
+def test_a_case_may_have_its_own_tolerance():
+    row = case("negate", "a * -1.001", f32(10), numpy="-a")
+    assert OURS not in run(replace(row, tolerance=2e-3)).faults
+    assert OURS in run(replace(row, tolerance=1e-4)).faults
+
+
 def test_contenders_share_their_input_memory():
     addresses = set()
 
@@ -94,7 +124,7 @@ def test_only_a_slow_peer_far_behind_another_is_hopeless():
 
 
 def test_a_peer_that_is_not_installed_is_named(monkeypatch):
-    monkeypatch.setattr(libraries.importlib.util, "find_spec", {"numpy": "found"}.get)
-    peers, (note,) = libraries.load_peers(["numpy", "torch"], "cpu")
-    assert peers == [NUMPY]
+    monkeypatch.setattr(peers.importlib.util, "find_spec", {"numpy": "found"}.get)
+    loaded, (note,) = peers.load_peers(["numpy", "torch"], "cpu", 1)
+    assert loaded == [NUMPY]
     assert note.startswith("torch is not installed")

@@ -1,4 +1,8 @@
-"""A case: one line of source over operands named a, b and c, with `xp` standing for the library."""
+"""A case: what each contender runs, on which operands, and the right answer.
+
+A contender's spelling is one line of source over operands named a, b and c, with `xp` standing for the
+library, or else a set-up function.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +10,20 @@ import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from opt_einsum import contract_path
 
 from stridewise_bench.cases.operand import Operand
 from stridewise_bench.errors import BenchError
+from stridewise_bench.results import OURS
+
+# Takes the contender's `Library`, then the operands as NumPy arrays, and returns the call to time. That
+# gives an array, or a tuple or list of them.
+SetUp = Callable[..., Callable[[], Any]]
 
 OPERAND_NAMES = "abc"
+_FIXED_AXIS = "_"
 _SAME = "same"
 # Extents up to this are structure (RGB, xyz, a broadcast axis), so a seed leaves them alone.
 _LARGEST_FIXED_EXTENT = 4
@@ -23,17 +34,30 @@ _SMALL_MATRIX_EXTENT = 16
 class Case:
     name: str
     operands: tuple[Operand, ...]
-    # Source by library. A library that lacks the operation has no entry.
-    spellings: Mapping[str, str]
-    # NumPy source for the right answer, run on operands widened to double precision.
-    reference: str
+    # By contender, so this names the case's peers. One that lacks the operation has no entry.
+    spellings: Mapping[str, str | SetUp]
+    # The right answer: NumPy source or a function, run on operands widened to double precision.
+    reference: str | Callable[..., Any]
     # One label per axis, as in einsum; axes with one label stay equal when shapes are redrawn.
-    # Without labels, axes pair up from the right, as in broadcasting.
+    # Without labels, axes pair up from the right, as in broadcasting. An axis labelled "_" is fixed.
     axes: str | None = None
     # The share of the operands' bytes that must be read. Zero marks a view, which moves none.
     reads: float = 1.0
     family: str = ""
     subscripts: str = ""  # of an einsum
+    # The rest is for set-up functions.
+    description: str = ""
+    # The call changes its operands, so each contender gets copies, and its first call is the one checked.
+    in_place: bool = False
+    # For a long computation, whose error passes one op's. The default goes by the answer's dtype.
+    tolerance: float | None = None
+    # Takes the operands' shapes.
+    count_flops: Callable[..., int] | None = None
+
+    @property
+    def source(self) -> str:
+        ours = self.spellings[OURS]
+        return ours if isinstance(ours, str) else self.description
 
     @property
     def shapes(self) -> str:
@@ -42,11 +66,13 @@ class Case:
     @property
     def flops(self) -> int:
         """The arithmetic of a product or contraction. Other cases are bound by memory and count none."""
+        if self.count_flops:
+            return self.count_flops(*(operand.shape for operand in self.operands))
         # opt_einsum would count a letter that is summed first as part of a product.
         if self.subscripts and all(self.subscripts.count(x) > 1 for x in self.subscripts if x.isalpha()):
             shapes = [operand.shape for operand in self.operands]
             return int(contract_path(self.subscripts, *shapes, shapes=True)[1].opt_cost)
-        if "@" not in self.reference:
+        if callable(self.reference) or "@" not in self.reference:
             return 0
         extents = {
             label: extent
@@ -60,7 +86,7 @@ class Case:
         chosen: dict[tuple[str, int], int] = {}
 
         def resize(label: str, extent: int) -> int:
-            if extent > _LARGEST_FIXED_EXTENT and (label, extent) not in chosen:
+            if extent > _LARGEST_FIXED_EXTENT and label != _FIXED_AXIS and (label, extent) not in chosen:
                 chosen[label, extent] = new_extent(extent)
             return chosen.get((label, extent), extent)
 
@@ -105,7 +131,7 @@ def case(
     reads: float = 1.0,
 ) -> Case:
     """A table row. Peers run `source` unless given their own spelling, or None. CuPy's is NumPy's."""
-    spellings = {"stridewise": source}
+    spellings = {OURS: source}
     for peer, spelling in (("numpy", numpy), ("cupy", numpy), ("torch", torch)):
         if spelling is not None:
             spellings[peer] = source if spelling == _SAME else spelling
@@ -169,12 +195,18 @@ def in_families(tables: Mapping[str, Sequence[Case]]) -> list[Case]:
     return [replace(row, family=family) for family, rows in tables.items() for row in rows]
 
 
-def select(cases: Sequence[Case], families: Sequence[str], fragments: Sequence[str]) -> list[Case]:
-    """The cases in any of `families` whose name contains any of `fragments`. Empty means all."""
+def select(
+    cases: Sequence[Case], families: Sequence[str], fragments: Sequence[str], others: Sequence[str] = ()
+) -> list[Case]:
+    """The cases in any of `families` whose name contains any of `fragments`. Empty means all.
+
+    `others` are the families that could have been asked for beside those of `cases`.
+    """
     known = list(dict.fromkeys(case.family for case in cases))
     for family in families:
         if family not in known:
-            raise BenchError(f"no family named {family!r}; choose from {', '.join(known)}")
+            choices = ", ".join(dict.fromkeys([*known, *others]))
+            raise BenchError(f"no family named {family!r}; choose from {choices}")
     chosen = [
         case
         for case in cases

@@ -13,8 +13,9 @@ from stridewise_bench.cases.operand import bf16, f16
 from stridewise_bench.cases.scoreboard import SCOREBOARD
 from stridewise_bench.errors import BenchError
 from stridewise_bench.gpu import correctness, costs, targets
-from stridewise_bench.libraries import Library, load_peers, load_stridewise, resolve_device
+from stridewise_bench.libraries import Library, load_stridewise, resolve_device
 from stridewise_bench.machine import describe_gpu, describe_machine
+from stridewise_bench.peers import load_peers
 from stridewise_bench.report.summary import fault_notes
 from stridewise_bench.report.table import Report, machine_note
 from stridewise_bench.report.terminal import with_progress
@@ -66,7 +67,10 @@ def check_gpu(options: Namespace, command: str) -> tuple[Report, Run | None, boo
         table, is_right = correctness.run_tests(test_command)
         tables.append(table)
 
-    ours, (peers, notes) = load_stridewise(device), load_peers(("cupy", "torch"), device)
+    ours, (peers, notes) = (
+        load_stridewise(device),
+        load_peers(("cupy", "torch"), device, sw.get_num_threads()),
+    )
     before = sw.cuda.set_matmul_options(cublas=False)
     try:
         results, on_cpu = _score([case.scaled(options.scale) for case in cases], ours, peers)

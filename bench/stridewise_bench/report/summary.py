@@ -10,7 +10,7 @@ from stridewise_bench.report.table import (
     machine_note,
     ratio_cell,
 )
-from stridewise_bench.results import CLIFF_RISE, OURS, Result, Run, cliffs, score
+from stridewise_bench.results import CLIFF_RISE, OURS, Result, Run, cliffs, peers_of, score
 
 _WORST_SHOWN = 10
 
@@ -70,6 +70,7 @@ def _share(result: Result) -> str:
 
 
 def _cases(run: Run, title: str, results: list[Result]) -> Table:
+    peers = peers_of(results)
     rows: list[list[str | Cell]] = []
     for result in results:
         ours = result.timings.get(OURS)
@@ -79,12 +80,12 @@ def _cases(run: Run, title: str, results: list[Result]) -> Table:
                 _ratio(run, result),
                 _median(result, OURS),
                 f"{ours.spread:.0%}" if ours else ABSENT,
-                *(_median(result, peer) for peer in run.peers),
+                *(_median(result, peer) for peer in peers),
                 _share(result),
                 duration(ours.first_call) if ours else ABSENT,
             ]
         )
-    return Table(title, ["case", "ratio", OURS, "IQR", *run.peers, "of limit", "first call"], rows)
+    return Table(title, ["case", "ratio", OURS, "IQR", *peers, "of limit", "first call"], rows)
 
 
 def _worst(run: Run) -> Table:
