@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
+from enum import Enum
 from typing import NamedTuple
 
 from stridewise.layout import Layout
+from stridewise_kernels.expr import Expr
+from stridewise_kernels.plan.axes import Shape, Strides
 from stridewise_kernels.plan.epilogue import Epilogue
 from stridewise_kernels.registry import Kernel, Run
 
@@ -40,4 +43,44 @@ class Product(NamedTuple):
     best: Layout  # the result's fastest layout, for programs that may choose
 
 
-Form = Launch | Product
+class Staged(NamedTuple):
+    """A launch that computes what `plan_fused` describes. Leaves are the operands, and stores the results."""
+
+    kernel: Callable[[], Kernel]
+    expr: Expr
+    shape: Shape
+    strides: Sequence[Strides]
+    axes: Collection[int]
+
+
+class Map(NamedTuple):
+    """An expression of the operands, which broadcast to `place`: the result's memory, in their shape."""
+
+    expr: Expr
+    place: Layout
+    position: Strides = ()  # of a position leaf, which is the last operand
+
+
+class Piece(NamedTuple):
+    """A part of an operand, and where in the result it is copied to. Offsets are in bytes."""
+
+    operand: int
+    source: Layout
+    source_offset: int
+    offset: int
+
+
+class Pieces(NamedTuple):
+    """`strides` are the result's, along the axes that the pieces have; None lays each out in C's order."""
+
+    pieces: Sequence[Piece]
+    strides: Strides | None
+
+
+class Plain(Enum):
+    VIEW = "touches no data"
+    CHECK = "gives nothing, but may raise"
+    SIZED_BY_DATA = "gives a result whose length depends on values"
+
+
+Form = Launch | Product | Staged | Map | Pieces | Plain

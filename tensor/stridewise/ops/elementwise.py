@@ -9,7 +9,8 @@ import numpy as np
 
 from stridewise import dispatch
 from stridewise.base import TensorBase
-from stridewise.dispatch import Plan, Primitive, Signature, as_tensor, hooked, signature
+from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor, hooked, signature
+from stridewise.forms import Plain
 from stridewise.layout import Layout
 from stridewise.ops import mapping, reductions
 from stridewise.ops.host import as_tensor_beside
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 Function = Callable[..., "Tensor"]
+_SHORT_POWERS = tuple(POWER_SHORTCUTS)
 
 
 def as_operand(x: Any, beside: Sequence[Any] = ()) -> Any:
@@ -120,14 +122,22 @@ class Elementwise:
         return forward, lambda x, other: forward(other, x), in_place
 
 
+def _refuse_negative(exponent: Tensor) -> None:
+    if exponent._layout.size and reductions.min(exponent).item() < 0:
+        raise negative_power_error()
+
+
+_check_exponent = Primitive(
+    "check_exponent", lambda *_: Plan(None, lambda: Bound(_refuse_negative), Plain.CHECK)
+)
+
+
 def _power_variant(base: Any, exponent: Any) -> float | None:
-    if type(exponent) in (int, float):
-        return exponent if exponent in POWER_SHORTCUTS and isinstance(base, TensorBase) else None
+    if exponent.__class__ in (int, float):  # a traced float passes for a float, and is only compared
+        return exponent if exponent in _SHORT_POWERS and isinstance(base, TensorBase) else None
     kind = signature(exponent).element
     if kind and kind.kind == "i" and common_element([signature(base), signature(exponent)], "pow").is_integer:
-        exponent = as_tensor(exponent)
-        if exponent._layout.size and reductions.min(exponent).item() < 0:
-            raise negative_power_error()
+        _check_exponent.unary(None, exponent)
     return None
 
 

@@ -11,6 +11,7 @@ from stridewise.base import TensorBase
 from stridewise.device import Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
+from stridewise.forms import Plain
 from stridewise.layout import Layout, as_axis, check_broadcasts, common_device, dense, strided
 from stridewise.ops import creation, mapping, reductions, shapes, views
 from stridewise.ops.elementwise import FUNCTIONS
@@ -138,7 +139,7 @@ _scatter = Primitive("scatter", _scatter_rule, writes_first=True)
 
 
 def _range_test_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
-    """Whether any index is out of range, in one pass over each."""
+    """Raises if any index is out of range, after one pass over each."""
     _picked(picks, x, indices)
     flag = dense((), bool_, common_device([x, *indices], "assign", ""))
 
@@ -167,20 +168,19 @@ def _range_test_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
         ]
         allocate = runners.allocator(flag)
 
-        def run(_: Tensor, *positions: Tensor) -> bool:
+        def run(source: Tensor, *positions: Tensor) -> None:
             result = allocate()
             for i, kernel, size in tests:
                 kernel.run(result._address, positions[i]._address, -size, size)
                 if result.item():
-                    return True
-            return False
+                    _check_range(picks, source, positions)
 
         return Bound(run, [kernel for _, kernel, _ in tests])
 
-    return Plan(None, bind)
+    return Plan(None, bind, Plain.CHECK)
 
 
-_is_out_of_range = Primitive("check_indices", _range_test_rule)
+check_indices = Primitive("check_indices", _range_test_rule)
 
 
 def _as_value_for(x: Tensor, value: Any) -> Tensor:
@@ -188,8 +188,7 @@ def _as_value_for(x: Tensor, value: Any) -> Tensor:
 
 
 def scatter(picks: Picks, x: Tensor, values: Any, indices: Sequence[Tensor]) -> None:
-    if _is_out_of_range(picks, x, *indices):
-        _check_range(picks, x, indices)
+    check_indices(picks, x, *indices)
     _scatter(picks, x, values if isinstance(values, TensorBase) else _as_value_for(x, values), *indices)
 
 
@@ -221,8 +220,7 @@ def _take_flat(x: Tensor, index: Tensor) -> Tensor:
     """By coordinates, since flattening x would copy all of it."""
     layout = x._layout
     flat = views.broadcast_to(creation.empty((), layout.dtype, device=layout.device), (layout.size,))
-    if _is_out_of_range(FIRST_AXIS, flat, index):
-        _check_range(FIRST_AXIS, flat, [index])
+    check_indices(FIRST_AXIS, flat, index)
     coordinates = unravelled(shapes.astype(index, dtype_of(int64)), layout.shape)
     return gather(Picks(tuple(range(layout.ndim)), 0), x, *coordinates)
 

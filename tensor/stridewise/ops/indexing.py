@@ -12,6 +12,7 @@ from stridewise import runners
 from stridewise.base import TensorBase
 from stridewise.device import Device
 from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor, hooked
+from stridewise.forms import Plain
 from stridewise.layout import Layout, as_axis, strided
 from stridewise.ops import gathering, host, mapping, masks, shapes, transfers
 from stridewise.ops.elementwise import as_operand
@@ -42,12 +43,14 @@ def _slice_rule(pattern: tuple[Any, ...], x: Layout, starts: Signature) -> Plan:
     layout = strided(
         tuple([size for size, _ in kept]), tuple([step for _, step in kept]), x.element, x.device
     )
-    if starts is not tuple:
-        return Plan(
-            layout, lambda: Bound(runners.viewer(x, layout, step=start_strides[0] if layout.size else 0))
-        )
-    view_at, steps = runners.viewer(x, layout, step=1), start_strides if layout.size else ()
-    return Plan(layout, lambda: Bound(lambda tensor, at: view_at(tensor, sum(map(operator.mul, at, steps)))))
+
+    def bind() -> Bound:
+        if starts is not tuple:
+            return Bound(runners.viewer(x, layout, step=start_strides[0] if layout.size else 0))
+        view_at, steps = runners.viewer(x, layout, step=1), start_strides if layout.size else ()
+        return Bound(lambda tensor, at: view_at(tensor, sum(map(operator.mul, at, steps))))
+
+    return Plan(layout, bind, Plain.VIEW)
 
 
 _slice = Primitive("slice", _slice_rule)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from stridewise import dispatch, runners
 from stridewise.base import TensorBase
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import promote
+from stridewise.forms import Piece, Pieces
 from stridewise.layout import Layout, as_axis, as_shape, common_device, dense, integers, strided
 from stridewise.ops import mapping, shapes, views
 from stridewise.ops.host import as_tensor_beside
@@ -21,18 +22,7 @@ if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 
-class _Piece(NamedTuple):
-    """A part of an operand, and where it goes in the result. Offsets are in bytes."""
-
-    operand: int
-    source: Layout
-    source_offset: int
-    offset: int
-
-
-def _assembly_plan(op: str, out: Layout, pieces: Sequence[_Piece], strides: tuple[int, ...] | None) -> Plan:
-    """`strides` are the result's, along the axes that the pieces have; None lays each out in C's order."""
-
+def _assembly_plan(op: str, out: Layout, pieces: Sequence[Piece], strides: tuple[int, ...] | None) -> Plan:
     def bind() -> Bound:
         allocate, steps = runners.allocator(out), []
         kernels: dict[Layout, Kernel] = {}
@@ -56,7 +46,7 @@ def _assembly_plan(op: str, out: Layout, pieces: Sequence[_Piece], strides: tupl
 
         return Bound(run, [kernels[piece.source] for piece in pieces if piece.source.size])
 
-    return Plan(out, bind)
+    return Plan(out, bind, Pieces(pieces, strides))
 
 
 def _concat_rule(axis: int, *inputs: Layout) -> Plan:
@@ -74,7 +64,7 @@ def _concat_rule(axis: int, *inputs: Layout) -> Plan:
     )
     out = dense(shape, promote([x.element for x in distinct]), common_device(distinct, "concat", ""), order)
     pieces = [
-        _Piece(i, x, 0, start * out.strides[axis])
+        Piece(i, x, 0, start * out.strides[axis])
         for i, (x, start) in enumerate(zip(inputs, starts, strict=True))
     ]
     return _assembly_plan("concat", out, pieces, out.strides)
@@ -83,7 +73,7 @@ def _concat_rule(axis: int, *inputs: Layout) -> Plan:
 def _concat_flat_rule(_: None, *inputs: Layout) -> Plan:
     *starts, size = itertools.accumulate((x.size for x in inputs), initial=0)
     out = dense((size,), promote([x.element for x in inputs]), common_device(inputs, "concat", ""))
-    pieces = [_Piece(i, inputs[i], 0, start * out.element.size) for i, start in enumerate(starts)]
+    pieces = [Piece(i, inputs[i], 0, start * out.element.size) for i, start in enumerate(starts)]
     return _assembly_plan("concat", out, pieces, None)
 
 
@@ -99,7 +89,7 @@ def _stack_rule(axis: int, *inputs: Layout) -> Plan:
             )
     element, device = promote([x.element for x in inputs]), common_device(inputs, "stack", "")
     out = dense((*shape[:axis], len(inputs), *shape[axis:]), element, device)
-    pieces = [_Piece(i, x, 0, i * out.strides[axis]) for i, x in enumerate(inputs)]
+    pieces = [Piece(i, x, 0, i * out.strides[axis]) for i, x in enumerate(inputs)]
     return _assembly_plan("stack", out, pieces, out.strides[:axis] + out.strides[axis + 1 :])
 
 
@@ -115,7 +105,7 @@ def _roll_rule(shifts: tuple[int, ...], x: Layout) -> Plan:
         offsets = (
             sum(part[i] * s for part, s in zip(choice, y.strides, strict=True)) for i, y in ((1, x), (2, out))
         )
-        pieces.append(_Piece(0, source, *offsets))
+        pieces.append(Piece(0, source, *offsets))
     return _assembly_plan("roll", out, pieces, out.strides)
 
 

@@ -11,6 +11,7 @@ from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import Element, as_float, element_of
 from stridewise.layout import Layout, as_axis, dense, strided
 from stridewise.ops import mapping, shapes
+from stridewise.ops.launching import launched
 from stridewise.ops.reductions import summed_as
 from stridewise.scalars import FLOAT
 from stridewise_kernels import registry
@@ -29,14 +30,7 @@ def _line_kernel(family: str, name: str, out: Layout, x: Layout, axis: int) -> K
 
 def _line_plan(family: str, name: str, element: Element, x: Layout, axis: int) -> Plan:
     out = mapping.like_inputs(x.shape, element, [x], name)
-
-    def bind() -> Bound:
-        if not out.size:
-            return Bound(runners.allocator(out))
-        kernel = _line_kernel(family, name, out, x, axis)
-        return Bound(runners.allocating(out, kernel.run, [x]), [kernel])
-
-    return Plan(out, bind)
+    return launched(out, [x], partial(_line_kernel, family, name, out, x, axis))
 
 
 def _scan_rule(name: str, identity: float, parameters: tuple[int, Element | None, bool], x: Layout) -> Plan:

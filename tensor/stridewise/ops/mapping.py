@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.exceptions import ComplexWarning
 
-from stridewise import runners
+from stridewise import forms, runners
 from stridewise.device import CPU
 from stridewise.dispatch import Bound, Plan, Primitive, Signature
 from stridewise.dtypes import Element
@@ -82,7 +82,7 @@ def fresh(expr: Expr, out: Layout, signatures: Sequence[Signature], position: St
         kernel = choose_kernel(expr, out, signatures, position)
         return Bound(runners.allocating(out, kernel.run, signatures), [kernel])
 
-    return Plan(out, bind)
+    return Plan(out, bind, forms.Map(expr, out, position))
 
 
 def into(
@@ -115,7 +115,8 @@ def map_into(
 ) -> Plan:
     for layout in layouts_in(signatures):
         check_broadcasts(layout.shape, out.shape, primitive.name)
-    return into(primitive, parameters, out, signatures, lambda: choose_kernel(expr, out, signatures), True)
+    plan = into(primitive, parameters, out, signatures, lambda: choose_kernel(expr, out, signatures), True)
+    return Plan(out, plan.bind, forms.Map(expr, out))
 
 
 def copy_expr(source: Signature, element: Element, op: str) -> Expr:

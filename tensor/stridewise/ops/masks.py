@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from stridewise import runners
 from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor
+from stridewise.forms import Map, Plain
 from stridewise.layout import Layout, check_broadcasts, common_device, dense
 from stridewise.ops import mapping
 from stridewise.ops.elementwise import as_operand
@@ -51,7 +52,7 @@ def _select_rule(_: None, mask: Layout, x: Layout | None = None) -> Plan:
 
         return Bound(run, [kernel])
 
-    return Plan(dense((mask.size,), kept.dtype, device), bind)
+    return Plan(dense((mask.size,), kept.dtype, device), bind, Plain.SIZED_BY_DATA)
 
 
 select = Primitive("select", _select_rule)
@@ -103,7 +104,7 @@ def _masked_assign_rule(_: None, x: Layout, mask: Layout, value: Signature, old:
     )
     kernel_for = partial(mapping.choose_kernel, _choice(x, value), x, operands, family=family)
     plan = mapping.into(_masked_assign, None, x, operands, kernel_for, allows_same_place=True)
-    return mapping.warning_of_lost_parts(plan, value, x.element)
+    return mapping.warning_of_lost_parts(plan._replace(form=Map(_choice(x, value), x)), value, x.element)
 
 
 _masked_assign = Primitive("masked_assign", _masked_assign_rule, writes_first=True)

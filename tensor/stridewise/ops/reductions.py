@@ -6,22 +6,25 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from stridewise import runners
 from stridewise.dispatch import Bound, Plan, Primitive
 from stridewise.dtypes import Element, as_float, element_of
+from stridewise.forms import Staged
 from stridewise.layout import Layout, as_axes, dense, integers
 from stridewise.ops import mapping
+from stridewise.ops.launching import launched
 from stridewise.scalars import FLOAT
 from stridewise_kernels import dtypes as elements
 from stridewise_kernels import registry
 from stridewise_kernels.expr import Builder
 from stridewise_kernels.plan.broadcast import memory_order
 from stridewise_kernels.plan.reduce import plan_reduction
+from stridewise_kernels.registry import Kernel
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 Axes = int | tuple[int, ...] | None
+_SPREADS = ("var", "std")
 
 
 def summed_as(element: Element) -> Element:
@@ -76,7 +79,7 @@ def reduction_rule(
         raise TypeError(f"{name}: {source} has no order; take its abs() or .real")
     result = kind.result(source)
     if dtype is not None:
-        result = source.real if name in ("var", "std") else source
+        result = source.real if name in _SPREADS else source
         # The half types' sums are float32 or wider, so rounding the terms first would only lose digits.
         source = x.element if source.is_half and x.element.kind == "f" else source
     kept = [i for i in range(x.ndim) if keepdims or i not in axes]
@@ -94,22 +97,21 @@ def reduction_rule(
             )
         return constant_plan(out, kind.empty)
 
-    def bind() -> Bound:
-        if not out.size:
-            return Bound(runners.allocator(out))
-        builder = Builder()
-        builder.cast(
-            builder.cast(builder.memory(x.element), source),
-            kind.reads_as(source) if kind.reads_as else source,
-        )
-        strides = tuple([0 if i in axes else out.strides[kept.index(i)] for i in range(x.ndim)])
-        plan = plan_reduction(
-            kind.reducer, builder.finish(), result, x.shape, [strides, x.strides], axes, correction
-        )
-        kernel = registry.choose("reduce", x.device, plan)
-        return Bound(runners.allocating(out, kernel.run, [x]), [kernel])
+    builder = Builder()
+    value = builder.cast(builder.memory(x.element), source)
+    value = builder.cast(value, kind.reads_as(source) if kind.reads_as else source)
+    expr = builder.finish()
+    strides = tuple([0 if i in axes else out.strides[kept.index(i)] for i in range(x.ndim)])
 
-    return mapping.warning_of_lost_parts(Plan(out, bind), x, source)
+    def kernel_for() -> Kernel:
+        plan = plan_reduction(kind.reducer, expr, result, x.shape, [strides, x.strides], axes, correction)
+        return registry.choose("reduce", x.device, plan)
+
+    form = None
+    if isinstance(kind.reducer, str):
+        builder.store(builder.reduce(kind.reducer, result, value, correction if name in _SPREADS else None))
+        form = Staged(kernel_for, builder.finish(), x.shape, [x.strides, strides], axes)
+    return mapping.warning_of_lost_parts(launched(out, [x], kernel_for, form), x, source)
 
 
 def _reduction(name: str) -> Any:

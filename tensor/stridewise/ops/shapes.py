@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from stridewise.device import CPU, Device, resolve
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import Element, can_cast, element_of
+from stridewise.forms import Map
 from stridewise.layout import Layout, as_axis, dense, integers
 from stridewise.ops import mapping, transfers
 from stridewise.ops.views import view_plan
@@ -62,18 +63,17 @@ def _reshape_rule(parameters: tuple[Shape, bool | None, str], x: Layout) -> Plan
             "span memory that is not evenly spaced. Call .reshape(), which copies when it must, "
             "or .contiguous() first"
         )
-    out = dense(shape, x.element, x.device)
+    out, place = dense(shape, x.element, x.device), dense(x.shape, x.element, x.device)
+    expr = mapping.copy_expr(x, x.element, op)
 
     def bind() -> Bound:
         if not x.size:
             return mapping.fresh((), out, []).bind()
-        kernel = mapping.choose_kernel(
-            mapping.copy_expr(x, x.element, op), dense(x.shape, x.element, x.device), [x]
-        )
+        kernel = mapping.choose_kernel(expr, place, [x])
         why = "a copy was asked for" if copy else "no view has this shape, so it is copied"
         return Bound(allocating(out, kernel.run, [x]), [kernel._replace(reason=f"{why}; {kernel.reason}")])
 
-    return Plan(out, bind)
+    return Plan(out, bind, Map(expr, place))
 
 
 _reshape = Primitive("reshape", _reshape_rule)

@@ -11,6 +11,7 @@ from stridewise import runners
 from stridewise.device import CPU
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import Element, element_of
+from stridewise.forms import Plain
 from stridewise.layout import (
     Layout,
     as_axes,
@@ -31,7 +32,7 @@ def view_plan(
     x: Layout, shape: Shape, strides: Strides, offset: int = 0, element: Element | None = None
 ) -> Plan:
     layout = strided(shape, strides, element or x.element, x.device)
-    return Plan(layout, lambda: Bound(runners.viewer(x, layout, offset if layout.size else 0)))
+    return Plan(layout, lambda: Bound(runners.viewer(x, layout, offset if layout.size else 0)), Plain.VIEW)
 
 
 def _view(name: str) -> Callable[[Callable[..., Plan]], Callable[[Any, Any], Tensor]]:
