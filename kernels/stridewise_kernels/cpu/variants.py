@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from stridewise_kernels.cpu import gather, reduce, scan, search, select, softmax
+from stridewise_kernels.cpu import gather, index_sums, reduce, scan, search, select, softmax
 from stridewise_kernels.cpu.elementwise import masked, rows, short, tiles
 from stridewise_kernels.cpu.matmul import deep, direct, dots, packed
 from stridewise_kernels.plan import elementwise as layouts
@@ -50,6 +50,7 @@ VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any],
     ],
     "gather": [*_BY_INDEX],
     "scatter": [*_BY_INDEX],
+    "index_sums": [("rows", indexed.by_result_rows, index_sums.prepare)],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
     "matmul": [
         ("batched_vectors", direct.batched_vectors, direct.prepare_batched_vectors),

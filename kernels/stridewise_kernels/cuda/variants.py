@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from stridewise_kernels import registry
-from stridewise_kernels.cuda import elementwise, gather, reduce, scan, select, softmax, transpose
+from stridewise_kernels.cuda import elementwise, gather, index_sums, reduce, scan, select, softmax, transpose
 from stridewise_kernels.cuda.devices import EMULATOR, runtime_for
 from stridewise_kernels.cuda.matmul import cublas, direct, tensor_cores, tiled
 from stridewise_kernels.cuda.runtime import Runtime
@@ -67,6 +67,7 @@ VARIANTS: Table = {
         ("rows", indexed.whole_rows, gather.prepare_scatter),
         ("elements", indexed.single_elements, gather.prepare_scatter),
     ],
+    "index_sums": [("rows", indexed.by_result_rows, index_sums.prepare)],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
     "matmul": [
         ("cublas", cublas.applies, cublas.prepare),

@@ -76,3 +76,21 @@ def plan_selection(mask: DType, kept: Node, shape: Shape, strides: Sequence[Stri
 
 def by_blocks(plan: Selection) -> str:
     return f"blocks of the {size_of(plan.axes)} elements are counted, then written in order"
+
+
+class IndexSums(NamedTuple):
+    """Each row of a dense result is the sum, in their order, of the rows of values whose index is its own.
+
+    The operands are the result, the values and the indices. On a GPU the indices come sorted and not
+    negative, and a fourth operand holds the row of values that each belongs to.
+    """
+
+    dtypes: tuple[DType, DType, DType]
+    rows: int
+    skipped: int  # a row that stays zero, or -1
+    picks: Axis
+    columns: Axis
+
+
+def by_result_rows(plan: IndexSums) -> str:
+    return f"each of the {plan.rows} rows has one owner, which adds its terms in order"

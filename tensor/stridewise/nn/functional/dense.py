@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from stridewise.dispatch import as_tensor
 from stridewise.dtypes import int64
-from stridewise.ops import creation, gathering, reductions, views
+from stridewise.ops import accumulating, creation, gathering, reductions, views
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -56,3 +56,8 @@ def one_hot(tensor: Any, num_classes: int = -1) -> Tensor:
     # The identity matrix as overlapping windows of one row, which takes no quadratic memory.
     row = creation.eye(1, 2 * classes - 1, k=classes - 1, dtype=int64, device=tensor.device)[0]
     return gathering.rows_at("one_hot", views.flip(views.unfold(row, 0, classes, 1), 0), tensor)
+
+
+def embedding_gradient(gradient: Tensor, indices: Tensor, rows: int, padding: int | None) -> Tensor:
+    """The weight's gradient, from that of `embedding`'s result. Each row's terms are added in order."""
+    return accumulating.index_sums(gradient, indices, rows, padding)
