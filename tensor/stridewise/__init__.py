@@ -76,6 +76,7 @@ from stridewise.ops.views import (
     squeeze,
 )
 from stridewise.reports import explain, profile
+from stridewise.tape.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from stridewise.tensor import Tensor
 from stridewise_kernels.cpu.thread_count import get_num_threads, set_num_threads
 
@@ -89,6 +90,7 @@ _LAZY = {
     **{
         name: name for name in ("autograd", "data", "fft", "lab", "linalg", "models", "nn", "optim", "random")
     },
+    "autocast": "autograd.precision",
     "compile": "compiler.function",
     "load_model": "models.loading",
     "__array_namespace_info__": "inspection",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stridewise.layout import Layout
@@ -11,11 +11,12 @@ if TYPE_CHECKING:
 
 
 class TensorBase:
-    """None of the fields ever changes: kernels trust that a layout and an address belong together."""
+    """Kernels trust that a layout and an address belong together, so a layout changes only to its twin."""
 
-    __slots__ = ("__weakref__", "_address", "_base", "_layout", "_storage")
+    __slots__ = ("__weakref__", "_address", "_base", "_layout", "_node", "_storage")
 
     _layout: Layout
     _storage: Storage
     _address: int  # of the element whose indices are all zero
     _base: Tensor | None  # the tensor that this one is a view of, which is no view itself
+    _node: Any  # its place on the tape; unset until it first requires a gradient

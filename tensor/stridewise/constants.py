@@ -24,7 +24,7 @@ class ConstantStorage(ReadOnlyStorage):
 
 def frozen(x: Tensor) -> Tensor:
     """The same memory as a constant. The caller gives `x` up: nothing may write to it again."""
-    return x if is_constant(x) else runners.assemble(x._layout, ConstantStorage(x._storage), x._address)
+    return x if is_constant(x) else runners.assemble(x._layout.plain, ConstantStorage(x._storage), x._address)
 
 
 def is_constant(x: Tensor) -> bool:

@@ -1,14 +1,15 @@
-"""The one path of every op: primitive, this thread's hooks, plan cache, allocation, launch."""
+"""The one path of every op: primitive, the tape, this thread's hooks, plan cache, allocation, launch."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise.base import TensorBase
-from stridewise.layout import Layout
+from stridewise.layout import Layout, TrackedLayout
 from stridewise.scalars import FLOAT, SMALL_INTEGER, scalar_type
 from stridewise_kernels import registry
 from stridewise_kernels.registry import Kernel
@@ -47,22 +48,40 @@ class Primitive:
     """An op that hooks see whole. `rule(parameters, *signatures)` checks a call and gives its plan.
 
     Parameters are hashable and shape the plan. Operands are given at each call, and are never part of a key.
+    `family` finds its gradient and its autocasting. That is its name, unless a user chose the name.
     """
 
-    __slots__ = ("kernels", "name", "rule", "runners", "writes_first")
+    __slots__ = ("family", "kernels", "name", "recorders", "rule", "runners", "writes_first")
 
-    def __init__(self, name: str, rule: Callable[..., Plan], writes_first: bool = False) -> None:
-        self.name, self.rule, self.writes_first = name, rule, writes_first
+    def __init__(
+        self, name: str, rule: Callable[..., Plan], writes_first: bool = False, family: str = ""
+    ) -> None:
+        self.name, self.rule, self.writes_first, self.family = name, rule, writes_first, family or name
         # Both by (parameters, *signatures). Hot ops look up `runners` themselves when no thread has a hook.
         self.runners: dict[Hashable, Runner] = {}
         self.kernels: dict[Hashable, Sequence[Kernel]] = {}
+        self.recorders: dict[Hashable, Runner] = {}  # for tracked keys, while some thread has a hook
         _primitives.append(self)
 
     def __call__(self, parameters: Hashable, *operands: Any) -> Any:
         run = self.planned(parameters, operands)
         if run is not None:
             return run(*operands)
+        if hooked and (cast := _thread.cast):
+            operands = cast(self, operands)
         key = (parameters, *map(signature, operands))
+        if hooked and TrackedLayout in map(type, key):
+            return (self.recorders.get(key) or self._recorder(key))(*operands)
+        return self._past_the_tape(key, *operands)
+
+    def _recorder(self, key: tuple[Any, ...]) -> Runner:
+        plain = _plain(key)
+        if len(self.recorders) >= MOST_PLANS:
+            self.recorders.clear()
+        run = self.recorders[key] = _recording(self, key, plain, partial(self._past_the_tape, plain))
+        return run
+
+    def _past_the_tape(self, key: tuple[Any, ...], *operands: Any) -> Any:
         if hooked and (stack := _thread.hooks):
             return _through_hooks(Call(self, key, operands), stack, len(stack))
         return self.bind(key).run(*operands)
@@ -87,7 +106,11 @@ class Primitive:
         if run is not None and kernels is not None:
             return Bound(run, kernels)
         generation = _generation
-        bound = self.rule(*key).bind()
+        if TrackedLayout in map(type, key):
+            bound = self.bind(plain := _plain(key))
+            bound = Bound(_recording(self, key, plain, bound.run), bound.kernels)
+        else:
+            bound = self.rule(*key).bind()
         if _plan_count >= MOST_PLANS:
             forget_plans()
         if generation == _generation:
@@ -107,6 +130,10 @@ def signature(operand: Any) -> Signature:
     return operand._layout if isinstance(operand, TensorBase) else scalar_type(operand) or type(operand)
 
 
+def _plain(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([item.plain if type(item) is TrackedLayout else item for item in key])
+
+
 _primitives: list[Primitive] = []
 _plan_count = _generation = 0
 
@@ -117,13 +144,14 @@ def forget_plans() -> None:
     for primitive in _primitives:
         primitive.runners.clear()
         primitive.kernels.clear()
+        primitive.recorders.clear()
 
 
 registry.on_change(forget_plans)
 
 
 class Call(NamedTuple):
-    """One use of a primitive, as a hook sees it."""
+    """One use of a primitive, as a hook sees it. The key's layouts are plain; an operand's may not be."""
 
     primitive: Primitive
     key: tuple[Any, ...]
@@ -142,10 +170,13 @@ class Call(NamedTuple):
 
 # Gets a call and a function that carries it out, and returns the call's result.
 Hook = Callable[[Call, Callable[[], Any]], Any]
+# Gets a primitive and its operands, and gives the operands to call it with.
+Cast = Callable[[Primitive, tuple[Any, ...]], tuple[Any, ...]]
 
 
 class _ThreadState(threading.local):
     hooks: tuple[Hook, ...] = ()
+    cast: Cast | None = None
 
 
 _thread = _ThreadState()
@@ -165,6 +196,22 @@ def hook(function: Hook) -> Iterator[None]:
         _thread.hooks = outer
 
 
+@contextmanager
+def casting(function: Cast | None) -> Iterator[None]:
+    """Send this thread's operands through `function`, before the tape and the hooks see them."""
+    outer, _thread.cast = _thread.cast, function
+    hooked.append(None)
+    try:
+        yield
+    finally:
+        hooked.pop()
+        _thread.cast = outer
+
+
+def current_cast() -> Cast | None:
+    return _thread.cast
+
+
 def _through_hooks(call: Call, hooks: tuple[Hook, ...], depth: int) -> Any:
     """Not a recursive closure: that would be a cycle, and keep the operands until the collector runs."""
     # All hooks see the primitives that a runner calls, such as the copy that an overlap needs.
@@ -179,12 +226,13 @@ def _through_hooks(call: Call, hooks: tuple[Hook, ...], depth: int) -> Any:
 
 tensor_class: Any = None
 _convert: Any = None
+_recording: Any = None
 
 
-def install(cls: type[Tensor], asarray: Callable[[Any], Tensor]) -> None:
+def install(cls: type[Tensor], asarray: Callable[[Any], Tensor], recording: Callable[..., Runner]) -> None:
     """Called once, by the module of the public class, which is built on the ops that this one serves."""
-    global tensor_class, _convert
-    tensor_class, _convert = cls, asarray
+    global tensor_class, _convert, _recording
+    tensor_class, _convert, _recording = cls, asarray, recording
 
 
 def as_tensor(x: Any) -> Tensor:

@@ -22,9 +22,16 @@ _MOST_LAYOUTS = 8192
 
 
 class Layout:
-    """Immutable, and hashed by identity. Get one from `strided` or `dense`. Strides are in bytes."""
+    """Immutable, and hashed by identity. Get one from `strided` or `dense`. Strides are in bytes.
 
-    __slots__ = ("device", "dtype", "element", "is_contiguous", "nbytes", "shape", "size", "strides")
+    A tensor that requires a gradient has the layout's `tracked` twin, whose `plain` leads back. So it finds
+    other runners in the plan caches, and plain tensors pay nothing for the tape.
+    """
+
+    __slots__ = (
+        "_twin", "device", "dtype", "element", "is_contiguous", "nbytes", "shape", "size", "strides",
+    )  # fmt: skip
+    _twin: Layout
 
     def __init__(self, shape: Shape, strides: Strides, element: Element, device: Device) -> None:
         self.shape, self.strides, self.element, self.device = shape, strides, element, device
@@ -37,6 +44,19 @@ class Layout:
                 self.is_contiguous = not self.size
                 break
             expected *= size
+
+    @property
+    def plain(self) -> Layout:
+        return self
+
+    @property
+    def tracked(self) -> Layout:
+        try:
+            return self._twin
+        except AttributeError:
+            twin = TrackedLayout(self.shape, self.strides, self.element, self.device)
+            twin.plain, twin._twin, self._twin = self, twin, twin
+            return twin
 
     @property
     def ndim(self) -> int:
@@ -57,6 +77,11 @@ class Layout:
 
     def __repr__(self) -> str:
         return f"{self.element}{list(self.shape)}"
+
+
+class TrackedLayout(Layout):
+    __slots__ = ("plain",)
+    plain: Layout
 
 
 _dense_strides = lru_cache(maxsize=1024)(dense_strides)

@@ -160,13 +160,17 @@ class Generator:
 
         return _draw(("permutation", out), fill)
 
-    def rand(self, *size: Any, dtype: Any = None, device: Device | None = None) -> Tensor:
+    def rand(
+        self, *size: Any, dtype: Any = None, device: Device | None = None, requires_grad: bool = False
+    ) -> Tensor:
         """`random`, with the sizes as arguments."""
-        return self.random(_unpacked(size), dtype, device=device)
+        return self.random(_unpacked(size), dtype, device=device).requires_grad_(requires_grad)
 
-    def randn(self, *size: Any, dtype: Any = None, device: Device | None = None) -> Tensor:
+    def randn(
+        self, *size: Any, dtype: Any = None, device: Device | None = None, requires_grad: bool = False
+    ) -> Tensor:
         """`standard_normal`, with the sizes as arguments."""
-        return self.standard_normal(_unpacked(size), dtype, device=device)
+        return self.standard_normal(_unpacked(size), dtype, device=device).requires_grad_(requires_grad)
 
 
 def default_rng(seed: Any = None) -> Generator:

@@ -52,6 +52,7 @@ def _is_small(layout: Layout) -> bool:
 
 def allocator(layout: Layout) -> Callable[..., Tensor]:
     """A function that ignores its arguments and returns a new tensor with arbitrary contents."""
+    layout = layout.plain
     if _is_small(layout):
         from stridewise import fastcall
 
@@ -94,6 +95,7 @@ def caller(launch: Run, signatures: Sequence[Signature]) -> Callable[[int, Seque
 
 def allocating(layout: Layout, launch: Run, signatures: Sequence[Signature]) -> Runner:
     """Runs a kernel whose first argument is a new result."""
+    layout = layout.plain
     if _is_small(layout) and all(map(_is_plain, signatures)):
         from stridewise import fastcall
 

@@ -32,6 +32,7 @@ from stridewise.ops import (
     views,
 )
 from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS, is_operand
+from stridewise.tape import engine, leaves, recording
 from stridewise_kernels.dtypes import BY_NAME, bfloat16
 from stridewise_kernels.plan.axes import Shape
 
@@ -216,13 +217,16 @@ class Tensor(TensorBase):
 
     def tolist(self) -> Any:
         """Nested lists of Python numbers."""
-        return transfers.mirrored(self, CPU).numpy().tolist()
+        return transfers.mirrored(leaves.without_gradient(self), CPU).numpy().tolist()
 
+    requires_grad = property(leaves.requires_grad, leaves.requires_grad_)
+    grad, is_leaf = property(leaves.gradient_of, leaves.set_gradient), property(leaves.is_leaf)
+    requires_grad_, detach, backward = leaves.requires_grad_, leaves.detach, engine.backward
     numpy, item = host.numpy, host.item
     pin_memory, is_pinned = transfers.pin_memory, transfers.is_pinned
     __dlpack__, __dlpack_device__ = exchange.to_dlpack, exchange.dlpack_device
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
-    __array__, __reduce__, __sizeof__ = host.to_array, host.pickled, exchange.size_in_memory
+    __array__, __reduce__, __sizeof__ = host.to_array, leaves.pickled, exchange.size_in_memory
     __array_ufunc__, __array_function__ = interop.array_ufunc, interop.array_function
     flags = property(exchange.Flags)
     astype, clone, contiguous, flatten = shapes.astype, shapes.clone, shapes.contiguous, shapes.flatten
@@ -332,17 +336,17 @@ class Tensor(TensorBase):
         return self.clone()
 
     def __deepcopy__(self, memo: Any) -> Tensor:
-        return self.clone()
+        return leaves.copied(self)
 
     def __repr__(self) -> str:
         formatter: Any = {"all": lambda x: f"{float(x):.3g}"} if self._layout.element is bfloat16 else None
-        array = transfers.mirrored(self, CPU).numpy()
+        array = transfers.mirrored(leaves.without_gradient(self), CPU).numpy()
         values = np.array2string(array, separator=", ", prefix="Tensor(", formatter=formatter)
         details = f", shape={self.shape}" if "..." in values or (not self.size and self.ndim > 1) else ""
         details += f", dtype={self._layout.element}" + (
             f", device={self.device!r}" if self.device != CPU else ""
         )
-        return f"Tensor({values}{details})"
+        return f"Tensor({values}{details}{', requires_grad=True' * self.requires_grad})"
 
     def _repr_html_(self) -> str:
         return display.tensor_html(self)
@@ -366,5 +370,5 @@ for _method, _name in ({name: name for name in FUNCTIONS.keys() - {"real", "imag
     setattr(Tensor, f"{_method}_", _in_place_method(_name))
 Tensor.matmul = matmul.matmul  # type: ignore[attr-defined]
 
-dispatch.install(Tensor, host.asarray)
+dispatch.install(Tensor, host.asarray, recording.recording)
 interop.meet_clients()

@@ -37,8 +37,8 @@ def _primitives(name: str) -> tuple[Primitive, Primitive]:
         expr = graph.finish_with(result, element, out.element)
         return mapping.map_into(into, parameters, expr, out, signatures)
 
-    into = Primitive(name, into_rule, writes_first=True)
-    return Primitive(name, fresh_rule), into
+    into = Primitive(name, into_rule, writes_first=True, family="custom_elementwise")
+    return Primitive(name, fresh_rule, family="custom_elementwise"), into
 
 
 def check_callable(function: Any, op: str) -> None:
@@ -51,16 +51,19 @@ def elementwise(function: Callable[..., Any], /) -> Callable[..., Tensor]:
 
     Values that the function reads from outside are constants of the kernel, which is compiled again when
     they change; pass a value that changes often as an argument. The op's `py_func` is the function.
+    To differentiate it, decorate with `@op.gradient` a function of the result's gradient and the operands,
+    which returns a gradient for each operand.
     """
     check_callable(function, "elementwise")
     name = name_of(function)
-    (fresh, into), current = _primitives(name), (Edition(function), ())
+    given: list[Callable[..., Any]] = []
+    (fresh, into), current = _primitives(name), (Edition(function, given), ())
 
     def op(*operands: Any, out: Tensor | None = None, **keywords: Any) -> Tensor:
         nonlocal current
         parameters: Parameters = current
         if not parameters[0].hold():
-            parameters = current = Edition(function), ()
+            parameters = current = Edition(function, given), ()
         if keywords:
             parameters, operands = (parameters[0], tuple(keywords)), (*operands, *keywords.values())
         primitive, target = (fresh, ()) if out is None else (into, (out,))
@@ -71,6 +74,11 @@ def elementwise(function: Callable[..., Any], /) -> Callable[..., Tensor]:
             check_destination(out, name)
         return primitive(parameters, *target, *[as_operand(x, operands) for x in operands])
 
+    def gradient(formula: Callable[..., Any], /) -> Callable[..., Any]:
+        check_callable(formula, "gradient")
+        given[:] = [formula]
+        return formula
+
     update_wrapper(op, function, updated=())
-    vars(op)["py_func"] = function
+    vars(op).update(py_func=function, gradient=gradient)
     return op

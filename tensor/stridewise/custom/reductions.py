@@ -139,7 +139,7 @@ def _rule(parameters: tuple[_Folding, Axes, bool, Element | None], x: Layout) ->
 
 @cache
 def _primitive(name: str) -> Primitive:
-    return Primitive(name, _rule)
+    return Primitive(name, _rule, family="custom_reduction")
 
 
 def reduction(

@@ -29,9 +29,9 @@ def blame(function: Any, message: str) -> CompileError:
 class Edition(Guards):
     """A function as it is now. Plans are keyed by this object, so a new one leaves them all behind."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, gradient: Sequence[Any] = ()) -> None:
         super().__init__()
-        self.function = function
+        self.function, self.gradient = function, gradient  # which holds one function, once it is given
         self._traces: dict[Any, tuple[Graph, int, Element]] = {}
 
     def run(self, interpreter: Interpreter, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -25,7 +25,7 @@ class StridewiseBackend(AbstractBackend):
         return x._layout.element.kind in "fc"
 
     def to_numpy(self, x: Any) -> Any:
-        return x.cpu().numpy()
+        return x.detach().cpu().numpy()
 
     def einsum(self, pattern: str, *operands: Any) -> Any:
         return np.einsum(pattern, *operands)

@@ -140,5 +140,7 @@ def answer(
             if not host.numpy(x).flags.writeable:  # type: ignore[arg-type]  # `ufunc.at` may not look
                 raise ValueError(f"{name}: the destination is read-only; write to a .clone() of it")
             x._storage.writes += 1
-    primitive = _primitives.get(name) or _primitives.setdefault(name, Primitive(name, _rule))
+    primitive = _primitives.get(name) or _primitives.setdefault(
+        name, Primitive(name, _rule, family="fallback")
+    )
     return primitive(why, lambda: _on_arrays(theirs, args, kwargs), *tensors)

@@ -35,7 +35,7 @@ def _storable(value: Any, form: Format, where: str) -> Array:
         raise TypeError(
             f"save: can't store {where}: the format has no {form.lacks}; use {others}, or cast with .astype()"
         )
-    return transfers.mirrored(tensor, CPU).numpy()
+    return transfers.mirrored(tensor.detach(), CPU).numpy()
 
 
 def _contents(data: Any, file: Path, form: Format) -> Array | dict[str, Array]:

@@ -206,7 +206,7 @@ def _rule(parameters: Any, *signatures: Signature) -> Plan:
 
 @cache
 def _primitive(name: str) -> Primitive:
-    return Primitive(name, _rule, writes_first=True)
+    return Primitive(name, _rule, writes_first=True, family="custom_kernel")
 
 
 class GpuKernel:

@@ -39,6 +39,8 @@ def _layout_like(op: str, x: Any, dtype: Any, device: Device | None) -> Layout:
 
 
 def _number(value: Any) -> Any:
+    if getattr(value, "requires_grad", False):
+        raise RuntimeError("a range's bound gets no gradient; .detach() it, or scale a range of numbers")
     return value.item() if isinstance(value, TensorBase) else value  # type: ignore[attr-defined]
 
 
@@ -55,28 +57,45 @@ def _full_rule(out: Layout, value: Signature) -> Plan:
 filled = Primitive("full", _full_rule)
 
 
-def empty(shape: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+def empty(
+    shape: Any, dtype: Any = None, *, device: Device | None = None, requires_grad: bool = False
+) -> Tensor:
     """A tensor with arbitrary contents."""
-    return _empty(new_layout("empty", shape, dtype, device))
+    result: Tensor = _empty(new_layout("empty", shape, dtype, device))
+    return result.requires_grad_() if requires_grad else result
 
 
-def zeros(shape: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+def zeros(
+    shape: Any, dtype: Any = None, *, device: Device | None = None, requires_grad: bool = False
+) -> Tensor:
     """A tensor of zeros, float32 by default."""
-    return filled(new_layout("zeros", shape, dtype, device), 0)
+    result: Tensor = filled(new_layout("zeros", shape, dtype, device), 0)
+    return result.requires_grad_() if requires_grad else result
 
 
-def ones(shape: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+def ones(
+    shape: Any, dtype: Any = None, *, device: Device | None = None, requires_grad: bool = False
+) -> Tensor:
     """A tensor of ones, float32 by default."""
-    return filled(new_layout("ones", shape, dtype, device), 1)
+    result: Tensor = filled(new_layout("ones", shape, dtype, device), 1)
+    return result.requires_grad_() if requires_grad else result
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+def full(
+    shape: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    *,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """A tensor of one value, by default of the dtype that `asarray` gives that value."""
     value = signature(fill_value)
     default = common_element([value], "full")
     if isinstance(value, ScalarType) and value.carrier is uint64 and value.element is None:
         default = uint64
-    return filled(new_layout("full", shape, dtype, device, default), fill_value)
+    result: Tensor = filled(new_layout("full", shape, dtype, device, default), fill_value)
+    return result.requires_grad_() if requires_grad else result
 
 
 def as_tensors(*items: Any) -> list[Tensor]:
@@ -92,24 +111,40 @@ def as_tensors(*items: Any) -> list[Tensor]:
     return [as_tensor(x) if isinstance(x, TensorBase) else from_number(x) for x in found]
 
 
-def empty_like(x: Any, /, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+def empty_like(
+    x: Any, /, dtype: Any = None, *, device: Device | None = None, requires_grad: bool = False
+) -> Tensor:
     """`empty` with x's shape and memory order, and by default its dtype and device."""
-    return _empty(_layout_like("empty_like", x, dtype, device))
+    result: Tensor = _empty(_layout_like("empty_like", x, dtype, device))
+    return result.requires_grad_() if requires_grad else result
 
 
-def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+def full_like(
+    x: Any,
+    /,
+    fill_value: Any,
+    dtype: Any = None,
+    *,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """`full` with x's shape and memory order, and by default its dtype and device."""
-    return filled(_layout_like("full_like", x, dtype, device), fill_value)
+    result: Tensor = filled(_layout_like("full_like", x, dtype, device), fill_value)
+    return result.requires_grad_() if requires_grad else result
 
 
-def zeros_like(x: Any, /, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+def zeros_like(
+    x: Any, /, dtype: Any = None, *, device: Device | None = None, requires_grad: bool = False
+) -> Tensor:
     """`full_like` with zeros."""
-    return full_like(x, 0, dtype, device=device)
+    return full_like(x, 0, dtype, device=device, requires_grad=requires_grad)
 
 
-def ones_like(x: Any, /, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+def ones_like(
+    x: Any, /, dtype: Any = None, *, device: Device | None = None, requires_grad: bool = False
+) -> Tensor:
     """`full_like` with ones."""
-    return full_like(x, 1, dtype, device=device)
+    return full_like(x, 1, dtype, device=device, requires_grad=requires_grad)
 
 
 def _ramp_rule(parameters: tuple[Layout, bool], *signatures: Signature) -> Plan:
@@ -143,6 +178,7 @@ def arange(
     dtype: Any = None,
     *,
     device: Device | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """Values from `start` up to but not including `stop`. Integers give int64, and floats float32."""
     if stop is None:
@@ -167,7 +203,8 @@ def arange(
                 f"arange: {start} to {stop} is outside {out.element}'s range; use a wider dtype"
             )
         start, step = float(start), float(step)  # as int64 they would wrap
-    return _ramp((out, False), start, step if out.size > 1 else 0, 0, 0, 0)
+    result: Tensor = _ramp((out, False), start, step if out.size > 1 else 0, 0, 0, 0)
+    return result.requires_grad_() if requires_grad else result
 
 
 def linspace(
@@ -179,6 +216,7 @@ def linspace(
     dtype: Any = None,
     device: Device | None = None,
     endpoint: bool = True,
+    requires_grad: bool = False,
 ) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, float32 by default."""
     start, stop = _number(start), _number(stop)
@@ -188,7 +226,8 @@ def linspace(
     out = new_layout("linspace", operator.index(num), dtype, device, kind)
     start, stop = map(complex if kind.kind == "c" else float, (start, stop))
     last = out.size - 1 if endpoint and out.size > 1 else out.size
-    return _ramp((out, True), start, (stop - start) / max(last, 1), stop, last, 0)
+    result: Tensor = _ramp((out, True), start, (stop - start) / max(last, 1), stop, last, 0)
+    return result.requires_grad_() if requires_grad else result
 
 
 def _diagonal_distance(builder: Builder, zero: int, compare: str) -> int:
@@ -222,12 +261,20 @@ def _start_for(k: int) -> int:
 
 
 def eye(
-    n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Device | None = None
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: Any = None,
+    *,
+    device: Device | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """Ones on the k-th diagonal and zeros elsewhere, float32 by default."""
-    return _eye(
+    result: Tensor = _eye(
         new_layout("eye", (n_rows, n_rows if n_cols is None else n_cols), dtype, device), 0, _start_for(k)
     )
+    return result.requires_grad_() if requires_grad else result
 
 
 def tril(x: Any, /, k: int = 0) -> Tensor:

@@ -91,12 +91,21 @@ def _to_array(data: Any, element: Element | None) -> tuple[np.ndarray[Any, Any],
 
 
 def asarray(
-    obj: Any, /, dtype: Any = None, *, device: Device | None = None, copy: bool | None = None
+    obj: Any,
+    /,
+    dtype: Any = None,
+    *,
+    device: Device | None = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of `obj`, which shares the memory of an array or buffer where it can.
 
     An array keeps its dtype; Python floats become float32. `copy=True` always copies, and False never.
+    With `requires_grad` the result is a new leaf.
     """
+    if requires_grad:
+        return asarray(obj, dtype, device=device, copy=copy).detach().requires_grad_()
     element = None if dtype is None else element_of(dtype, "asarray")
     tensor: Any
     if isinstance(obj, TensorBase):
