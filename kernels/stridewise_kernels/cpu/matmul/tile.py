@@ -90,6 +90,17 @@ def _counts(tile: Tile, columns: Value | None) -> list[Value | None]:
     return [*[None] * (tile.vectors - 1), None if columns is None else columns - tile.columns + tile.lanes]
 
 
+def add_products(
+    tile: Tile, sums: Sequence[Number], a_places: Sequence[Value], b_values: Sequence[Number]
+) -> list[Number]:
+    """One step of k: the element of A at each place, times a row of B, is added to a row of sums."""
+    updated = []
+    for i, place in enumerate(a_places):
+        a_value = cast(simd.load(place, tile.a_dtype, 1), b_values[0].dtype)
+        updated += [_accumulate(tile, sums[i * tile.vectors + j], a_value, x) for j, x in enumerate(b_values)]
+    return updated
+
+
 def multiply(
     tile: Tile, a: Any, b: Any, depth: Value, rows: Value, columns: Value | None, ahead: Sequence[Value] = ()
 ) -> list[Number]:
@@ -111,15 +122,9 @@ def multiply(
         ]
         for j in range(tile.vectors if tile.b_ahead else 0):
             tile.b.prefetch(b_row + j * vector_stride, tile.lanes, tile.b_ahead)
-        updated = []
         for address in ahead:
             simd.prefetch(address + a_offset, level=2)
-        for i, a_row in enumerate(a_rows):
-            a_value = cast(simd.load(a_row + a_offset, tile.a_dtype, 1), operand_dtype)
-            updated += [
-                _accumulate(tile, sums[i * tile.vectors + j], a_value, x) for j, x in enumerate(b_values)
-            ]
-        return updated
+        return add_products(tile, sums, [a_row + a_offset for a_row in a_rows], b_values)
 
     return repeat(depth, [constant(0, dtype, tile.lanes)] * (tile.rows * tile.vectors), step)
 
