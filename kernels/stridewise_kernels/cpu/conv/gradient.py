@@ -1,0 +1,215 @@
+"""The gradient of the weights: for each tap and channel, a sum over all pixels, with vectors along filters.
+
+A task sums a chunk of the pixels for a panel of filters and a part of the taps and channels. Chunks depend on
+the shape alone, and a reduction adds them up, so the thread count changes no bit.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stridewise_kernels import registry
+from stridewise_kernels.cpu import threads
+from stridewise_kernels.cpu.buffers import with_workspace
+from stridewise_kernels.cpu.conv import costs, finishing, patches, products, tables
+from stridewise_kernels.cpu.conv.parts import PATCH_BYTES, Part, parts_of, patch_shape, tap_box
+from stridewise_kernels.cpu.conv.patches import read_image, stage_pixels
+from stridewise_kernels.cpu.conv.pixels import patch_pitches, pixel_block, tap_offset
+from stridewise_kernels.cpu.conv.products import CHAIN_WORDS, RUN_WORDS
+from stridewise_kernels.cpu.conv.tables import Table, Triple, call
+from stridewise_kernels.cpu.conv.weights import panels_of
+from stridewise_kernels.cpu.native import WORD, call_address, fixed_word, least, set_word, stack_words
+from stridewise_kernels.cpu.records import divide, locate
+from stridewise_kernels.dtypes import DType
+from stridewise_kernels.expr import conversion
+from stridewise_kernels.jit.staging import compiled
+from stridewise_kernels.plan.axes import Strides, ceil_div, even_block
+from stridewise_kernels.plan.conv import Conv
+from stridewise_kernels.plan.reduce import plan_reduction
+from stridewise_kernels.registry import Run
+
+_X, _GRADIENT = 1, 2
+# In scratch, after the patch of x.
+_CHAIN, _GRADIENTS, _SUMS = PATCH_BYTES + (256 << 10), 2 * PATCH_BYTES, 3 * PATCH_BYTES
+_MOST_ROWS, _MOST_PIXELS, _MOST_COLUMNS = 576, 256, 64
+_ENOUGH_TASKS, _LEAST_TASK_TIME, _MOST_WORKSPACE_BYTES = 32, 30_000, 64 << 20
+
+
+class Stage(NamedTuple):
+    """One part of the weights. Its rows are its taps, for each channel."""
+
+    first_channel: int
+    channels: int
+    first_taps: Triple
+    taps: Triple
+    origin: Triple
+    reach: Triple
+    count: int
+    rows: Table
+
+
+class Work(NamedTuple):
+    tasks: Table  # gives the chunk, group, part and panel
+    blocks: Table  # gives the block of images, the depth, and the block of rows and of columns
+    stages: Table
+    image: Table
+    gradient: Table
+    multiply: Table
+    finish: Table
+    block_count: int
+    chunk_blocks: int
+    chunk_stride: int
+    batch: int
+    sizes: Triple
+    steps: Triple
+    block: Triple
+    pitches: Triple
+    image_pitch: int
+    is_depthwise: int
+    channels: int
+    filters: int
+    width: int
+    lanes: int
+    row_bytes: int
+
+
+_read_work, _read_stage = tables.record_reader(Work), tables.record_reader(Stage)
+
+
+@compiled
+def _stage_block(work: Any, stage: Any, sources: Any, counts: Any, number: int, scratch: int) -> None:
+    """Stages x and the result's gradient, and lists a run of k for each row of pixels."""
+    image, gradient, steps = read_image(work.image), read_image(work.gradient), work.steps
+    m, d, i, j = locate(work.blocks, number, (0, 0, 0, 0))
+    n, h, w = m * work.block[0], i * work.block[1], j * work.block[2]
+    images, rows = least(work.block[0], work.batch - n), least(work.block[1], work.sizes[1] - h)
+    columns, reach = least(work.block[2], work.sizes[2] - w), stage.reach
+    origin = d * steps[0] + stage.origin[0], h * steps[1] + stage.origin[1], w * steps[2] + stage.origin[2]
+    shape = reach[0], reach[1] + (rows - 1) * steps[1], reach[2] + (columns - 1) * steps[2]
+    line, run = columns * work.row_bytes, scratch + _CHAIN + (1 + CHAIN_WORDS) * WORD
+    set_word(scratch + _CHAIN, 0, 1)
+    set_word(scratch + _CHAIN, 1, images * rows)
+    set_word(scratch + _CHAIN, 2, 0)
+    for each in range(images):
+        x, patch = sources[0] + (n + each) * image.image_stride, each * work.image_pitch
+        stage_pixels(image, x, origin, shape, counts[0], scratch + patch, work.pitches)
+        at, out = sources[1] + (n + each) * gradient.image_stride, scratch + _GRADIENTS + each * rows * line
+        stage_pixels(gradient, at, (d, h, w), (1, rows, columns), counts[1], out, (0, line, work.row_bytes))
+        for row in range(rows):
+            set_word(run, 0, patch + row * steps[1] * work.pitches[1])
+            set_word(run, 1, (each * rows + row) * line)
+            set_word(run, 2, columns)
+            run += RUN_WORDS * WORD
+
+
+def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
+    work = _read_work(constants)
+    chunk, group, part, panel = locate(work.tasks, index, (0, 0, 0, 0))
+    stage = _read_stage(work.stages + fixed_word(work.stages, 1 + part))
+    first, filters = (
+        group * work.filters + panel * work.width,
+        least(work.width, work.filters - panel * work.width),
+    )
+    channel, channels = group * work.channels + stage.first_channel, stage.channels
+    if work.is_depthwise:
+        channel, channels = first, filters
+    x = fixed_word(arguments, _X) + channel * read_image(work.image).channel_stride
+    gradient = fixed_word(arguments, _GRADIENT) + first * read_image(work.gradient).channel_stride
+    start, sums, pitch = chunk * work.chunk_blocks, scratch + _SUMS, work.row_bytes
+    for number in range(start, least(start + work.chunk_blocks, work.block_count)):
+        _stage_block(work, stage, (x, gradient), (channels, filters), number, scratch)
+        call_address(
+            fixed_word(work.multiply, divide(filters + work.lanes - 1, work.lanes)[0]),
+            scratch, stage.rows, stage.count, work.steps[2] * work.pitches[2],
+            scratch + _GRADIENTS, pitch, scratch + _CHAIN, sums, pitch, least(number - start, 1),
+        )  # fmt: skip
+    out, (d, h, w), taps = stack_words(1), stage.first_taps, stage.taps
+    set_word(out, 0, fixed_word(arguments, 0) + chunk * work.chunk_stride)
+    call(
+        work.finish, out, sums, pitch, taps[2], stage.first_channel, first, d, h, w,
+        stage.channels, filters, taps[0], taps[1], taps[2],
+    )  # fmt: skip
+
+
+def build(_: None) -> Callable[..., Any]:
+    return _task
+
+
+def _finisher(conv: Conv, dtype: DType) -> Table:
+    """The contiguous weights are finished as a result whose images are the channels."""
+    (depth, height, width), size = conv.taps, dtype.size
+    strides: Strides = tuple(
+        [size * n for n in (depth * height * width, conv.depth, height * width, width, 1)]
+    )
+    shape = conv.channels, conv.groups * conv.filters, *conv.taps
+    return finishing.table_for(conversion(dtype.arithmetic, dtype), shape, [strides], (0,), False)
+
+
+def prepare(conv: Conv) -> Run:
+    panels, dtype, lanes = panels_of(conv), conv.dtype.arithmetic, products.lanes_of(conv.dtype)
+    channels = even_block(conv.channels, max(_MOST_ROWS // math.prod(conv.taps) // lanes, 1) * lanes, lanes)
+    channels = min(channels, conv.channels)
+    pixel_bytes = panels.row_bytes if conv.is_depthwise else patches.pixel_pitch(dtype, channels)
+    box = tap_box(conv, pixel_bytes, 2 * _MOST_ROWS // channels)
+    parts, block = (
+        parts_of(conv, channels, box),
+        pixel_block(conv, box, pixel_bytes, _MOST_PIXELS, _MOST_COLUMNS),
+    )
+    pitches = patch_pitches(conv, block, box, pixel_bytes)
+    blocks = [ceil_div(conv.batch, block[0]), conv.sizes[0], *map(ceil_div, conv.sizes[1:], block[1:])]
+    time, weights = costs.pixels(conv), conv.groups * conv.filters * conv.depth
+    shares = panels.groups * len(parts) * panels.count
+    wanted = max(
+        min(ceil_div(_ENOUGH_TASKS, shares), time / shares / _LEAST_TASK_TIME),
+        time / shares / threads.SLICE_TIME,
+    )
+    chunks = max(min(int(wanted), _MOST_WORKSPACE_BYTES // (weights * dtype.size)), 1)
+    chunk_blocks = ceil_div(math.prod(blocks), chunks)
+    chunks = ceil_div(math.prod(blocks), chunk_blocks)
+
+    def stage(part: Part) -> Stage:
+        taps = [tap_offset(conv, tap, pitches) for tap in part.each_tap()]
+        rows = [channel * dtype.size + tap for channel in range(part.channels) for tap in taps]
+        return Stage(*part, part.origin(conv), patch_shape(conv, (1, 1, 1), part.taps), len(rows), rows)
+
+    counts = [chunks, panels.groups, len(parts), panels.count]
+    work = Work(
+        tables.counters(counts, (3, 2, 1, 0)),
+        tables.counters(blocks, (3, 2, 1, 0)),
+        tables.list_table(list(map(stage, parts))),
+        patches.image_table(
+            conv.dtype, [w.extent for w in conv.windows], conv.x_strides, conv.groups * conv.channels
+        ),
+        patches.image_table(conv.dtype, conv.sizes, conv.out_strides, conv.groups * conv.filters),
+        products.routines(dtype, [panels.filters], conv.is_depthwise),
+        _finisher(conv, dtype if chunks > 1 else conv.dtype),
+        math.prod(blocks),
+        chunk_blocks,
+        weights * dtype.size,
+        conv.batch,
+        conv.sizes,
+        tuple([window.stride for window in conv.windows]),
+        block,
+        pitches[1:],
+        pitches[0],
+        conv.is_depthwise,
+        conv.channels,
+        panels.filters,
+        panels.width,
+        lanes,
+        panels.row_bytes,
+    )
+    multiply = tables.launcher(build, None, work, math.prod(counts), time)
+    if chunks == 1:
+        return multiply
+    strides = (0, conv.dtype.size), (weights * dtype.size, dtype.size)
+    total = plan_reduction("sum", conversion(dtype, dtype), conv.dtype, (chunks, weights), strides, (0,))
+    add_up = registry.choose("reduce", "cpu", total).run
+
+    def run(partials: int, out: int, x: int, gradient: int) -> int:
+        multiply(partials, x, gradient)
+        return add_up(out, partials)
+
+    return with_workspace(chunks * weights * dtype.size, run)

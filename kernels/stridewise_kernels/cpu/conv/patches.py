@@ -1,0 +1,103 @@
+"""Copies patches of an image into scratch, with their padding, in the dtype of arithmetic.
+
+Copies write whole vectors and tiles, so they go in order of address, and a patch needs some room after it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from stridewise_kernels.cpu import copy, simd
+from stridewise_kernels.cpu.access import Access
+from stridewise_kernels.cpu.conv.products import lanes_of
+from stridewise_kernels.cpu.conv.tables import Table, Triple, record_reader, words_of
+from stridewise_kernels.cpu.native import CACHE_LINE, call_address, least, most
+from stridewise_kernels.dtypes import DType, uint8
+from stridewise_kernels.expr import MEMORY
+from stridewise_kernels.jit import loader, target
+from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.plan.axes import Strides, ceil_div
+from stridewise_kernels.plan.conv import BATCH, CHANNEL, DEPTH, WIDTH
+from stridewise_kernels.scalar.value import Value, constant
+
+
+def _build_copier(spec: tuple[Access, bool]) -> Callable[..., Any]:
+    (source, is_transposed), cpu = spec, target.current()
+    if is_transposed:
+        return copy.transposing_copier(source.dtype, source.dtype.arithmetic, cpu).function  # type: ignore[no-any-return]
+    return copy.row_copier(source, source.dtype.arithmetic, cpu).function  # type: ignore[no-any-return]
+
+
+def copier(dtype: DType, column_stride: int, row_stride: int | None = None) -> int:
+    """The address of a function from `cpu.copy`. It transposes only if it is told of the rows' stride."""
+    step = {dtype.size: 1, 2 * dtype.size: 2}.get(column_stride)
+    is_transposed = step != 1 and row_stride == dtype.size
+    return loader.address_of(
+        _build_copier, (Access(MEMORY, dtype, None if is_transposed else step), is_transposed)
+    )
+
+
+@staged
+def _zero_line(address: Value) -> None:
+    simd.store(address, constant(0, uint8, CACHE_LINE))
+
+
+@compiled
+def zero(address: int, nbytes: int) -> None:
+    for at in range(0, nbytes, CACHE_LINE):
+        _zero_line(simd_opaque(address + at))
+
+
+simd_opaque = staged(simd.opaque)  # or LLVM would call memset, which is slow for a few lines
+
+
+class Image(NamedTuple):
+    """A source of patches, whose pixels are to hold their channels side by side."""
+
+    copy: int
+    extents: Triple
+    strides: Triple
+    image_stride: int
+    channel_stride: int
+
+
+read_image = record_reader(Image)
+
+
+def image_table(dtype: DType, extents: Sequence[int], strides: Strides, channels: int) -> Table:
+    channel_stride = strides[CHANNEL] if channels > 1 else dtype.size
+    copy_row = copier(dtype, channel_stride, strides[WIDTH])
+    return words_of(Image(copy_row, tuple(extents), strides[DEPTH:], strides[BATCH], strides[CHANNEL]))
+
+
+def pixel_pitch(dtype: DType, channels: int) -> int:
+    lanes = lanes_of(dtype)
+    return (channels if channels < lanes else ceil_div(channels, lanes) * lanes) * dtype.arithmetic.size
+
+
+@compiled
+def stage_pixels(image: Any, at: int, origin: Any, shape: Any, channels: int, out: int, pitches: Any) -> None:
+    """`at` is the first channel of the image's first pixel. The origin may lie outside the image."""
+    extents, strides, pitch = image.extents, image.strides, pitches[2]
+    left = least(most(-origin[2], 0), shape[2])
+    right = most(least(extents[2] - origin[2], shape[2]), left)
+    for i in range(shape[0]):
+        for j in range(shape[1]):
+            d, h, row = origin[0] + i, origin[1] + j, out + i * pitches[0] + j * pitches[1]
+            if 0 <= d < extents[0] and 0 <= h < extents[1]:
+                first = at + d * strides[0] + h * strides[1] + (origin[2] + left) * strides[2]
+                zero(row, left * pitch)
+                call_address(
+                    image.copy,
+                    first,
+                    strides[2],
+                    image.channel_stride,
+                    right - left,
+                    channels,
+                    row + left * pitch,
+                    pitch,
+                )
+                zero(row + right * pitch, (shape[2] - right) * pitch)
+            else:
+                zero(row, shape[2] * pitch)

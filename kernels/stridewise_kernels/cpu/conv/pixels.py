@@ -1,0 +1,257 @@
+"""Convolution with vectors along the filters, which suits channels-last. Weights come packed.
+
+Each row of the tile is a pixel, so a block of any shape fills its tiles. x is read in place if it needs no
+padding, conversion or transposing. A depthwise convolution's channels go in vectors too, a panel at a time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stridewise_kernels.cpu import threads
+from stridewise_kernels.cpu.conv import costs, finishing, patches, products, tables
+from stridewise_kernels.cpu.conv.parts import PATCH_BYTES, Part, parts_of, patch_shape, tap_box
+from stridewise_kernels.cpu.conv.patches import read_image, stage_pixels
+from stridewise_kernels.cpu.conv.tables import Table, Triple, call
+from stridewise_kernels.cpu.conv.weights import Panels, panels_of
+from stridewise_kernels.cpu.native import call_address, fixed_word, least, set_word
+from stridewise_kernels.cpu.records import divide, locate
+from stridewise_kernels.jit.staging import compiled
+from stridewise_kernels.plan.axes import Shape, Strides, ceil_div, even_block
+from stridewise_kernels.plan.conv import BATCH, CHANNEL, DEPTH, WEIGHTS, Conv, X
+from stridewise_kernels.registry import Run
+
+_ROWS, _SUMS = PATCH_BYTES + (256 << 10), 2 * PATCH_BYTES  # in scratch, after the patch
+_MOST_CHANNELS, _MOST_PANELS, _MOST_TAPS = 1024, 16, 512
+_MOST_PIXELS, _MOST_COLUMNS = 128, 64
+
+
+class Stage(NamedTuple):
+    """One part of the sum."""
+
+    first_channel: int
+    channels: int
+    origin: Triple
+    reach: Triple  # the patch of one result
+    chains: Table
+
+
+class Work(NamedTuple):
+    tasks: Table  # gives the block of images, the group, the depth, and the block of rows, columns and panels
+    stages: Table
+    image: Table
+    multiply: Table
+    finish: Table
+    is_staged: int
+    batch: int
+    sizes: Triple
+    steps: Triple
+    block: Triple  # images, rows and columns
+    pitches: Triple  # of the patch, or of x in place
+    image_pitch: int
+    a_step: int
+    channels: int  # from one group to the next
+    all_channels: int
+    filters: int
+    all_filters: int
+    panels: int
+    task_panels: int
+    width: int
+    lanes: int
+    row_bytes: int
+    panel_bytes: int
+    sums_stride: int  # from one panel's to the next, which is 0 if each is finished at once
+
+
+_read_work, _read_stage = tables.record_reader(Work), tables.record_reader(Stage)
+
+
+@compiled
+def _list_rows(work: Any, images: int, rows: int, columns: int, table: int) -> int:
+    count = 0
+    for image in range(images):
+        for i in range(rows):
+            start = image * work.image_pitch + i * work.steps[1] * work.pitches[1]
+            for j in range(columns):
+                set_word(table, count, start + j * work.steps[2] * work.pitches[2])
+                count += 1
+    return count
+
+
+def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
+    work = _read_work(constants)
+    image, steps, stages = read_image(work.image), work.steps, fixed_word(work.stages, 0)
+    m, group, d, i, j, k = locate(work.tasks, index, (0, 0, 0, 0, 0, 0))
+    n, h, w, first_panel = m * work.block[0], i * work.block[1], j * work.block[2], k * work.task_panels
+    images, rows = least(work.block[0], work.batch - n), least(work.block[1], work.sizes[1] - h)
+    columns = least(work.block[2], work.sizes[2] - w)
+    pixels = _list_rows(work, images, rows, columns, scratch + _ROWS)
+    for number in range(stages):
+        stage = _read_stage(work.stages + fixed_word(work.stages, 1 + number))
+        channel, reach = group * work.channels + stage.first_channel, stage.reach
+        origin = (
+            d * steps[0] + stage.origin[0],
+            h * steps[1] + stage.origin[1],
+            w * steps[2] + stage.origin[2],
+        )
+        a = fixed_word(arguments, X) + n * image.image_stride + channel * image.channel_stride
+        if work.is_staged:
+            shape = reach[0], reach[1] + (rows - 1) * steps[1], reach[2] + (columns - 1) * steps[2]
+            channels = least(stage.channels, work.all_channels - channel)
+            for each in range(images):
+                patch = scratch + each * work.image_pitch
+                stage_pixels(
+                    image, a + each * image.image_stride, origin, shape, channels, patch, work.pitches
+                )
+            a = scratch
+        else:
+            a += origin[0] * work.pitches[0] + origin[1] * work.pitches[1] + origin[2] * work.pitches[2]
+        for panel in range(first_panel, least(first_panel + work.task_panels, work.panels)):
+            first = group * work.filters + panel * work.width
+            filters = least(least(work.width, work.filters - panel * work.width), work.all_filters - first)
+            b = fixed_word(arguments, WEIGHTS) + (group * work.panels + panel) * work.panel_bytes
+            sums, pitch = scratch + _SUMS + (panel - first_panel) * work.sums_stride, work.row_bytes
+            call_address(
+                fixed_word(work.multiply, divide(filters + work.lanes - 1, work.lanes)[0]),
+                a, scratch + _ROWS, pixels, work.a_step, b, pitch, stage.chains, sums, pitch, least(number, 1),
+            )  # fmt: skip
+            if number == stages - 1:
+                call(
+                    work.finish,
+                    arguments,
+                    sums,
+                    pitch,
+                    columns,
+                    n,
+                    first,
+                    d,
+                    h,
+                    w,
+                    images,
+                    filters,
+                    1,
+                    rows,
+                    columns,
+                )
+
+
+def build(_: None) -> Callable[..., Any]:
+    return _task
+
+
+def pixel_block(conv: Conv, box: Shape, pixel_bytes: int, most: int, most_columns: int) -> Shape:
+    """Images, rows and columns of up to about `most` results, whose patch fits."""
+    _, height, width = conv.sizes
+    while True:
+        columns = even_block(width, min(most_columns if height > 1 else most, most))
+        rows = even_block(height, most // columns)
+        images = even_block(conv.batch, most // (rows * columns))
+        if images * math.prod(patch_shape(conv, (1, rows, columns), box)) * pixel_bytes <= PATCH_BYTES:
+            return images, rows, columns
+        most //= 2
+
+
+def patch_pitches(conv: Conv, block: Shape, box: Shape, pixel_bytes: int) -> Strides:
+    """Along images, depth, height and width."""
+    depth, height, width = patch_shape(conv, (1, *block[1:]), box)
+    return tuple([count * pixel_bytes for count in (depth * height * width, height * width, width, 1)])
+
+
+def tap_offset(conv: Conv, tap: Shape, pitches: Strides) -> int:
+    return sum(t * w.dilation * pitch for t, w, pitch in zip(tap, conv.windows, pitches[-3:], strict=True))
+
+
+def _chains(conv: Conv, part: Part, panels: Panels, pitches: Strides, a_step: int) -> Table:
+    """Taps whose channels follow on from the last tap's, in both x and the weights, extend its run."""
+    runs: list[products.Run] = []
+    b_step = panels.row_bytes
+    for tap in part.each_tap():
+        d, h, w = map(sum, zip(part.first_taps, tap, strict=True))
+        row = ((d * conv.taps[1] + h) * conv.taps[2] + w) * conv.channels + part.first_channel
+        run = products.Run(tap_offset(conv, tap, pitches), row * b_step, part.channels)
+        if runs and (last := runs[-1])[:2] == (run.a - last.steps * a_step, run.b - last.steps * b_step):
+            run = runs.pop()._replace(steps=last.steps + run.steps)
+        runs.append(run)
+    return products.chain_table(
+        [piece for run in runs for piece in products.cut(run, a_step, b_step)], b_step
+    )
+
+
+def prepare(conv: Conv) -> Run:
+    panels, size, is_depthwise = panels_of(conv), conv.dtype.arithmetic.size, conv.is_depthwise
+    is_staged = costs.needs_staging(conv)
+    channels = even_block(conv.channels, _MOST_CHANNELS) if is_staged else conv.channels
+    pixel_bytes = panels.row_bytes if is_depthwise else patches.pixel_pitch(conv.dtype, channels) * is_staged
+    box = tap_box(conv, pixel_bytes, _MOST_TAPS) if is_staged else conv.taps
+    parts, block = (
+        parts_of(conv, channels, box),
+        pixel_block(conv, box, pixel_bytes, _MOST_PIXELS, _MOST_COLUMNS),
+    )
+    pitches = (
+        patch_pitches(conv, block, box, pixel_bytes)
+        if is_staged
+        else (conv.x_strides[BATCH], *conv.x_strides[DEPTH:])
+    )
+    a_step = (
+        pixel_bytes * conv.windows[2].dilation
+        if is_depthwise
+        else size
+        if is_staged
+        else conv.x_strides[CHANNEL]
+    )
+    groups, group_panels = (panels.count, 1) if is_depthwise else (conv.groups, panels.count)
+    counts = [
+        ceil_div(conv.batch, block[0]),
+        groups,
+        conv.sizes[0],
+        *map(ceil_div, conv.sizes[1:], block[1:]),
+    ]
+    workers, is_weight_heavy = (
+        threads.get_num_threads(),
+        conv.filters * math.prod(conv.taps) > 4 * conv.pixels,
+    )
+    task_panels = costs.filters_per_task(
+        1 if is_weight_heavy else math.prod(counts), group_panels, _MOST_PANELS, workers
+    )
+    counts.append(ceil_div(group_panels, task_panels))
+
+    def stage(part: Part) -> Stage:
+        reach, chains = patch_shape(conv, (1, 1, 1), part.taps), _chains(conv, part, panels, pitches, a_step)
+        return Stage(
+            part.first_channel,
+            panels.width if is_depthwise else part.channels,
+            part.origin(conv),
+            reach,
+            chains,
+        )
+
+    extents, all_channels = [window.extent for window in conv.windows], conv.groups * conv.channels
+    work = Work(
+        tables.counters(counts, (4, 3, 2, 0, 1, 5) if is_weight_heavy else (5, 1, 4, 3, 2, 0)),
+        tables.list_table(list(map(stage, parts))),
+        patches.image_table(conv.dtype, extents, conv.x_strides, all_channels),
+        products.routines(conv.dtype.arithmetic, [panels.filters], is_depthwise, streams_b=not is_depthwise),
+        finishing.result_table(conv),
+        is_staged,
+        conv.batch,
+        conv.sizes,
+        tuple([window.stride for window in conv.windows]),
+        block,
+        pitches[1:],
+        pitches[0],
+        a_step,
+        panels.width if is_depthwise else conv.channels,
+        all_channels,
+        panels.width if is_depthwise else conv.filters,
+        conv.groups * conv.filters,
+        group_panels,
+        task_panels,
+        panels.width,
+        products.lanes_of(conv.dtype),
+        panels.row_bytes,
+        panels.nbytes,
+        math.prod(block) * panels.row_bytes * (len(parts) > 1),
+    )
+    return tables.launcher(build, None, work, math.prod(counts), costs.pixels(conv))

@@ -1,0 +1,84 @@
+"""The CPU's convolutions. The method with the least estimated time applies.
+
+"conv_packed" takes the weights as `packing_for` lays them out, and "conv" packs them anew at each call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+from stridewise_kernels.cpu.buffers import with_workspace
+from stridewise_kernels.cpu.conv import costs, gradient, pixels, planes, products, weights, winograd
+from stridewise_kernels.jit import target
+from stridewise_kernels.plan.conv import Conv
+from stridewise_kernels.registry import Run
+
+_SIDES = {"winograd4": 4, "winograd2": 2, "pixels": 0, "depthwise": 0}  # of the methods that pack
+_REASONS = {
+    "winograd4": "tiles of 4 x 4 results take a quarter of the multiplications",
+    "winograd2": "tiles of 2 x 2 results save multiplications, and larger ones would add too many weights",
+    "depthwise": "each channel has one filter of its own, so vectors take neighbouring channels",
+    "pixels": "vectors of neighbouring filters suit these sizes and layouts",
+    "planes": "vectors of neighbouring pixels suit these sizes and layouts, and need no packed weights",
+}
+
+
+@lru_cache(maxsize=8)
+def _fastest(conv: Conv, is_packed: bool, _: target.Target) -> str:
+    times = {"depthwise" if conv.is_depthwise else "pixels": costs.pixels(conv)}
+    if costs.suits_winograd(conv):
+        times |= {f"winograd{side}": costs.winograd(conv, side) for side in (2, 4)}
+    if not is_packed:
+        times = {name: time + costs.packing_launch(conv, _SIDES[name]) for name, time in times.items()}
+    times["planes"] = costs.planes(conv)
+    return min(times, key=times.__getitem__)
+
+
+def method_for(conv: Conv, is_packed: bool) -> str:
+    return _fastest(conv, is_packed, target.current())
+
+
+def packing_for(conv: Conv) -> weights.Packing | None:
+    """None where packed weights would gain nothing."""
+    name = method_for(conv, True)
+    return weights.packing_for(conv, _SIDES[name]) if name in _SIDES else None
+
+
+def prefers_channels_last(conv: Conv) -> bool:
+    return (conv.groups if conv.is_depthwise else conv.filters) >= products.lanes_of(conv.dtype)
+
+
+def _prepare_packed(side: int, conv: Conv) -> Run:
+    return winograd.prepare(side, conv) if side else pixels.prepare(conv)
+
+
+def _prepare_packing(side: int, conv: Conv) -> Run:
+    (_, nbytes, pack), convolve = weights.packing_for(conv, side), _prepare_packed(side, conv)
+
+    def run(packed: int, out: int, x: int, plain: int, *leaves: Any) -> int:
+        pack(packed, plain)
+        return convolve(out, x, packed, *leaves)
+
+    return with_workspace(nbytes, run)
+
+
+def _applies(name: str, is_packed: bool) -> Callable[[Conv], str | None]:
+    return lambda conv: _REASONS[name] if method_for(conv, is_packed) == name else None
+
+
+def _summed(conv: Conv) -> str:
+    return f"each weight is a sum over {conv.pixels} pixels, with vectors of neighbouring filters"
+
+
+VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any], Run]]]] = {
+    "conv": [
+        *[(name, _applies(name, False), partial(_prepare_packing, side)) for name, side in _SIDES.items()],
+        ("planes", _applies("planes", False), planes.prepare),
+    ],
+    "conv_packed": [
+        (name, _applies(name, True), partial(_prepare_packed, side)) for name, side in _SIDES.items()
+    ],
+    "conv_weight_gradient": [("pixels", _summed, gradient.prepare)],
+}
