@@ -35,6 +35,10 @@ def _prepare_as_reduction(device: Runtime, plan: matmul.Matmul) -> Run:
     return registry.choose("reduce", device.name, matmul.as_reduction(plan)).run
 
 
+def _either_way(prepare: Callable[[Any, matmul.Matmul], Run]) -> Callable[[Runtime, matmul.Matmul], Run]:
+    return lambda device, plan: matmul.in_callers_order(plan, partial(prepare, device))
+
+
 VARIANTS: Table = {
     "elementwise": [
         ("contiguous", layouts.contiguous, elementwise.prepare),
@@ -70,13 +74,13 @@ VARIANTS: Table = {
     "index_sums": [("rows", indexed.by_result_rows, index_sums.prepare)],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
     "matmul": [
-        ("cublas", cublas.applies, cublas.prepare),
+        ("cublas", cublas.applies, _either_way(cublas.prepare)),
         ("matrix_vector", matmul.matrix_vector, _prepare_as_reduction),
-        ("small", direct.small, direct.prepare),
-        ("batched", direct.batched, direct.prepare),
+        ("small", direct.small, _either_way(direct.prepare)),
+        ("batched", direct.batched, _either_way(direct.prepare)),
         ("thin", _thin, _prepare_as_reduction),
-        ("tensor_cores", tensor_cores.applies, tensor_cores.prepare),
-        ("tiled", tiled.applies, tiled.prepare),
+        ("tensor_cores", tensor_cores.applies, _either_way(tensor_cores.prepare)),
+        ("tiled", tiled.applies, _either_way(tiled.prepare)),
     ],
 }
 

@@ -18,10 +18,14 @@ class Epilogue(NamedTuple):
     strides: tuple[Strides, ...]
 
 
+def joined(first: Expr, second: Expr) -> Expr:
+    """One expression in which the first one's result is the first leaf of the second."""
+    shift = len(first) - 1
+    return (*first, *[node._replace(inputs=tuple([i + shift for i in node.inputs])) for node in second[1:]])
+
+
 def chained(first: Epilogue | None, second: Epilogue | None) -> Epilogue | None:
     """One epilogue that feeds the first one's result to the second."""
     if first is None or second is None:
         return first or second
-    shift = len(first.expr) - 1
-    moved = [node._replace(inputs=tuple([i + shift for i in node.inputs])) for node in second.expr[1:]]
-    return Epilogue((*first.expr, *moved), first.strides + second.strides)
+    return Epilogue(joined(first.expr, second.expr), first.strides + second.strides)

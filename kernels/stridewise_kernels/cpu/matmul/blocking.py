@@ -90,6 +90,13 @@ def tile_shape(cpu: Target, dtype: DType, m: int, n: int) -> tuple[int, int]:
     return (4 if m <= 8 and rows < 8 else rows), vectors
 
 
+def fitting_rows(m: int, most: int) -> int:
+    """A tile's height, within two of `most`, that covers m rows soonest. Taller tiles load less."""
+    if m <= most:
+        return m
+    return min(range(max(most - 2, 1), most + 1), key=lambda rows: ceil_div(m, rows) * (rows + 0.25))
+
+
 def share_out(
     m: int, n: int, tile: tuple[int, int], most: tuple[int, int], batch: int, threads: int
 ) -> tuple[int, int]:

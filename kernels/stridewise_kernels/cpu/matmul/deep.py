@@ -11,7 +11,7 @@ from stridewise_kernels.cpu.buffers import with_workspace
 from stridewise_kernels.cpu.matmul import packed
 from stridewise_kernels.expr import conversion
 from stridewise_kernels.plan.axes import Axis
-from stridewise_kernels.plan.matmul import A, B, C, Matmul
+from stridewise_kernels.plan.matmul import A, B, C, Matmul, in_callers_order, refuse_epilogue
 from stridewise_kernels.plan.reduce import plan_reduction
 from stridewise_kernels.registry import Run
 
@@ -29,6 +29,11 @@ def applies(plan: Matmul) -> str | None:
 
 
 def prepare(plan: Matmul) -> Run:
+    refuse_epilogue(plan)
+    return in_callers_order(plan, _prepare_chunks)
+
+
+def _prepare_chunks(plan: Matmul) -> Run:
     m, n, k, dtype = plan.m, plan.n, plan.k, plan.dtypes[C].arithmetic
     chunks = min(1 << (k.size // _LEAST_CHUNK).bit_length() - 1, _MOST_CHUNKS)
     length, left = divmod(k.size, chunks)

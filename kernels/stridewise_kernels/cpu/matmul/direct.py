@@ -1,6 +1,7 @@
 """Products whose B is small enough to read in place: small matrices, batches of them, and tall A.
 
-Nothing is packed, and k is not blocked. Sums and edges are as in `packed`.
+Nothing is packed, and k is not blocked. Sums and edges are as in `packed`. An epilogue works on the sums
+while they are in registers.
 """
 
 from __future__ import annotations
@@ -8,31 +9,33 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from stridewise_kernels import expr as expressions
 from stridewise_kernels.cpu import threads
-from stridewise_kernels.cpu.access import access_for
-from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
+from stridewise_kernels.cpu.access import access_for, step_along
+from stridewise_kernels.cpu.epilogue import Finish, finish_for
 from stridewise_kernels.cpu.matmul import blocking
 from stridewise_kernels.cpu.matmul import tile as tiles
-from stridewise_kernels.cpu.matmul.swapping import is_better_swapped, prepare_swapped
+from stridewise_kernels.cpu.matmul.swapping import is_better_swapped, product_launcher, product_task
 from stridewise_kernels.cpu.matmul.tile import Panel, Tile, sum_dtype
 from stridewise_kernels.cpu.records import Pointers, advance
-from stridewise_kernels.expr import MEMORY, Node
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import Strides, ceil_div, even_block, padded, size_of
 from stridewise_kernels.plan.elementwise import SHORT_AXIS
-from stridewise_kernels.plan.matmul import A, B, C, Matmul
+from stridewise_kernels.plan.matmul import LEAVES, A, B, C, Matmul, swapped
 from stridewise_kernels.registry import Run
-from stridewise_kernels.scalar.value import Value
+from stridewise_kernels.scalar.value import Number, Value
 
 _MOST_B_BYTES, _MOST_DEPTH = 32 << 10, 1024
 _LEAST_ROWS_FOR_EXACT_TILE = 256
 _TILE_TIME = 3.0
+_MOST_EPILOGUE_INSTRUCTIONS = 256  # a tile repeats its epilogue for each vector
 
 
 class Spec(NamedTuple):
     tile: Tile
     is_ragged: bool  # whether n ends in a partial vector
+    finish: Finish | None
 
 
 class Detail(NamedTuple):
@@ -42,11 +45,12 @@ class Detail(NamedTuple):
     depth_strides: Strides
     width: int
     width_strides: Strides
+    is_swapped: int
 
 
 def build(spec: Spec) -> Callable[..., Any]:
-    tile = spec.tile
-    height = tile.rows
+    tile, finish = spec.tile, spec.finish
+    height, out = tile.rows, tile._replace(c=tile.c._replace(dtype=finish.dtype)) if finish else tile
 
     @staged
     def run_tile(matrices: Pointers, row_strides: Any, detail: Any, top: Value, rows: Value) -> None:
@@ -55,7 +59,15 @@ def build(spec: Spec) -> Callable[..., Any]:
         b = Panel(at[B], detail.depth_strides[B], detail.width_strides[B])
         c = Panel(at[C], row_strides[C], detail.width_strides[C])
         columns = detail.width if spec.is_ragged else None
-        tiles.store(tile, tiles.multiply(tile, a, b, detail.depth, rows, columns), c, rows, columns)
+
+        def finished(total: Number, row: int, column: int, count: Value | None) -> Number:
+            assert finish
+            strides = detail.width_strides[LEAVES:]
+            leaves = step_along(finish.accesses, advance(at, row_strides, row)[LEAVES:], strides, column)
+            return finish.apply(total, leaves, strides, count)
+
+        sums = tiles.multiply(tile, a, b, detail.depth, rows, columns)
+        tiles.store(out, sums, c, rows, columns, finish=finished if finish else None)
 
     @compiled
     def multiply_block(block: Any, detail: Any, scratch: int) -> int:
@@ -65,7 +77,7 @@ def build(spec: Spec) -> Callable[..., Any]:
                 run_tile(matrices, block.column_strides, detail, top, block.columns - top)
         return 0
 
-    return block_task(3, multiply_block, Detail)
+    return product_task(LEAVES + len(finish.accesses if finish else ()), multiply_block, Detail)
 
 
 def _has_exact_tile(plan: Matmul) -> bool:
@@ -73,7 +85,7 @@ def _has_exact_tile(plan: Matmul) -> bool:
     return plan.n.size <= SHORT_AXIS and plan.m.size * size_of(plan.batch) >= _LEAST_ROWS_FOR_EXACT_TILE
 
 
-def _fits(plan: Matmul) -> bool:
+def fits(plan: Matmul) -> bool:
     cpu, dtype, n = target.current(), sum_dtype(plan.dtypes[C]), plan.n.size
     if plan.k.size * n * dtype.size > _MOST_B_BYTES or plan.k.size > _MOST_DEPTH:
         return False
@@ -91,13 +103,13 @@ def _fits(plan: Matmul) -> bool:
 
 
 def small(plan: Matmul) -> str | None:
-    if not plan.batch and _fits(plan):
+    if not plan.batch and fits(plan):
         return f"B is only {plan.k.size} x {plan.n.size}, so it is read in place"
     return None
 
 
 def batched(plan: Matmul) -> str | None:
-    if plan.batch and _fits(plan):
+    if plan.batch and fits(plan):
         return f"{size_of(plan.batch)} products with B only {plan.k.size} x {plan.n.size} are read in place"
     return None
 
@@ -111,23 +123,24 @@ def batched_vectors(plan: Matmul) -> str | None:
 
 
 def prepare_batched_vectors(plan: Matmul) -> Run:
-    return prepare(plan) if plan.m.size == 1 else prepare_swapped(prepare, plan)
+    return prepare(plan if plan.m.size == 1 else swapped(plan))
 
 
 def prepare(plan: Matmul) -> Run:
     cpu, dtype, m, n, k = target.current(), sum_dtype(plan.dtypes[C]), plan.m, plan.n, plan.k
     lanes = n.size if _has_exact_tile(plan) else cpu.lanes(dtype)
     rows, vectors = blocking.tile_shape(cpu, dtype, m.size, n.size)[0], ceil_div(n.size, lanes)
-    if m.size * size_of(plan.batch) >= _LEAST_ROWS_FOR_EXACT_TILE and m.size < 8 * rows:
+    if m.size == 1 or (m.size * size_of(plan.batch) >= _LEAST_ROWS_FOR_EXACT_TILE and m.size < 8 * rows):
         rows = even_block(m.size, rows)
-    c, b = (access_for(Node(MEMORY, plan.dtypes[i]), n.strides[i], shuffles=False) for i in (C, B))
-    tile = Tile(rows, vectors, lanes, plan.dtypes[A], b, c)
-    row_time = (
-        k.size * tile.columns * tiles.multiplication_time(tile) + _TILE_TIME / rows + n.size * dtype.size / 50
-    )
-    axes = padded([m, *plan.batch], 2, 3)
+    finish = finish_for(plan.epilogue, n.strides[LEAVES:]) if plan.epilogue else None
+    if finish:
+        rows = min(rows, max(_MOST_EPILOGUE_INSTRUCTIONS // (expressions.cost(finish.expr) * vectors), 2))
+    c, b = (access_for(plan.operands[i], n.strides[i], shuffles=False) for i in (C, B))
+    tile = Tile(rows, vectors, lanes, plan.dtypes[A], b, c._replace(dtype=plan.dtypes[C]))
+    row_time = tile.columns * (k.size * tiles.multiplication_time(tile) + (finish.time if finish else 0))
+    row_time += _TILE_TIME / rows + n.size * dtype.size / 50
+    axes = padded([m, *plan.batch], 2, len(m.strides))
     block_rows = even_block(m.size, max(int(threads.TASK_TIME / row_time), rows), rows)
     block = even_block(axes[1].size, int(threads.TASK_TIME / row_time / m.size)), block_rows
-    return grid_launcher(
-        build, Spec(tile, n.size % lanes > 0), *grid_for(axes, (0, 0, 0), block, row_time), Detail(*k, *n)
-    )
+    spec, detail = Spec(tile, n.size % lanes > 0, finish), Detail(*k, *n, plan.is_swapped)
+    return product_launcher(build, spec, axes, block, row_time, detail)

@@ -12,23 +12,24 @@ from typing import Any, NamedTuple
 from stridewise_kernels import registry
 from stridewise_kernels.cpu import copy, simd, threads
 from stridewise_kernels.cpu.access import Access, access_for, accesses_for
-from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
-from stridewise_kernels.cpu.matmul.swapping import prepare_swapped
+from stridewise_kernels.cpu.epilogue import Finish, finish_for
+from stridewise_kernels.cpu.matmul import direct, packed
+from stridewise_kernels.cpu.matmul.swapping import product_launcher, product_task
 from stridewise_kernels.cpu.matmul.tile import multiply_add, sum_dtype
 from stridewise_kernels.cpu.native import repeat, when
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import DType
-from stridewise_kernels.expr import MEMORY, Node
+from stridewise_kernels.expr import MEMORY, Node, conversion
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import Strides, ceil_div, even_block, padded
 from stridewise_kernels.plan.elementwise import SHORT_AXIS
-from stridewise_kernels.plan.matmul import A, B, C, Matmul, as_reduction, swapped
+from stridewise_kernels.plan.matmul import LEAVES, A, B, C, Matmul, as_reduction, swapped
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.value import Number, Value, constant, lesser
 
-_MOST_DEPTH = 1 << 15
+_MOST_DEPTH, _MOST_TILED_DEPTH = 1 << 15, 1024
 _MOST_VECTOR_BYTES = 256 << 10  # all the vectors should stay in L2
 _LEAST_ROWS = 4
 _LEAST_ROWS_PER_PACKING = 256
@@ -43,6 +44,7 @@ class Spec(NamedTuple):
     vectors: Access  # along k; unless they are contiguous, each task first copies them
     rows: int
     width: int
+    finish: Finish
 
 
 class Detail(NamedTuple):
@@ -50,6 +52,7 @@ class Detail(NamedTuple):
     depth_strides: Strides
     width: int
     width_strides: Strides
+    is_swapped: int
 
 
 def _fold_rows(sums: list[Number]) -> Number:
@@ -68,7 +71,7 @@ def _fold_rows(sums: list[Number]) -> Number:
 
 
 def _dots_function(spec: Spec) -> Any:
-    dtype = sum_dtype(spec.out.dtype)
+    dtype = sum_dtype(spec.finish.expr[0].dtype)
     lanes, vector_dtype = (
         target.current().lanes(dtype),
         spec.vectors.dtype if spec.vectors.step == 1 else dtype,
@@ -94,13 +97,13 @@ def _dots_function(spec: Spec) -> Any:
         sums = [constant(0, dtype, lanes)] * (spec.rows * spec.width)
         sums = repeat(whole >> lanes.bit_length() - 1, sums, lambda i, held: step(i * lanes, held, None))
         sums = repeat(lesser(left, 1), sums, lambda _, held: step(whole, held, left))
-        results = [
-            cast(_fold_rows(sums[j * spec.rows :][: spec.rows]), spec.out.dtype) for j in range(spec.width)
-        ]
+        results = [_fold_rows(sums[j * spec.rows :][: spec.rows]) for j in range(spec.width)]
         for is_whole in (True, False):
             with when((rows >= spec.rows) == is_whole):
+                count = None if is_whole else rows
                 for column, result in zip(columns, results, strict=True):
-                    spec.out.write(column[C], row_strides[C], result, spec.rows, None if is_whole else rows)
+                    value = spec.finish.apply(result, column[LEAVES:], row_strides[LEAVES:], count)
+                    spec.out.write(column[C], row_strides[C], value, spec.rows, count)
 
     return multiply
 
@@ -109,14 +112,15 @@ def _vector_packer(spec: Spec) -> Any:
     """`pack(pointers, detail, scratch)` gives the pointers and the strides along n, with B contiguous."""
     if spec.vectors.step == 1:
         return staged(lambda pointers, detail, _: (pointers, detail.width_strides))
-    dtype = sum_dtype(spec.out.dtype)
+    dtype = sum_dtype(spec.finish.expr[0].dtype)
     copy_rows, size = copy.row_copier(spec.vectors, dtype, target.current()), dtype.size
+    with_b = staged(lambda items, item: (*items[:B], item, *items[LEAVES:]))
 
     @compiled
     def pack(at: Pointers, detail: Any, scratch: int) -> Any:
         strides, pitch = detail.width_strides, (detail.depth + 63 & -64) * size | 64
         copy_rows(at[B], strides[B], detail.depth_strides[B], detail.width, detail.depth, scratch, pitch)
-        return (at[C], at[A], scratch), (strides[C], strides[A], pitch)
+        return with_b(at, scratch), with_b(strides, pitch)
 
     return pack
 
@@ -141,7 +145,7 @@ def build(spec: Spec) -> Callable[..., Any]:
                     )
         return 0
 
-    return block_task(3, multiply_block, Detail)
+    return product_task(LEAVES + len(spec.finish.accesses), multiply_block, Detail)
 
 
 def _suits(plan: Matmul) -> bool:
@@ -167,25 +171,32 @@ def applies(plan: Matmul) -> str | None:
 
 def prepare(plan: Matmul) -> Run:
     if not _suits(plan):
-        return prepare_swapped(prepare, plan)
+        return prepare(swapped(plan))
     cpu, m, n, k, dtype = target.current(), plan.m, plan.n, plan.k, sum_dtype(plan.dtypes[C])
     sums = cpu.registers // (4 if dtype.kind == "c" else 2)
     width = even_block(n.size, sums // 4)
     rows = 8 if 8 * width <= sums else 4
-    (out,) = accesses_for([Node(MEMORY, plan.dtypes[C])], m.strides, 0)
+    (out,) = accesses_for(plan.operands[:1], m.strides, 0)
+    finish = finish_for(plan.epilogue or conversion(plan.dtypes[C], plan.dtypes[C]), m.strides[LEAVES:])
     vectors = access_for(Node(MEMORY, plan.dtypes[B]), k.strides[B], shuffles=n.size > 1)
     multiplying = n.size * (ceil_div(k.size, cpu.lanes(dtype)) * threads.INSTRUCTION_TIME + _FOLD_TIME)
     time = k.size * plan.dtypes[A].size / 250 + multiplying
-    axes = padded([m, *plan.batch], 2, 3)
+    axes = padded([m, *plan.batch], 2, len(m.strides))
     least_rows = rows if vectors.step == 1 else min(_LEAST_ROWS_PER_PACKING, max(m.size // 2, 2 * rows))
     block_rows = even_block(m.size, max(int(threads.TASK_TIME / time), least_rows), rows)
     block = even_block(axes[1].size, int(threads.TASK_TIME / time / m.size)), block_rows
-    spec = Spec(out, plan.dtypes[A], vectors, rows, width)
-    return grid_launcher(build, spec, *grid_for(axes, (0, 0, 0), block, time), Detail(*k, *n))
+    spec = Spec(out, plan.dtypes[A], vectors, rows, width, finish)
+    return product_launcher(build, spec, axes, block, time, Detail(*k, *n, plan.is_swapped))
 
 
 def prepare_matrix_vector(plan: Matmul) -> Run:
-    """Other layouts are sums of elementwise products, which the reduction kernels do in one pass."""
+    """Other layouts are sums of elementwise products, which the reduction kernels do in one pass.
+
+    Those know no epilogue, so a small product that has one takes a tile instead of a second launch.
+    """
     if _suits(plan) or _suits(swapped(plan)):
         return prepare(plan)
+    if plan.epilogue and plan.k.size <= _MOST_TILED_DEPTH and not plan.batch:
+        row = plan if plan.m.size == 1 else swapped(plan)
+        return direct.prepare(row) if direct.fits(row) else packed.prepare(row)
     return registry.choose("reduce", "cpu", as_reduction(plan)).run

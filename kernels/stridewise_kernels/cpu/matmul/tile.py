@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import Access
-from stridewise_kernels.cpu.native import cpu, repeat, when
+from stridewise_kernels.cpu.native import CACHE_LINE, cpu, repeat, when
 from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
 from stridewise_kernels.dtypes import DType, bool_, float32, int16, uint8, uint32
 from stridewise_kernels.jit.emitter import ir
@@ -39,6 +39,14 @@ class Panel(NamedTuple):
     at: Any
     row_stride: Any
     column_stride: Any
+
+
+class Stream(NamedTuple):
+    """Memory that a later tile will need: each step of k fetches some `lines`, and moves on `step` bytes."""
+
+    at: Value
+    step: Value
+    lines: int
 
 
 def sum_dtype(result: DType) -> DType:
@@ -102,12 +110,19 @@ def add_products(
 
 
 def multiply(
-    tile: Tile, a: Any, b: Any, depth: Value, rows: Value, columns: Value | None, ahead: Sequence[Value] = ()
+    tile: Tile,
+    a: Any,
+    b: Any,
+    depth: Value,
+    rows: Value,
+    columns: Value | None,
+    ahead: Sequence[Value] = (),
+    stream: Stream | None = None,
 ) -> list[Number]:
     """The tile's sums, row by row. `columns` is None if B may be read for the whole width.
 
     Rows past `rows` repeat the last one, so that A is never read outside its bounds. The rows of A that
-    start at `ahead` are prefetched on the way.
+    start at `ahead` are prefetched on the way, as is the `stream`.
     """
     dtype = sum_dtype(tile.c.dtype)
     operand_dtype = uint32 if tile.is_paired else dtype
@@ -122,6 +137,9 @@ def multiply(
         ]
         for j in range(tile.vectors if tile.b_ahead else 0):
             tile.b.prefetch(b_row + j * vector_stride, tile.lanes, tile.b_ahead)
+        if stream:
+            for line in range(stream.lines):
+                simd.prefetch(stream.at + k * stream.step + line * CACHE_LINE, level=2)
         for address in ahead:
             simd.prefetch(address + a_offset, level=2)
         return add_products(tile, sums, [a_row + a_offset for a_row in a_rows], b_values)
@@ -129,8 +147,19 @@ def multiply(
     return repeat(depth, [constant(0, dtype, tile.lanes)] * (tile.rows * tile.vectors), step)
 
 
-def store(tile: Tile, sums: list[Number], c: Any, rows: Value, columns: Any, adds: bool = False) -> None:
-    """Write the sums to the panel `c`. With `adds`, it holds the sums over earlier steps of k."""
+def store(
+    tile: Tile,
+    sums: list[Number],
+    c: Any,
+    rows: Value,
+    columns: Any,
+    adds: bool = False,
+    finish: Callable[[Number, int, int, Value | None], Number] | None = None,
+) -> None:
+    """Write the sums to the panel `c`. With `adds`, it holds the sums over earlier steps of k.
+
+    `finish(sums, row, column, count)` gives what to store in place of a vector of sums.
+    """
     for i in range(tile.rows):
         with when(rows > i):
             for j, count in enumerate(_counts(tile, columns)):
@@ -139,7 +168,8 @@ def store(tile: Tile, sums: list[Number], c: Any, rows: Value, columns: Any, add
                 if adds:
                     before = simd.load(place, total.dtype, tile.lanes, count)
                     total = total | before if tile.c.dtype is bool_ else total + before
-                tile.c.write(place, c.column_stride, cast(total, tile.c.dtype), tile.lanes, count)
+                value = finish(total, i, j * tile.lanes, count) if finish else cast(total, tile.c.dtype)
+                tile.c.write(place, c.column_stride, value, tile.lanes, count)
 
 
 @staged

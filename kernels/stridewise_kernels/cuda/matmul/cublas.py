@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from stridewise_kernels.cuda.matmul import options
 from stridewise_kernels.dtypes import bfloat16, float16, float32, float64
 from stridewise_kernels.plan.axes import Axis, size_of
-from stridewise_kernels.plan.matmul import A, B, C, Matmul
+from stridewise_kernels.plan.matmul import A, B, C, Matmul, refuse_epilogue
 from stridewise_kernels.registry import Run
 
 _DATA_TYPES = {float32: 0, float64: 1, float16: 2, bfloat16: 14}  # cudaDataType
@@ -91,6 +91,7 @@ def applies(plan: Matmul) -> str | None:
 
 def prepare(device: Any, plan: Matmul) -> Run:
     """Computes Cᵀ = Bᵀ @ Aᵀ, which is how cuBLAS sees C = A @ B. CuPy gives it the current stream."""
+    refuse_epilogue(plan)
     library, dtype, (c, a, b) = _library(), plan.dtypes[C], _matrices(plan)
     kind, factors = _DATA_TYPES[dtype], ((ctypes.c_double if dtype is float64 else ctypes.c_float) * 2)(1, 0)
     compute = library.CUBLAS_COMPUTE_64F if dtype is float64 else library.CUBLAS_COMPUTE_32F

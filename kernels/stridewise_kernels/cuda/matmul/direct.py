@@ -10,17 +10,17 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from stridewise_kernels.cuda.access import Packet, Walk, full_width, walk_for
+from stridewise_kernels.cuda.access import Packet, Walk, evaluate_each, full_width, walk_for
 from stridewise_kernels.cuda.elementwise import indices_of_thread
 from stridewise_kernels.cuda.flow import loop, when
 from stridewise_kernels.cuda.hardware import THREADS, moved
-from stridewise_kernels.cuda.launch import ENOUGH_THREADS, by_alignment, launcher
+from stridewise_kernels.cuda.launch import ENOUGH_THREADS, by_alignment, formats_of, launcher
 from stridewise_kernels.cuda.matmul import products
 from stridewise_kernels.cuda.records import Integer, Nest, nest_of
 from stridewise_kernels.cuda.runtime import Runtime
-from stridewise_kernels.expr import MEMORY, Node
+from stridewise_kernels.expr import Expr, conversion
 from stridewise_kernels.plan.axes import ceil_div, size_of
-from stridewise_kernels.plan.matmul import A, B, C, Matmul
+from stridewise_kernels.plan.matmul import LEAVES, A, B, C, Matmul
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.value import Value, constant
@@ -29,14 +29,20 @@ _MOST_SIDE, _MOST_AREA, _MOST_DEPTH = 16, 24 * 24, 128
 _MOST_WIDTH, _UNROLL = 4, 4
 
 
+class Spec(NamedTuple):
+    walk: Walk
+    epilogue: Expr
+
+
 class Work(NamedTuple):
     results: Nest
     k: Nest
     packets: Integer
 
 
-def multiply_directly(walk: Walk, arguments: Sequence[Value], work: Work) -> None:
-    result, (k,), (index,) = walk.accesses[C].dtype, work.k, indices_of_thread(work.packets, 1)
+def multiply_directly(spec: Spec, arguments: Sequence[Value], work: Work) -> None:
+    walk, result = spec.walk, spec.epilogue[0].dtype
+    (k,), (index,) = work.k, indices_of_thread(work.packets, 1)
     with when(index < work.packets):
         packet = Packet(walk, work.results, index * walk.width)
 
@@ -54,7 +60,10 @@ def multiply_directly(walk: Walk, arguments: Sequence[Value], work: Work) -> Non
         start = constant(0, index.dtype)
         done, sums = loop(start, k.size - (_UNROLL - 1), _UNROLL, lambda at, s: add(at, s, _UNROLL), sums)
         _, sums = loop(done, k.size, 1, lambda at, s: add(at, s, 1), sums)
-        packet.write(C, arguments[C], [cast(x, result) for x in sums])
+        leaves = [packet.read(i, arguments[i]) for i in range(LEAVES, len(arguments))]
+        packet.write(
+            C, arguments[C], evaluate_each(spec.epilogue, [[cast(x, result) for x in sums], *leaves])
+        )
 
 
 def small(plan: Matmul) -> str | None:
@@ -76,12 +85,13 @@ def batched(plan: Matmul) -> str | None:
 
 
 def prepare(device: Runtime, plan: Matmul) -> Run:
-    operands, axes = [Node(MEMORY, dtype) for dtype in plan.dtypes], [plan.n, plan.m, *plan.batch]
+    operands, axes = plan.operands, [plan.n, plan.m, *plan.batch]
+    epilogue = plan.epilogue or conversion(plan.dtypes[C], plan.dtypes[C])
     wide = walk_for(operands, axes, math.gcd(plan.n.size, full_width(operands), _MOST_WIDTH), [plan.k])
 
     def for_alignment(misaligned: frozenset[int]) -> Run:
         work = Work(nest_of(axes, 2), [plan.k], size_of(axes) // wide.width)
         walk, blocks = wide.without_alignment(misaligned), ceil_div(work.packets, THREADS)
-        return launcher(device, multiply_directly, walk, "qqq", work, blocks)
+        return launcher(device, multiply_directly, Spec(walk, epilogue), formats_of(operands), work, blocks)
 
     return by_alignment(wide.alignments(), for_alignment)

@@ -17,7 +17,7 @@ from stridewise_kernels import registry
 from stridewise_kernels.cuda.access import Walk
 from stridewise_kernels.cuda.flow import loop
 from stridewise_kernels.cuda.hardware import WARP, WIDEST_ACCESS, gpu, moved, reserve_shared
-from stridewise_kernels.cuda.launch import Alignment, by_alignment, launcher, with_workspace
+from stridewise_kernels.cuda.launch import Alignment, by_alignment, formats_of, launcher, with_workspace
 from stridewise_kernels.cuda.matmul import options, tiles
 from stridewise_kernels.cuda.matmul.tiles import Pieces, Tile
 from stridewise_kernels.cuda.runtime import Runtime
@@ -41,6 +41,7 @@ class Spec(NamedTuple):
     is_along_k: tuple[bool, bool]
     out: Walk
     side: int
+    epilogue: Expr | None
 
 
 class _Ring:
@@ -90,7 +91,7 @@ class _Ring:
 
 
 def multiply_on_tensor_cores(spec: Spec, arguments: Sequence[Value], work: tiles.Work) -> None:
-    tile, thread, half = Tile(arguments, work), gpu().thread_index(), spec.side // 2
+    tile, thread, half = Tile(arguments, work, spec.epilogue), gpu().thread_index(), spec.side // 2
     rings, depth = [_Ring(spec, tile, operand) for operand in (A, B)], _SLAB_BYTES // spec.dtype.size
     row, column = (thread >> 6) * half, (thread >> 5 & 1) * half
 
@@ -196,9 +197,16 @@ def _prepare(device: Runtime, plan: Matmul, to_copy: frozenset[int]) -> Run:
         out, work = tiles.output_walk(plan, 2), tiles.work_for(plan, side, pieces)
 
         def for_alignment(misaligned: frozenset[int]) -> Run:
-            spec = Spec(dtype, orientations, out.narrow if misaligned else out, side)
+            spec = Spec(dtype, orientations, out.narrow if misaligned else out, side, plan.epilogue)
             return launcher(
-                device, multiply_on_tensor_cores, spec, "qqq", work, size_of(work.grid), _THREADS, 2
+                device,
+                multiply_on_tensor_cores,
+                spec,
+                formats_of(plan.operands),
+                work,
+                size_of(work.grid),
+                _THREADS,
+                2,
             )
 
         return by_alignment(out.alignments(), for_alignment)

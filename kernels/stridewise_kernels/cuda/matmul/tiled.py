@@ -22,12 +22,12 @@ from stridewise_kernels.cuda.hardware import (
     reserve_shared,
     store,
 )
-from stridewise_kernels.cuda.launch import Alignment, by_alignment, launcher
+from stridewise_kernels.cuda.launch import Alignment, by_alignment, formats_of, launcher
 from stridewise_kernels.cuda.matmul import products, tiles
 from stridewise_kernels.cuda.matmul.tiles import LARGE_SIDE, SMALL_SIDE, Pieces, Tile
 from stridewise_kernels.cuda.runtime import Runtime
 from stridewise_kernels.dtypes import DType, int32
-from stridewise_kernels.expr import MEMORY, Node
+from stridewise_kernels.expr import MEMORY, Expr, Node
 from stridewise_kernels.plan.axes import size_of
 from stridewise_kernels.plan.matmul import A, B, C, Matmul
 from stridewise_kernels.registry import Run
@@ -49,6 +49,7 @@ class Spec(NamedTuple):
     feeds: tuple[Feed, Feed]
     out: Walk
     side: int
+    epilogue: Expr | None
 
 
 def _run_of(dtype: DType) -> int:
@@ -101,7 +102,11 @@ class _Slabs:
 
 
 def multiply_tiles(spec: Spec, arguments: Sequence[Value], work: tiles.Work) -> None:
-    tile, dtype, thread = Tile(arguments, work), products.accumulator_for(spec.result), gpu().thread_index()
+    tile, dtype, thread = (
+        Tile(arguments, work, spec.epilogue),
+        products.accumulator_for(spec.result),
+        gpu().thread_index(),
+    )
     depth, run = 8 if spec.side == LARGE_SIDE or dtype.size > 8 else 16, _run_of(dtype)
     a, b = operands = [_Slabs(spec, tile, operand, depth) for operand in (A, B)]
     # A warp is 4 x 8 threads, and a thread's runs are spread out, so that no read of shared memory conflicts.
@@ -167,8 +172,10 @@ def prepare(device: Runtime, plan: Matmul) -> Run:
 
         def for_alignment(misaligned: frozenset[int]) -> Run:
             a, b = (x._replace(width=1) if i in misaligned else x for i, x in enumerate(feeds, A))
-            spec = Spec(result, (a, b), out.narrow if C in misaligned else out, side)
-            return launcher(device, multiply_tiles, spec, "qqq", work, size_of(work.grid), resident=2)
+            spec = Spec(result, (a, b), out.narrow if C in misaligned else out, side, plan.epilogue)
+            return launcher(
+                device, multiply_tiles, spec, formats_of(plan.operands), work, size_of(work.grid), resident=2
+            )
 
         return by_alignment(needs + out.alignments(), for_alignment)
 

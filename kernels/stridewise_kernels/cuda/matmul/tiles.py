@@ -8,15 +8,15 @@ from typing import NamedTuple
 from stridewise_kernels import registry
 from stridewise_kernels.cuda.access import FLAT, Walk, walk_for
 from stridewise_kernels.cuda.flow import when
-from stridewise_kernels.cuda.hardware import gpu, moved, store
+from stridewise_kernels.cuda.hardware import gpu, load, moved, store
 from stridewise_kernels.cuda.launch import with_workspace
 from stridewise_kernels.cuda.matmul.products import accumulator_for
 from stridewise_kernels.cuda.records import Integer, Nest, locate, nest_of
 from stridewise_kernels.cuda.runtime import Runtime
 from stridewise_kernels.dtypes import int64
-from stridewise_kernels.expr import MEMORY, Node, conversion
+from stridewise_kernels.expr import MEMORY, SCALAR, Expr, conversion, evaluate, leaves
 from stridewise_kernels.plan.axes import Axis, blocked, ceil_div, size_of
-from stridewise_kernels.plan.matmul import A, B, C, Matmul
+from stridewise_kernels.plan.matmul import LEAVES, A, B, C, Matmul, refuse_epilogue
 from stridewise_kernels.plan.reduce import plan_reduction
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.casts import cast
@@ -36,7 +36,7 @@ class Pieces(NamedTuple):
 
 
 class Work(NamedTuple):
-    """`grid` gives the offsets of C, A and B, and then the first row, first column and first k."""
+    """`grid` gives the offsets of the operands, and then the first row, first column and first k."""
 
     m: Nest
     n: Nest
@@ -57,11 +57,12 @@ def side_for(plan: Matmul) -> int:
 def work_for(plan: Matmul, side: int, pieces: Pieces) -> Work:
     rows = ceil_div(plan.m.size, side)
     together = max(count for count in range(1, _ROWS_TOGETHER + 1) if rows % count == 0)
+    still = (0,) * len(plan.m.strides)
     grid = [
-        Axis(together, (0, 0, 0, side, 0, 0)),
-        blocked(Axis(plan.n.size, (0, 0, 0, 0, 1, 0)), side),
-        Axis(rows // together, (0, 0, 0, side * together, 0, 0)),
-        Axis(ceil_div(plan.k.size, pieces.depth), (pieces.stride, 0, 0, 0, 0, pieces.depth)),
+        Axis(together, (*still, side, 0, 0)),
+        blocked(Axis(plan.n.size, (*still, 0, 1, 0)), side),
+        Axis(rows // together, (*still, side * together, 0, 0)),
+        Axis(ceil_div(plan.k.size, pieces.depth), (pieces.stride, *still[1:], 0, 0, pieces.depth)),
         *(Axis(size, (*strides, 0, 0, 0)) for size, strides in plan.batch),
     ]
     return Work([plan.m], [plan.n], [plan.k], nest_of(grid, 4), pieces.depth)
@@ -69,14 +70,15 @@ def work_for(plan: Matmul, side: int, pieces: Pieces) -> Work:
 
 def output_walk(plan: Matmul, width: int) -> Walk:
     """Wide stores along C's rows, if they hold whole packets."""
-    walk = walk_for([Node(MEMORY, plan.dtypes[C])], [plan.n], width, [plan.m, *plan.batch])
+    walk = walk_for(plan.operands[:1], [plan.n], width, [plan.m, *plan.batch])
     return walk if walk.accesses[C].form == FLAT and plan.n.size % width == 0 else walk.narrow
 
 
 class Tile:
     """A block's share, as its threads see it."""
 
-    def __init__(self, arguments: Sequence[Value], work: Work) -> None:
+    def __init__(self, arguments: Sequence[Value], work: Work, epilogue: Expr | None) -> None:
+        self.epilogue = epilogue
         (self.m,), (self.n,), (self.k,) = work.m, work.n, work.k
         self.index = work.depth.dtype
         *offsets, self.row, self.column, self.k_start = locate(work.grid, gpu().block_index().to(self.index))
@@ -88,6 +90,19 @@ class Tile:
         first, axis = (self.row, self.m) if operand == A else (self.column, self.n)
         return first, axis.size, axis.strides[operand]
 
+    def _finished(self, total: Number, row: Value, column: Value) -> Number:
+        if self.epilogue is None:
+            return total
+        own, *others = leaves(self.epilogue)
+        values = [cast(total, own.dtype)]
+        for i, leaf in enumerate(others, LEAVES):
+            if leaf.op == SCALAR:
+                values.append(self.pointers[i].bits_as(leaf.dtype))
+            else:
+                place = moved(self.pointers[i], row * self.m.strides[i] + column * self.n.strides[i])
+                values.append(load(place, leaf.dtype)[0] if leaf.op == MEMORY else place)
+        return evaluate(self.epilogue, values.__getitem__)
+
     def write(self, walk: Walk, row: Value, column: Value, runs: Mapping[int, Sequence[Number]]) -> None:
         """Runs of neighbours in a row of the tile, each so far after `column`, where they are inside C."""
         row, column = self.row + row.to(self.index), self.column + column.to(self.index)
@@ -98,9 +113,9 @@ class Tile:
             for start, sums in runs.items():
                 for j in range(0, len(sums), walk.width):
                     with when(start + j < self.n.size - column):
-                        store(
-                            first + (start + j) * stride, [cast(x, dtype) for x in sums[j : j + walk.width]]
-                        )
+                        packet = enumerate(sums[j : j + walk.width], start + j)
+                        values = [cast(self._finished(x, row, column + at), dtype) for at, x in packet]
+                        store(first + (start + j) * stride, values)
 
 
 def in_pieces(device: Runtime, plan: Matmul, side: int, prepare: Callable[[Matmul, Pieces], Run]) -> Run:
@@ -108,6 +123,7 @@ def in_pieces(device: Runtime, plan: Matmul, side: int, prepare: Callable[[Matmu
     count = min(2 * _ENOUGH_BLOCKS // _count_tiles(plan, side), plan.k.size // _LEAST_DEPTH)
     if count < 2:
         return prepare(plan, Pieces(plan.k.size, 0))
+    refuse_epilogue(plan)
     depth = ceil_div(plan.k.size, count * SMALL_SIDE) * SMALL_SIDE
     dtype, axes = accumulator_for(plan.dtypes[C]), [plan.n, plan.m, *plan.batch]
     dense = [dtype.size * size_of(axes[:i]) for i in range(len(axes) + 1)]

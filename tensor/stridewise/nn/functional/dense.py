@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from stridewise.dispatch import as_tensor
+from stridewise.dispatch import as_tensor, hooked
 from stridewise.dtypes import int64
-from stridewise.ops import accumulating, creation, gathering, reductions, views
-
-if TYPE_CHECKING:
-    from stridewise.tensor import Tensor
+from stridewise.ops import accumulating, creation, gathering, matmul, reductions, views
+from stridewise.tensor import Tensor
 
 __all__ = ["embedding", "linear", "one_hot"]
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of shape (out_features, in_features)."""
-    weight = as_tensor(weight)
-    product = as_tensor(input) @ (views.matrix_transpose(weight) if weight.ndim > 1 else weight)
-    return product if bias is None else product + bias
+    if type(input) is type(weight) is type(bias) is Tensor and not hooked:
+        run = matmul.linear.runners.get((None, input._layout, weight._layout, bias._layout))
+        if run is not None:
+            return run(input, weight, bias)
+    return matmul.linear(None, *map(as_tensor, (input, weight) if bias is None else (input, weight, bias)))
 
 
 def embedding(

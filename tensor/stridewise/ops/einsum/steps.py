@@ -180,5 +180,4 @@ class Steps:
             tuple(map(self._count, axes)),
             [term.along(run[-1:] for run in axes) for term in (out, a, b)],
         )
-        terms = [b, a] if plan.is_swapped else [a, b]
-        return self._add(out, terms, lambda: registry.choose("matmul", self.device, plan))
+        return self._add(out, [a, b], lambda: registry.choose("matmul", self.device, plan))
