@@ -144,7 +144,7 @@ def interval_column(function: Callable[[Real], Real], low: Real, high: Real) -> 
     return [centre, start, *remez(slope if low else slope._replace(weight=lambda r: 1))[0]]
 
 
-def piecewise(function: Callable[[Real], Real], limit: int) -> list[Sequence[Real]]:
+def piecewise(function: Callable[[Real], Real], limit: float) -> list[Sequence[Real]]:
     """The rows that `floats.piecewise` reads: eight intervals for each doubling of 1 + x."""
     edges = [mp.mpf(2) ** (i // 8) * (1 + i % 8 / 8) - 1 for i in range(33)]
     columns = [interval_column(function, low, high) for low, high in pairwise(edges) if low <= limit]
@@ -178,6 +178,7 @@ def main() -> None:
     for name, meaning, rows in (
         ("TANH_PIECES", "tanh(x) up to 10", piecewise(mp.tanh, 10)),
         ("ERF_PIECES", "erf(x) - min(x, 1) up to 4", piecewise(lambda x: mp.erf(x) - min(x, 1), 4)),
+        ("NORMAL_TAIL_PIECES", "erfc(x / √2) / 2 up to 6", piecewise(lambda x: mp.ncdf(-x), 5.9)),
     ):
         text = "".join(f"    ({wrapped('float32', row, 5).lstrip()[:-1]}),\n" for row in rows)
         print(f"# {meaning} in float32, for `floats.piecewise`\n{name} = (\n{text})")

@@ -94,6 +94,7 @@ _LAZY = {
     "compile": "compiler.function",
     "load_model": "models.loading",
     "__array_namespace_info__": "inspection",
+    "manual_seed": "random",
     "einsum": "ops.einsum.contraction",
     **dict.fromkeys(["tensordot", "vecdot"], "ops.einsum.products"),
     **dict.fromkeys(["diff", "repeat"], "ops.sequences"),

@@ -15,7 +15,7 @@ from stridewise.device import CPU, Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
 from stridewise.layout import Layout, common_shape, strided
-from stridewise.ops import creation, elementwise, gathering, host, transfers
+from stridewise.ops import counters, creation, elementwise, gathering, host, transfers
 from stridewise_kernels.dtypes import float16, int64
 
 if TYPE_CHECKING:
@@ -178,8 +178,16 @@ def default_rng(seed: Any = None) -> Generator:
     return Generator(seed)
 
 
+def seed(seed: Any = None) -> None:
+    """Restart this module's functions and dropout's masks from a seed, or from the system's entropy."""
+    _shared.seed(seed)
+    counters.restart(int(_shared._numpy.spawn(1)[0].integers(-(2**63), 2**63)))
+
+
 _shared = Generator()
-seed, random, rand, uniform = _shared.seed, _shared.random, _shared.rand, _shared.uniform
+get_state, set_state = counters.get_state, counters.set_state
+random, rand, uniform = _shared.random, _shared.rand, _shared.uniform
 standard_normal, randn, normal = _shared.standard_normal, _shared.randn, _shared.normal
 integers = randint = _shared.integers
 permutation = _shared.permutation
+manual_seed = seed

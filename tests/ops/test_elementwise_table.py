@@ -7,7 +7,7 @@ import pytest
 
 import stridewise as sw
 from stridewise import dispatch
-from stridewise_kernels.scalar.table import OPS
+from stridewise_kernels.scalar.table import PUBLIC_OPS as OPS
 from support.arrays import DTYPES, HALVES, Guarded, assert_same, extremes, float_for, kind, read, small
 
 FUNCTIONS = sorted(OPS.keys() - {"where"})

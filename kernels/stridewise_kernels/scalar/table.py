@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from stridewise_kernels.scalar import (
+    activations,
     arithmetic,
     complex_arithmetic,
     complex_exponential,
@@ -16,6 +17,7 @@ from stridewise_kernels.scalar import (
     exponential,
     hyperbolic,
     logarithm,
+    noise,
     power,
     trigonometric,
     value,
@@ -141,6 +143,39 @@ _ROWS = [
     Op("atanh", 1, FLOAT, "fc", 38, "The inverse hyperbolic tangent", hyperbolic.atanh,
        complex_trigonometric.atanh),
 ]
+
+_ACTIVATION_ROWS = [
+    Op("relu", 1, SAME, "iuf", 1, "max(x, 0)", activations.relu),
+    Op("relu6", 1, SAME, "iuf", 2, "x limited to [0, 6]", activations.relu6),
+    Op("hardtanh", 3, SAME, "iuf", 2, "x limited to [x2, x3]", activations.hardtanh),
+    Op("leaky_relu", 2, FLOAT, "f", 3, "x, times x2 where it is negative", activations.leaky_relu),
+    Op("hardsigmoid", 1, FLOAT, "f", 4, "relu6(x + 3) / 6", activations.hardsigmoid),
+    Op("hardswish", 1, FLOAT, "f", 5, "x * hardsigmoid(x)", activations.hardswish),
+    Op("gelu", 1, FLOAT, "f", 22, "x times the normal distribution function", activations.gelu),
+    Op("gelu_tanh", 1, FLOAT, "f", 24, "GELU's approximation by tanh", activations.gelu_tanh),
+    Op("silu", 1, FLOAT, "f", 21, "x * sigmoid(x)", activations.silu),
+    Op("glu", 2, FLOAT, "f", 21, "x1 * sigmoid(x2)", activations.glu),
+    Op("elu", 2, FLOAT, "f", 25, "x, or x2 * expm1(x) where it is negative", activations.elu),
+    Op("selu", 1, FLOAT, "f", 26, "ELU, scaled to keep a unit variance", activations.selu),
+    Op("logsigmoid", 1, FLOAT, "f", 45, "log(sigmoid(x))", activations.logsigmoid),
+    Op("softplus", 3, FLOAT, "f", 54, "log1p(exp(x * x2)) / x2, or x past x3", activations.softplus),
+    Op("mish", 1, FLOAT, "f", 26, "x * tanh(softplus(x))", activations.mish),
+]
 # fmt: on
 
-OPS = {op.name: op for op in _ROWS}
+
+def _gradient_of(op: Op) -> Op:
+    name = f"{op.name}_gradient"
+    return Op(
+        name, op.arity + 1, FLOAT, "f", op.cost + 2, f"{op.name}'s gradient", getattr(activations, name)
+    )
+
+
+# These are functions of `stridewise` and methods of its tensors. The others serve `stridewise.nn`.
+PUBLIC_OPS = {op.name: op for op in _ROWS}
+ACTIVATIONS = {op.name: op for op in _ACTIVATION_ROWS}
+_OTHER_ROWS = [
+    *map(_gradient_of, _ACTIVATION_ROWS),
+    Op("random_bits", 1, SAME, "iu", 12, "Random bits for a 64-bit counter", noise.random_bits),
+]
+OPS = PUBLIC_OPS | ACTIVATIONS | {op.name: op for op in _OTHER_ROWS}

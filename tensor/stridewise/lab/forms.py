@@ -11,7 +11,7 @@ import numpy as np
 from stridewise.layout import Layout, as_axes, as_axis, integers
 from stridewise.ops import creation, views
 from stridewise.tensor import Tensor
-from stridewise_kernels.scalar.table import OPS
+from stridewise_kernels.scalar.table import PUBLIC_OPS
 
 Launch = Callable[..., None]
 
@@ -75,7 +75,10 @@ _REDUCTIONS = "sum prod mean var std max min argmax argmin any all count_nonzero
 _PLAIN_REDUCTION = Form("reduce", _reduction, "m n", lambda parameters: parameters[2:] == (None, 0))
 
 FORMS = {
-    **{name: Form("elementwise", _elementwise, ", ".join(["m n"] * op.arity)) for name, op in OPS.items()},
+    **{
+        name: Form("elementwise", _elementwise, ", ".join(["m n"] * op.arity))
+        for name, op in PUBLIC_OPS.items()
+    },
     **dict.fromkeys(_REDUCTIONS.split(), _PLAIN_REDUCTION),
     "matmul": Form("matmul", _matmul, "m k, k n"),
     "softmax": Form("softmax", _softmax, "m n"),

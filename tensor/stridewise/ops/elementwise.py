@@ -16,7 +16,7 @@ from stridewise.ops import mapping, reductions
 from stridewise.ops.host import as_tensor_beside
 from stridewise.ops.promotion import POWER_SHORTCUTS, common_element, expression, negative_power_error
 from stridewise.scalars import scalar_type
-from stridewise_kernels.scalar.table import OPS
+from stridewise_kernels.scalar.table import OPS, PUBLIC_OPS
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -152,7 +152,7 @@ def _public_function(name: str) -> Function:
     return function
 
 
-FUNCTIONS = {name: _public_function(name) for name, op in OPS.items() if op.arity <= 2}
+FUNCTIONS = {name: _public_function(name) for name, op in PUBLIC_OPS.items() if op.arity <= 2}
 
 
 def where(condition: Any, x1: Any, x2: Any, /, *, out: Tensor | None = None) -> Tensor:
