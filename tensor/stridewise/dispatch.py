@@ -197,6 +197,16 @@ def hook(function: Hook) -> Iterator[None]:
 
 
 @contextmanager
+def unhooked() -> Iterator[None]:
+    """Hide this thread's primitives from its hooks, to make state that must outlive a trace."""
+    outer, _thread.hooks = _thread.hooks, ()
+    try:
+        yield
+    finally:
+        _thread.hooks = outer
+
+
+@contextmanager
 def casting(function: Cast | None) -> Iterator[None]:
     """Send this thread's operands through `function`, before the tape and the hooks see them."""
     outer, _thread.cast = _thread.cast, function

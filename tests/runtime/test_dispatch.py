@@ -146,6 +146,7 @@ def test_offsets_addresses_and_scalar_values_are_no_part_of_a_plans_key(device):
 
 def test_the_plan_cache_is_bounded(device, monkeypatch):
     monkeypatch.setattr(dispatch, "MOST_PLANS", 20)
+    dispatch.forget_plans()
     for size in range(1, 100):
         assert sw.ones(size, device=device).sum().item() == size
         assert sum(len(primitive.runners) for primitive in dispatch._primitives) <= 20

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from stridewise import runners
 from stridewise.base import TensorBase
 from stridewise.dispatch import Bound, Plan, Primitive
+from stridewise.forms import Plain
 from stridewise.layout import Layout, TrackedLayout, strided
 from stridewise.ops import creation
 from stridewise.tape.graph import Leaf, Node, Pullback, track
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 def _restride_rule(layout: Layout, x: Layout, _: Any) -> Plan:
     out = strided(layout.shape, layout.strides, x.element, x.device)
-    return Plan(out, lambda: Bound(runners.viewer(x, out, step=1)))
+    return Plan(out, lambda: Bound(runners.viewer(x, out, step=1)), Plain.VIEW)
 
 
 _restride = Primitive("restride", _restride_rule)  # a view that starts a run-time number of bytes further on
