@@ -1,6 +1,7 @@
 """Hands a plan's numbers to its kernel: one NamedTuple class describes them on both sides.
 
-A field is an int, `Strides` (one int for each operand) or a `Nest` (any number of axes).
+A field is an int, `Strides` (one int for each operand), a `Nest` (any number of axes) or bytes, which compiled
+code sees as their address.
 """
 
 from __future__ import annotations
@@ -23,12 +24,15 @@ Pointers = Any  # in compiled code: an address, position or scalar for each oper
 
 def encode(record: Sequence[Any]) -> array[int]:
     words: list[int] = []
-    nests = []
+    nests, tables = [], []
     for field in record:
         if type(field) is tuple:
             words += field
         elif type(field) is list:
             nests.append((len(words), field))
+            words.append(0)
+        elif type(field) is bytes:
+            tables.append((len(words), field))
             words.append(0)
         else:
             words.append(field)
@@ -39,7 +43,11 @@ def encode(record: Sequence[Any]) -> array[int]:
         for size, strides in axes:
             words.append(size)
             words += strides
-    return array("q", words)
+    encoded = array("q", words)
+    for slot, table in tables:
+        encoded[slot] = len(encoded) * WORD
+        encoded.frombytes(table + bytes(-len(table) % WORD))
+    return encoded
 
 
 @cache
@@ -52,7 +60,8 @@ def reader(records: tuple[Any, ...], operands: int) -> Any:
         def field(annotation: Any) -> Any:
             if get_origin(annotation) is tuple:
                 return tuple(islice(words, operands))
-            return address + next(words) if get_origin(annotation) is list else next(words)
+            is_address = annotation is bytes or get_origin(annotation) is list
+            return address + next(words) if is_address else next(words)
 
         return tuple(record(*map(field, get_type_hints(record).values())) for record in records)
 

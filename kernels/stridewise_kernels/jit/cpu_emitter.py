@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stridewise_kernels.dtypes import DType, signed
+from stridewise_kernels.dtypes import DType, float32, float64, signed
 from stridewise_kernels.jit.emitter import I32, Emitter, llvm_type
 from stridewise_kernels.jit.target import Target
 from stridewise_kernels.scalar.value import Value
@@ -34,6 +34,23 @@ class CpuEmitter(Emitter):
         low, high = self.constants(entries[:lanes], dtype), self.constants(entries[lanes:], dtype)
         name = _avx512_name("vpermi2var", dtype)
         return self._by_register(lambda at: self.apply(name, low, at, high), index.to(signed(dtype.size)))
+
+    def permute(self, sources: Sequence[Value], picks: Value) -> Value:
+        """Lanes of one or two registers, chosen at run time by integers of the same width, which wrap."""
+        dtype, lanes = sources[0].dtype, picks.lanes
+        if self.has_avx512:
+            low, high = (
+                x.bits_as(float32 if dtype.size == 4 else float64) for x in (sources[0], sources[-1])
+            )
+            return self.apply(_avx512_name("vpermi2var", dtype), low, picks, high).bits_as(dtype)
+        # LLVM turns this pattern into the target's own permute, where there is one.
+        wrapped = picks & lanes - 1
+        places = [self.lane(wrapped, i).handle for i in range(lanes)]
+        first, *second = (
+            self.from_lanes([Value(dtype, 1, self.builder.extract_element(x.handle, at)) for at in places])
+            for x in sources
+        )
+        return self.select(picks & lanes != 0, second[0], first) if second else first
 
     def scale(self, x: Value, n: Value, is_normal: bool) -> Value:
         return self._avx512("scalef", x, n) if self.has_avx512 else super().scale(x, n, is_normal)

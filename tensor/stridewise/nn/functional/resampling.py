@@ -1,3 +1,166 @@
-"""Resizing images."""
+"""Resizing, and trading channels for pixels. A result is channels-last if its input is."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+from stridewise.dispatch import Plan, Primitive, as_tensor
+from stridewise.layout import Layout
+from stridewise.nn.functional.mapped import Maps, forward_plan, in_order_of, linear_gradient, per_axis
+from stridewise.nn.functional.pooling import avg_pool
+from stridewise.tensor import Tensor
+from stridewise_kernels.dtypes import float64
+from stridewise_kernels.plan.axes import Shape
+from stridewise_kernels.plan.taps import Adaptive, Border, Scaling
+from stridewise_kernels.scalar.blends import COPY, SUM
+
+__all__ = ["interpolate", "pixel_shuffle", "pixel_unshuffle"]
+
+_FILTERS = {
+    "linear": ("linear", 1),
+    "bilinear": ("linear", 2),
+    "trilinear": ("linear", 3),
+    "bicubic": ("cubic", 2),
+}
+_NEAREST_COORDINATES = {"nearest": "asymmetric", "nearest-exact": "tf_half_pixel_for_nn"}
+
+
+def _resample_rule(maps: Maps, x: Layout) -> Plan:
+    is_copy = all(isinstance(each, Border) or getattr(each, "mode", "") == "nearest" for each in maps)
+    if not is_copy and x.element.kind == "b":
+        raise TypeError("interpolate: bool can only be resized by 'nearest'; cast with .astype()")
+    op = "pad" if all(isinstance(each, Border) for each in maps) else "interpolate"
+    return forward_plan(op, "resample", COPY if is_copy else SUM, maps, x)
+
+
+# The parameter is a `Scaling` or a `Border` for each of the last one to three axes: `resample(maps, x)`.
+resample = Primitive("resample", _resample_rule)
+_spread = linear_gradient("resample_gradient", "resample")
+
+
+def resample_gradient(maps: Maps, gradient: Tensor, shape: Shape) -> Tensor:
+    """The gradient of the input, of `shape`, of `resample(maps, input)`."""
+    return _spread((maps, shape), gradient)
+
+
+def _lengths_and_scales(
+    sizes: Shape, size: Any, scale_factor: Any, recompute: bool | None
+) -> tuple[Any, Any]:
+    rank = len(sizes)
+    if (size is None) == (scale_factor is None):
+        raise ValueError("interpolate: give either size or scale_factor")
+    if size is not None:
+        if recompute:
+            raise ValueError("interpolate: recompute_scale_factor needs scale_factor, not size")
+        if isinstance(size, tuple | list) and len(size) != rank:
+            raise ValueError(f"interpolate: size {size} must have one entry for each of the sizes {sizes}")
+        return per_axis(size, rank, "interpolate", "size"), [None] * rank
+    scales = list(
+        map(float, scale_factor if isinstance(scale_factor, tuple | list) else [scale_factor] * rank)
+    )
+    if len(scales) != rank or not all(0 < scale < math.inf for scale in scales):
+        raise ValueError(
+            f"interpolate: scale_factor must be one or {rank} positive numbers, not {scale_factor}"
+        )
+    lengths = [int(own * scale) for own, scale in zip(sizes, scales, strict=True)]
+    return lengths, [None] * rank if recompute else scales
+
+
+def _filtered(
+    mode: str, size: int, length: int, scale: float | None, aligns: bool, antialias: bool, is_single: bool
+) -> Scaling:
+    if antialias:  # PyTorch keeps the half pixel even when it aligns the corners
+        scale = (length - 1) / (size - 1) if aligns and min(size, length) > 1 else scale
+        scale = math.inf if aligns and min(size, length) == 1 else scale
+        return Scaling(length, mode, scale, "half_pixel", "floor", -0.5, True, True, is_single)
+    if aligns or (mode == "linear" and size == length):
+        return Scaling(length, mode, None, "align_corners", is_single=is_single)
+    return Scaling(length, mode, scale, is_single=is_single)
+
+
+def interpolate(
+    input: Any,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resize the one to three axes after (N, C), to `size` or by `scale_factor`.
+
+    The modes are "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" and "area".
+    Integer results are rounded, and saturate.
+    """
+    x = as_tensor(input)
+    sizes = x._layout.shape[2:]
+    if mode not in _FILTERS and mode not in _NEAREST_COORDINATES and mode != "area":
+        modes = ", ".join([*_NEAREST_COORDINATES, *_FILTERS, "area"])
+        raise ValueError(f"interpolate: mode must be one of {modes}, not {mode!r}")
+    if not 1 <= len(sizes) <= 3 or (mode in _FILTERS and len(sizes) != _FILTERS[mode][1]):
+        wanted = _FILTERS[mode][1] if mode in _FILTERS else "1 to 3"
+        raise ValueError(f"interpolate: {mode!r} needs (N, C) and {wanted} more axes, not shape {x.shape}")
+    if align_corners is not None and mode not in _FILTERS:
+        raise ValueError(f"interpolate: align_corners means nothing to {mode!r}; leave it out")
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ValueError(f"interpolate: antialias needs 'bilinear' or 'bicubic', not {mode!r}")
+    lengths, scales = _lengths_and_scales(sizes, size, scale_factor, recompute_scale_factor)
+    if mode == "area":
+        return avg_pool.unary(tuple(map(Adaptive, lengths)), x)
+    if mode in _FILTERS:
+        options = bool(align_corners), bool(antialias), x._layout.element is not float64
+        maps = [
+            _filtered(_FILTERS[mode][0], *axis, *options) for axis in zip(sizes, lengths, scales, strict=True)
+        ]
+    else:
+        maps = [
+            Scaling(length, "nearest", scale, _NEAREST_COORDINATES[mode], "floor", is_single=True)
+            for length, scale in zip(lengths, scales, strict=True)
+        ]
+    return resample.unary(tuple(maps), x)
+
+
+def _regrouped(x: Tensor, split: Shape, channel_axes: Shape, pixel_axes: Shape, merged: Shape) -> Tensor:
+    """Splits the last three axes into five, and merges those into new channels and pixels."""
+    leading, count = x.shape[:-3], x.ndim - 3
+
+    def permuted(tensor: Tensor, order: Shape) -> Tensor:
+        return tensor.permute(*range(count), *(count + axis for axis in order))
+
+    parts = x.reshape(*leading, *split)
+    if in_order_of(x._layout, x.shape[-2:], x._layout.element).is_contiguous:
+        return permuted(parts, channel_axes + pixel_axes).reshape(*leading, *merged, copy=True)
+    pixels = permuted(parts, pixel_axes + channel_axes).reshape(*leading, *merged[1:], merged[0], copy=True)
+    return permuted(pixels, (2, 0, 1))
+
+
+def _planes(op: str, x: Tensor, factor: int) -> Shape:
+    if x.ndim < 3 or operator.index(factor) < 1:
+        raise ValueError(f"{op}: expected (..., C, H, W) and a positive factor, not {x.shape} and {factor}")
+    return x.shape[-3:]
+
+
+def pixel_shuffle(input: Any, upscale_factor: int) -> Tensor:
+    """From (..., C * r², H, W) to (..., C, H * r, W * r)."""
+    x, r = as_tensor(input), upscale_factor
+    channels, height, width = _planes("pixel_shuffle", x, r)
+    if channels % (r * r):
+        raise ValueError(f"pixel_shuffle: the channels of shape {x.shape} must be a multiple of {r * r}")
+    channels //= r * r
+    return _regrouped(
+        x, (channels, r, r, height, width), (0,), (3, 1, 4, 2), (channels, height * r, width * r)
+    )
+
+
+def pixel_unshuffle(input: Any, downscale_factor: int) -> Tensor:
+    """From (..., C, H * r, W * r) to (..., C * r², H, W)."""
+    x, r = as_tensor(input), downscale_factor
+    channels, height, width = _planes("pixel_unshuffle", x, r)
+    if height % r or width % r:
+        raise ValueError(f"pixel_unshuffle: the last two sizes of shape {x.shape} must be multiples of {r}")
+    height, width = height // r, width // r
+    return _regrouped(
+        x, (channels, height, r, width, r), (0, 2, 4), (1, 3), (channels * r * r, height, width)
+    )

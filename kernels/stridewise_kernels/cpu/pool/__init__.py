@@ -1,0 +1,1 @@
+"""Pooling, which is resampling by windows, and the gradient of its maxima."""

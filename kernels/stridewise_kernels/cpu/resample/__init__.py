@@ -1,0 +1,1 @@
+"""Kernels that combine taps, for resizing, padding and pooling."""
