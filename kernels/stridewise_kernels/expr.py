@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -104,11 +104,15 @@ def operands(expr: Expr) -> tuple[Node, ...]:
 
 
 @lru_cache(maxsize=4096)
-def cost(expr: Expr) -> int:
-    """Rough vector instructions for each register of results."""
+def node_costs(expr: Expr) -> tuple[int, ...]:
+    """Rough vector instructions for each register of a node's values."""
     costs = [OPS[node.op].cost if node.op in OPS else int(node.op != CONSTANT) for node in expr]
     looped = {j for i, node in enumerate(expr) if node.op == CARRY for j in range(i, node.inputs[2])}
-    return sum(costs) + (_ASSUMED_PASSES - 1) * sum(costs[i] for i in looped)
+    return tuple([each * _ASSUMED_PASSES if i in looped else each for i, each in enumerate(costs)])
+
+
+def cost(expr: Expr) -> int:
+    return sum(node_costs(expr))
 
 
 def _varying(expr: Expr, sources: set[int]) -> set[int]:
@@ -136,19 +140,24 @@ def parse_literal(node: Node) -> complex:
 
 class _Evaluation:
     def __init__(
-        self, expr: Expr, operand: Callable[[int], Number], count: Value | None, other: OtherOp | None
+        self,
+        expr: Expr,
+        wanted: Container[int],
+        operand: Callable[[int], Number],
+        count: Value | None,
+        other: OtherOp | None = None,
     ) -> None:
-        self.expr, self.operand, self.count, self.other = expr, operand, count, other
+        self.expr, self.wanted, self.operand, self.count, self.other = expr, wanted, operand, count, other
         self.values: dict[int, Number] = {}
         self.operands_taken = 0
 
     def run(self, start: int, stop: int) -> None:
         while start < stop:
             node = self.expr[start]
-            if node.op == CARRY:
+            if start in self.wanted and node.op == CARRY:
                 self._loop(start, node.inputs[2])
                 start = node.inputs[2]
-            else:
+            elif start in self.wanted:
                 self.values[start] = cast(self._value(node), node.dtype)
             start += 1
 
@@ -197,6 +206,16 @@ def evaluate(
 
     Lanes from `count` on hold no elements, and a loop must not wait for them: they might never finish.
     """
-    evaluation = _Evaluation(expr, operand, count, other)
+    evaluation = _Evaluation(expr, range(len(expr)), operand, count, other)
     evaluation.run(0, len(expr))
     return evaluation.values[len(expr) - 1]
+
+
+def evaluate_part(
+    expr: Expr, nodes: Container[int], given: Mapping[int, Number], count: Value | None = None
+) -> dict[int, Number]:
+    """The values of some nodes, and of the `given` ones that they need. Loops are wanted whole."""
+    evaluation = _Evaluation(expr, nodes, given.__getitem__, count)
+    evaluation.values.update(given)
+    evaluation.run(0, len(expr))
+    return evaluation.values

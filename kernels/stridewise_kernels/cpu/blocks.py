@@ -43,14 +43,10 @@ class Block(NamedTuple):
 
 
 @staged
-def _with_origin(pointers: Pointers) -> Pointers:
-    zero = constant(0, pointers[0].dtype)
-    return (*pointers, zero, zero)
-
-
-@staged
-def _block_at(grid: Any, located: Pointers, number: Any) -> Block:
-    *pointers, row, column = located
+def block_of(grid: Any, origin: Pointers, number: Any) -> Block:
+    """`origin` holds the operands' pointers at the start of the grid."""
+    zero = constant(0, number.dtype)
+    *pointers, row, column = locate(grid.nest, number, (*origin, zero, zero))
     rows, columns = least(grid.block_rows, grid.rows - row), least(grid.block_columns, grid.columns - column)
     return Block(tuple(pointers), rows, columns, grid.row_strides, grid.column_strides, number)
 
@@ -74,10 +70,10 @@ def block_task(
 
     def task(arguments: int, constants: int, index: int, scratch: int) -> int:
         grid, detail = read_records(constants)
-        origin = _with_origin(read_arguments(arguments, grid.offsets))
+        origin = read_arguments(arguments, grid.offsets)
         first, status = index * grid.blocks_per_task, 0
         for number in range(first, least(first + grid.blocks_per_task, grid.blocks)):
-            status |= body(_block_at(grid, locate(grid.nest, number, origin), number), detail, scratch)
+            status |= body(block_of(grid, origin, number), detail, scratch)
         return status
 
     return task

@@ -12,9 +12,9 @@ from functools import cache
 from itertools import count, islice
 from typing import Any, get_origin, get_type_hints
 
-from stridewise_kernels.cpu.native import WORD, fixed_word
+from stridewise_kernels.cpu.native import WORD, fixed_word, repeat
 from stridewise_kernels.dtypes import int64, uint64
-from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.jit.staging import staged
 from stridewise_kernels.plan.axes import Axis
 from stridewise_kernels.scalar.value import Value, quotient
 
@@ -91,15 +91,12 @@ def divide(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 @staged
-def _take_axis(nest: Value, axis: Value, index: Value, pointers: Pointers) -> tuple[Value, Pointers]:
-    entry = nest + WORD * (1 + axis * (1 + len(pointers)))
-    rest, position = divide(index, fixed_word(entry, 0))
-    return rest, advance(pointers, [fixed_word(entry, 1 + i) for i in range(len(pointers))], position)
-
-
-@compiled
-def locate(nest: int, index: int, pointers: Pointers) -> Pointers:
+def locate(nest: Value, index: Value, pointers: Pointers) -> Pointers:
     """The operands' pointers at the `index`-th point of the nest."""
-    for axis in range(fixed_word(nest, 0)):
-        index, pointers = _take_axis(nest, axis, index, pointers)
-    return pointers
+
+    def take_axis(axis: Value, state: list[Value]) -> list[Value]:
+        entry = nest + WORD * (1 + axis * (1 + len(pointers)))
+        rest, position = divide(state[0], fixed_word(entry, 0))
+        return [rest, *advance(state[1:], [fixed_word(entry, 1 + i) for i in range(len(pointers))], position)]
+
+    return tuple(repeat(fixed_word(nest, 0), [index, *pointers], take_axis)[1:])

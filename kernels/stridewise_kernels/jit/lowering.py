@@ -85,7 +85,7 @@ def _as_intrinsic(name: str, resolve: Callable[[Any], tuple[Any, Callable[..., A
     return cpu_target.typing_context.resolve_value_type(function)
 
 
-def bind_staged(function: Callable[..., Any], target: Target) -> Any:
+def bind_staged(function: Callable[..., Any], target: Target, returns: bool) -> Any:
     def resolve(packed: Any) -> tuple[Any, Callable[..., Any]]:
         def run(builder: Any, arguments: Any) -> Any:
             with emitting(CpuEmitter(builder, target)):
@@ -94,7 +94,9 @@ def bind_staged(function: Callable[..., Any], target: Target) -> Any:
         # Numba wants the result's type before any code exists, so run the body once on a throwaway.
         signature = ir.FunctionType(ir.VoidType(), [cpu_target.target_context.get_value_type(packed)])
         trial = ir.Function(ir.Module(), signature, "trial")
-        result = _numba_type(run(ir.IRBuilder(trial.append_basic_block()), trial.args[0]))
+        result = _numba_type(
+            run(ir.IRBuilder(trial.append_basic_block()), trial.args[0]) if returns else None
+        )
         return result, lambda context, builder, given: _to_numba(
             context, builder, result, run(builder, given)
         )

@@ -14,8 +14,8 @@ from stridewise_kernels.jit import target
 
 
 class KernelFunction:
-    def __init__(self, function: Callable[..., Any], is_staged: bool) -> None:
-        self.function, self.is_staged = function, is_staged
+    def __init__(self, function: Callable[..., Any], is_staged: bool, returns: bool = True) -> None:
+        self.function, self.is_staged, self.returns = function, is_staged, returns
         self.__doc__ = function.__doc__
         self._types: dict[target.Target, Any] = {}
 
@@ -30,13 +30,21 @@ class KernelFunction:
 
         cpu = target.current()
         if cpu not in self._types:
-            bind = lowering.bind_staged if self.is_staged else lowering.bind_compiled
-            self._types[cpu] = bind(self.function, cpu)
+            self._types[cpu] = (
+                lowering.bind_staged(self.function, cpu, self.returns)
+                if self.is_staged
+                else lowering.bind_compiled(self.function, cpu)
+            )
         return self._types[cpu]
 
 
 def staged(function: Callable[..., Any]) -> KernelFunction:
     return KernelFunction(function, is_staged=True)
+
+
+def procedure(function: Callable[..., None]) -> KernelFunction:
+    """A staged function with no result, whose body need not run an extra time to show its type."""
+    return KernelFunction(function, is_staged=True, returns=False)
 
 
 def compiled(function: Callable[..., Any]) -> KernelFunction:

@@ -8,11 +8,16 @@ from typing import NamedTuple
 from stridewise_kernels import expr as expressions
 from stridewise_kernels.expr import MEMORY, REDUCE, STORE, Expr, Node
 from stridewise_kernels.plan.axes import Axis, Shape, Strides, coalesce, flip, padded, reorder, size_of
+from stridewise_kernels.plan.elementwise import SHORT_AXIS
 from stridewise_kernels.plan.reduce import POSITIONAL
+from stridewise_kernels.plan.stages import Scope
 
 
 class Fused(NamedTuple):
-    """There are at least two kept axes and one reduced axis, though they may have a single element."""
+    """A row is the elements at one point of the kept axes.
+
+    There are at least two kept axes and one reduced axis, though they may have a single element.
+    """
 
     expr: Expr
     operands: tuple[Node, ...]  # the leaves and the stores
@@ -20,6 +25,7 @@ class Fused(NamedTuple):
     reduced: list[Axis]
     offsets: Strides
     leader: int  # the operand whose memory order the loops follow
+    arguments: tuple[int, ...]  # for each operand, its place among the kernel's arguments
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -30,8 +36,13 @@ class Fused(NamedTuple):
         return size_of(self.kept) * self.count
 
 
-def plan_fused(expr: Expr, shape: Shape, strides: Sequence[Strides], axes: Collection[int]) -> Fused:
-    """`strides` holds each leaf's and store's in turn, broadcast to `shape`, which is not empty."""
+def plan_fused(
+    expr: Expr, shape: Shape, strides: Sequence[Strides], axes: Collection[int], stores_first: bool = False
+) -> Fused:
+    """`strides` holds each leaf's and store's in turn, broadcast to `shape`, which is not empty.
+
+    The kernel takes its arguments in that order too, unless the stores are wanted first.
+    """
     kept: list[Axis] = []
     reduced: list[Axis] = []
     for axis, (size, steps) in enumerate(zip(shape, zip(*strides, strict=True), strict=True)):
@@ -48,5 +59,40 @@ def plan_fused(expr: Expr, shape: Shape, strides: Sequence[Strides], axes: Colle
     if not any(node.op == REDUCE and node.literal in POSITIONAL for node in expr):
         reduced, offsets = flip(reduced, leader, offsets)
         reduced = reorder(reduced, leader)
-    kept = padded(coalesce(reorder(kept, leader)), 2, len(operands))
-    return Fused(expr, operands, kept, padded(coalesce(reduced), 1, len(operands)), offsets, leader)
+    kept, reduced = coalesce(reorder(kept, leader)), coalesce(reduced)
+    if not reduced and not any(node.op == REDUCE for node in expr):
+        reduced, kept = kept[:1], kept[1:]  # any axis can serve as the rows, so take the fastest
+    order = sorted(range(len(operands)), key=lambda i: stores_first and operands[i].op != STORE)
+    kept, reduced = padded(kept, 2, len(operands)), padded(reduced, 1, len(operands))
+    return Fused(expr, operands, kept, reduced, offsets, leader, tuple(map(order.index, range(len(order)))))
+
+
+def scopes_of(plan: Fused) -> tuple[Scope, ...]:
+    def scope(i: int) -> Scope:
+        if any(axis.strides[i] for axis in plan.reduced):
+            return Scope.ELEMENT
+        is_uniform = plan.operands[i].op != STORE and not any(axis.strides[i] for axis in plan.kept)
+        return Scope.UNIFORM if is_uniform else Scope.ROW
+
+    return tuple(map(scope, range(len(plan.operands))))
+
+
+def side_by_side(plan: Fused) -> str | None:
+    across, along = plan.kept[0], plan.reduced[0]
+    across_step, along_step = (abs(axis.strides[plan.leader]) or 1 << 63 for axis in (across, along))
+    is_faster = across_step < along_step and across.size >= min(along.size, 4)
+    if across.size > 1 and (is_faster or along.size <= SHORT_AXIS // 2 < across.size):
+        return "rows lie side by side in memory, so each lane takes a row"
+    return None
+
+
+def end_to_end(plan: Fused) -> str:
+    return f"vectors follow rows of {plan.count} elements"
+
+
+def reduces(plan: Fused) -> bool:
+    return any(node.op == REDUCE for node in plan.expr)
+
+
+def is_in_order(plan: Fused) -> bool:
+    return any(node.op == REDUCE and node.literal == "prod" and node.dtype.kind == "c" for node in plan.expr)

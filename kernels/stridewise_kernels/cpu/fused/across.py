@@ -1,0 +1,75 @@
+"""Each lane takes a row. A pass reads a span of elements of all the tile's rows before it moves on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from stridewise_kernels.cpu.access import step_along
+from stridewise_kernels.cpu.fused.loops import stepping
+from stridewise_kernels.cpu.fused.tile import Spec, Tile, task_for
+from stridewise_kernels.cpu.native import least
+from stridewise_kernels.cpu.records import Pointers, advance
+from stridewise_kernels.plan.stages import Scope
+from stridewise_kernels.scalar.value import Value, splat
+
+_PREFETCH_BYTES = 1024
+
+
+class _Across(Tile):
+    def run_pass(self, level: int) -> None:
+        lanes, wide, span = self.spec.lanes, self.spec.lanes * self.spec.vectors, self.detail.span
+        states, identity = self.states(level, self.chunk), self.bundles[level].identity(lanes)
+        stepping(0, self.rows, lanes, (), lambda row, _: states.store_all(row, identity, lanes))
+
+        def sweep_run(_: object, start: Pointers, origin: Value, first: Value, stop: Value) -> None:
+            def sweep_span(at: Value, _: object) -> None:
+                span_at = advance(start, self.detail.run_strides, at), origin + at, least(span, stop - at)
+                rest = self.rows & -wide
+                stepping(0, rest, wide, (), lambda row, _: self._sweep(level, *span_at, row, wide, None))
+                stepping(
+                    rest,
+                    self.rows,
+                    lanes,
+                    (),
+                    lambda row, _: self._sweep(level, *span_at, row, lanes, least(self.rows - row, lanes)),
+                )
+
+            stepping(first, stop, span, (), sweep_span)
+
+        self.over_runs(self.pointers, (), sweep_run)
+
+    def _sweep(
+        self, level: int, start: Pointers, position: Value, length: Value, row: Value, lanes: int, count: Any
+    ) -> None:
+        spec, stage, bundle = self.spec, self.schedule.passes[level], self.bundles[level]
+        start, fixed = step_along(spec.accesses, start, self.strides, row), self.row_values(stage, row, lanes)
+
+        def element(step: Value) -> Any:
+            at, place = advance(start, self.detail.run_strides, step), (position + step) * self.detail.pitch
+            if count is None and not spec.packed:
+                for i in stage.given:
+                    if i in self.operand_of and self.schedule.scopes[i] == Scope.ELEMENT:
+                        spec.accesses[self.operand_of[i]].prefetch(
+                            at[self.operand_of[i]], lanes, _PREFETCH_BYTES
+                        )
+            return self.run_elements(stage, fixed, at, self.strides, place + row, lanes, count)
+
+        def feed(first: Value, running: Any, depth: int) -> Any:
+            values = [element(first + j) for j in range(depth)]
+            terms = {i: [splat(each[i], lanes) for each in values] for i in bundle.inputs}
+            return bundle.feed(running, terms, [position + first + j for j in range(depth)])
+
+        states, depth = self.states(level, self.chunk), spec.depth
+        state, rest = states.load_all(row, lanes), length & -depth
+        running = stepping(0, rest, depth, bundle.open(state), lambda at, held: feed(at, held, depth))
+        if depth > 1:
+            running = stepping(rest, length, 1, running, lambda at, held: feed(at, held, 1))
+        states.store_all(row, bundle.close(state, running), lanes)
+
+    def collect(self, level: int) -> None:
+        self.merge_chunks(level, self.rows)
+
+
+def build(spec: Spec) -> Callable[..., Any]:
+    return task_for(spec, _Across)

@@ -1,0 +1,104 @@
+"""Vectors follow each row. A tile has up to a vector of rows, whose states are folded together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from stridewise_kernels.cpu import simd
+from stridewise_kernels.cpu.access import step_along
+from stridewise_kernels.cpu.fused.loops import each, stepping
+from stridewise_kernels.cpu.fused.tile import Spec, Tile, task_for
+from stridewise_kernels.cpu.native import least, repeat
+from stridewise_kernels.cpu.records import Pointers, advance
+from stridewise_kernels.dtypes import int32, int64
+from stridewise_kernels.plan.stages import Scope
+from stridewise_kernels.scalar.value import Value, constant, select, splat
+
+_STEPS_IN_A_SPAN = 8  # before a sum is widened
+_PREFETCH_BYTES = 4096
+
+
+class _Along(Tile):
+    def run_pass(self, level: int) -> None:
+        each(self.rows, lambda row: self._sweep(level, row))
+
+    def _sweep(self, level: int, row: Value) -> None:
+        spec, stage, bundle = self.spec, self.schedule.passes[level], self.bundles[level]
+        lanes, wide, strides = spec.lanes, spec.lanes * spec.vectors, self.detail.run_strides
+        fixed = self.row_values(stage, row, 1)
+
+        def sweep_run(state: Any, start: Pointers, origin: Value, first: Value, stop: Value) -> Any:
+            def feed(column: Value, running: Any, width: int, count: Value | None = None) -> Any:
+                at, position = step_along(spec.accesses, start, strides, column), origin + column
+                self._prefetch(level, at, width)
+                place = row * self.detail.pitch + position
+                values = self.run_elements(stage, fixed, at, strides, place, width, count)
+                terms = {i: simd.split(splat(values[i], width), lanes) for i in bundle.inputs}
+                index = int64 if spec.is_huge else int32
+                positions = position.to(index) + simd.iota(index, width) if bundle.needs_positions else None
+                fed = bundle.feed(running, terms, [] if positions is None else simd.split(positions, lanes))
+                return fed if count is None else select(simd.first_lanes(count, lanes), fed, tuple(running))
+
+            def sweep_span(first: Value, stop: Value, running: Any) -> Any:
+                rest = first + (stop - first & -wide)
+                running = stepping(first, rest, wide, running, lambda at, held: feed(at, held, wide))
+                return stepping(
+                    rest,
+                    stop,
+                    lanes,
+                    running,
+                    lambda at, held: feed(at, held, lanes, least(stop - at, lanes)),
+                )
+
+            if not any(reducer.adds_up for reducer in bundle.reducers):
+                return sweep_span(first, stop, state)
+            span = _STEPS_IN_A_SPAN * wide
+
+            def add_span(at: Value, state: Any) -> Any:
+                return bundle.close(state, sweep_span(at, least(at + span, stop), bundle.open(state)))
+
+            return stepping(first, stop, span, state, add_span)
+
+        state = self.over_runs(advance(self.pointers, self.strides, row), bundle.identity(lanes), sweep_run)
+        self.states(level, self.chunk).store_all(row * lanes, state, lanes)
+
+    def _prefetch(self, level: int, at: Pointers, lanes: int) -> None:
+        """With several passes, the costliest fetches the next tile, so that memory is not idle meanwhile."""
+        passes = self.schedule.passes
+        if len(passes) == 1 and passes[0].stores:
+            return
+        if level == max(range(len(passes)), key=lambda i: passes[i].cost):
+            for i, access in enumerate(self.spec.accesses):
+                if self.spec.scopes[i] == Scope.ELEMENT:
+                    ahead = self.rows * self.strides[i] if len(passes) > 1 else _PREFETCH_BYTES
+                    access.prefetch(at[i], lanes, ahead)
+
+    def collect(self, level: int) -> None:
+        """Each round merges neighbouring lanes, and packs two vectors' results into one."""
+        lanes, states = self.spec.lanes, self.states(level, 0)
+        self.merge_chunks(level, self.rows * lanes)
+
+        def halve(_: Value, held: list[Value]) -> list[Value]:
+            def merge_pair(pair: Value) -> None:
+                a, b = (
+                    states.load_all(at * lanes, lanes) for at in (2 * pair, least(2 * pair + 1, held[0] - 1))
+                )
+                even, odd = (
+                    [simd.shuffle(x, y, range(first, 2 * lanes, 2)) for x, y in zip(a, b, strict=True)]
+                    for first in (0, 1)
+                )
+                states.store_all(pair * lanes, self.bundles[level].merge(even, odd), lanes)
+
+            pairs = held[0] + 1 >> 1
+            each(pairs, merge_pair)
+            return [pairs]
+
+        repeat(constant(lanes.bit_length() - 1, int64), [self.rows], halve)
+
+    def for_row_vectors(self, step: Callable[[Value, Value | None], object]) -> None:
+        step(constant(0, int64), self.rows)
+
+
+def build(spec: Spec) -> Callable[..., Any]:
+    return task_for(spec, _Along)

@@ -1,0 +1,54 @@
+"""Loops and arrays for kernels that are staged from top to bottom."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from stridewise_kernels.cpu import simd
+from stridewise_kernels.cpu.native import Integer, repeat, when
+from stridewise_kernels.dtypes import DType
+from stridewise_kernels.scalar.value import Number, Value, quotient, splat
+
+
+def stepping(
+    start: Integer, stop: Value, stride: Integer, state: Sequence[Number], step: Callable[[Value, Any], Any]
+) -> list[Number]:
+    """`state = step(i, state)` for each i in the range. A step with no state need return none."""
+    count = quotient(stop - start + (stride - 1), stride)
+    return repeat(count, state, lambda i, held: step(start + i * stride, held) or ())
+
+
+def each(count: Value, step: Callable[[Value], object]) -> None:
+    stepping(0, count, 1, (), lambda i, _: step(i))
+
+
+def vectors(columns: Value, lanes: int, step: Callable[[Value, Value | None], object]) -> None:
+    """`step(column, None)` for each whole vector, and `step(column, count)` for what is left."""
+    whole = columns & -lanes
+    stepping(0, whole, lanes, (), lambda column, _: step(column, None))
+    with when(whole < columns):
+        step(whole, columns - whole)
+
+
+class Planes:
+    """Arrays of `width` elements, one after another in memory. Vectors are moved whole, so leave room."""
+
+    def __init__(self, dtypes: Mapping[Any, DType], start: Value, width: Value) -> None:
+        self.dtypes, self.starts = dtypes, {}
+        for key, dtype in dtypes.items():
+            self.starts[key] = start
+            start += width * dtype.size
+
+    def load(self, key: Hashable, index: Integer, lanes: int) -> Number:
+        return simd.load(self.starts[key] + index * self.dtypes[key].size, self.dtypes[key], lanes)
+
+    def store(self, key: Hashable, index: Integer, x: Number, lanes: int) -> None:
+        simd.store(self.starts[key] + index * self.dtypes[key].size, splat(x, lanes))
+
+    def load_all(self, index: Integer, lanes: int) -> tuple[Number, ...]:
+        return tuple(self.load(key, index, lanes) for key in self.dtypes)
+
+    def store_all(self, index: Integer, values: Iterable[Number], lanes: int) -> None:
+        for key, x in zip(self.dtypes, values, strict=True):
+            self.store(key, index, x, lanes)

@@ -1,0 +1,166 @@
+"""The common patterns, at sizes on both sides of each form's edges."""
+
+import numpy as np
+import pytest
+
+import stridewise as sw
+from stridewise_kernels import registry
+from stridewise_kernels.cpu.entry import brief_launch
+from stridewise_kernels.jit import loader, target
+from support.arrays import small
+from support.fusing import Program
+
+huge = pytest.mark.huge
+LAYOUTS = [
+    ((37, 3), [1]),
+    ((19, 13), [1]),
+    ((5, 277), [1]),
+    ((21, 71), [0]),
+    ((3, 5, 23), [0, 2]),
+    ((3, 4, 5, 9), [0, 2]),
+    ((9000,), [0]),
+    pytest.param((2, 400_003), [1], marks=huge),
+    pytest.param((30_001, 70), [0], marks=huge),
+    pytest.param((100_003, 3), [0], marks=huge),
+    pytest.param((67, 2, 3001), [0, 2], marks=huge),
+    pytest.param((40, 9001), [0], marks=huge),
+]
+
+
+def normal(shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, "float32")
+
+
+def softmax(shape, axes, device):
+    p = Program(shape, axes, device)
+    x = p.leaf(normal(shape))
+    powers = p("exp", p("subtract", x, p.reduce("max", x)))
+    total = p.reduce("sum", powers)
+    p.store(p("divide", powers, p("divide", total, p.scalar(1000))), over=x)
+    p.store(total)
+    return p
+
+
+def distances(n, m, depth, device):
+    p = Program((n, m, depth), [2], device)
+    a, b = p.leaf(small((n, 1, depth))), p.leaf(small((m, depth), seed=1))
+    p.store(p("sqrt", p.reduce("sum", p("square", p("subtract", a, b)))))
+    return p
+
+
+@pytest.mark.parametrize(("shape", "axes"), LAYOUTS)
+def test_softmax_in_place(shape, axes, device):
+    softmax(shape, axes, device).check(1e-6)
+
+
+@pytest.mark.parametrize(("shape", "axes"), LAYOUTS)
+def test_several_reductions_in_one_pass(shape, axes, device):
+    p = Program(shape, axes, device)
+    x = p.leaf(normal(shape) + 1000)
+    p.store(p.reduce("mean", x))
+    p.store(p.reduce("var", x, correction=1))
+    p.store(p.reduce("argmin", x))
+    p.store(p("negative", x))
+    p.check(3e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("std", "float32"),
+        ("logsumexp", "float32"),
+        ("prod", "float64"),
+        ("prod", "complex64"),
+        ("sum", "complex64"),
+        ("var", "float64"),
+        ("sum", "uint8"),
+        ("max", "bool"),
+        ("mean", "int64"),
+    ],
+)
+def test_other_reducers(name, dtype, device):
+    p = Program((7, 21), [1], device)
+    p.store(p.reduce(name, p.leaf(small(p.shape, dtype))))
+    p.check(1e-6)
+
+
+@pytest.mark.parametrize(("shape", "axes"), LAYOUTS[:4])
+def test_nans_and_infinities(shape, axes, device):
+    p, values = Program(shape, axes, device), small(shape)
+    values[1, 1], values[2, 2], values[3] = np.nan, np.inf, -np.inf
+    x = p.leaf(values)
+    for name in ("max", "argmax", "sum", "var"):
+        p.store(p.reduce(name, x))
+    p.check(1e-6)
+
+
+@pytest.mark.parametrize(
+    ("n", "m", "depth"), [(9, 37, 3), (7, 70, 19), (40, 5, 11), pytest.param(300, 517, 200, marks=huge)]
+)
+def test_pairwise_distances(n, m, depth, device):
+    assert distances(n, m, depth, device).check() == "fused.pairs" or device != "cpu"
+
+
+@pytest.mark.parametrize("shape", [(1,), (333,), (50, 3), pytest.param((700_001,), marks=huge)])
+def test_stores_over_leaves_that_later_nodes_read(shape, device):
+    p = Program(shape, [], device)
+    weight, moment, gradient = p.leaf(normal(shape)), p.leaf(normal(shape, 1)), p.leaf(normal(shape[-1:], 2))
+    p.store(p("add", p("multiply", moment, p.scalar(0.9)), gradient), over=moment)
+    p.store(p("subtract", weight, moment), over=weight)
+    p.store(p("divide", weight, moment))
+    p.check()
+
+
+@pytest.mark.parametrize(("shape", "axes"), [*LAYOUTS[2:4], *LAYOUTS[6:9]])
+def test_a_row_value_over_a_leaf_that_the_passes_read(shape, axes, device):
+    p = Program(shape, axes, device)
+    x = p.leaf(small(shape))
+    running = p.leaf(small([1 if i in axes else size for i, size in enumerate(shape)], seed=1))
+    total = p("add", running, p.reduce("sum", x))
+    p.store(total, over=running)
+    p.store(p("multiply", p("subtract", x, total), running))
+    p.check()
+
+
+@huge
+def test_long_sums_stay_exact(device):
+    for shape, axis in [((20_000_000,), 0), ((20_000_000, 4), 0)]:
+        p = Program(shape, [axis], device)
+        p.store(p.reduce("mean", p.leaf(np.full((1, *shape[1:]), 0.75, "float32"))))
+        p.check()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("shape", "axes"), LAYOUTS[7:9])
+def test_the_thread_count_changes_no_bit(shape, axes, set_threads):
+    results = []
+    for threads in (1, 2, 3):
+        set_threads(threads)
+        results.append([x.tobytes() for x in softmax(shape, axes, "cpu").run()])
+    assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.cpu_only
+def test_a_small_problem_is_one_brief_launch_and_new_sizes_reuse_it():
+    p, larger = softmax((4, 20), [1], "cpu"), softmax((301, 1001), [1], "cpu")
+    p.run()
+    assert brief_launch(p.kernel.run)
+    sw.zeros(1 << 20) + 1  # loads the threads' own kernels
+    before = loader.counts.total()
+    larger.run()
+    assert loader.counts.total() == before
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", ["avx2", "neon"])
+def test_other_cpus(name):
+    programs = [softmax(*layout, "cpu") for layout in LAYOUTS[0:1] + LAYOUTS[2:4]] + [
+        distances(7, 70, 19, "cpu")
+    ]
+    target.choose(target.imitation(name))
+    try:
+        for p in programs:
+            p.check(1e-6)
+    finally:
+        target.choose(None)
+        registry.notify()

@@ -1,0 +1,64 @@
+"""Seeded random expressions and layouts give the bits that eager ops give."""
+
+import random
+
+import numpy as np
+import pytest
+
+from support.arrays import Arrangement, small
+from support.fusing import Program
+
+UNARY = ["negative", "abs", "square", "exp", "tanh", "sqrt", "floor"]
+BINARY = ["add", "subtract", "multiply", "divide", "maximum"]
+SIZES = [1, 2, 3, 5, 8, 13, 17, 33, 70, 150, 700, 5000]
+
+
+def _arrangement(rng, ndim, common):
+    if rng.random() < 0.7:
+        return common
+    steps = tuple(rng.choice([1, 1, -1, 2]) for _ in range(ndim))
+    return Arrangement(tuple(rng.sample(range(ndim), ndim)), steps, rng.choice([0, 3]))
+
+
+def _reduction(rng, p, node, dtype):
+    """Sums are of small whole numbers, so that their order doesn't show."""
+    name = rng.choice(["sum", "sum", "mean", "max", "min", "argmax"])
+    if name in ("sum", "mean"):
+        node = p.cast(p.cast(node, "int8"), dtype)
+    return p.cast(p.reduce(name, node), dtype)
+
+
+def random_program(seed, device, most_elements):
+    rng = random.Random(seed)
+    ndim, dtype = rng.randint(1, 4), rng.choice(["float32"] * 4 + ["float64", "float16", "bfloat16"])
+    while np.prod(shape := tuple(rng.choice(SIZES) for _ in range(ndim))) > most_elements:
+        pass
+    axes = [i for i in range(ndim) if rng.random() < 0.45]
+    p, common = Program(shape, axes, device), Arrangement(tuple(rng.sample(range(ndim), ndim)))
+    nodes = []
+    for i in range(rng.randint(1, 3)):
+        own = tuple(1 if i and rng.random() < 0.4 else size for size in shape)
+        values = small(own, rng.choice([dtype, dtype, "uint8", "bool"]) if i else dtype, seed + i)
+        nodes.append(p.cast(p.leaf(values, _arrangement(rng, ndim, common)), dtype))
+    nodes.insert(
+        0, p.scalar(0.3, dtype) if rng.random() < 0.7 else p.cast(p.position(rng.randrange(ndim)), dtype)
+    )
+    first = nodes[1]
+    for _ in range(rng.randint(2, 8)):
+        roll, latest = rng.random(), rng.choice(nodes[-2:])
+        if roll < 0.3 and axes:
+            nodes.append(_reduction(rng, p, latest, dtype))
+        elif roll < 0.5:
+            nodes.append(p(rng.choice(UNARY), latest))
+        else:
+            nodes.append(p(rng.choice(BINARY), latest, rng.choice(nodes)))
+    if rng.random() < 0.3:
+        p.store(rng.choice(nodes[2:]), over=first)
+    for node in {nodes[-1], rng.choice(nodes)}:
+        p.store(node, _arrangement(rng, ndim, common))
+    return p
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_program(seed, device):
+    random_program(seed, device, 3000 if device == "emulator" else 400_000).check()
