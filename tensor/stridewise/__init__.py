@@ -91,6 +91,8 @@ _LAZY = {
         name: name for name in ("autograd", "data", "fft", "lab", "linalg", "models", "nn", "optim", "random")
     },
     "autocast": "autograd.precision",
+    **dict.fromkeys(["load_checkpoint", "save_checkpoint"], "checkpoints"),
+    "GradScaler": "optim.scaling",
     "compile": "compiler.function",
     "load_model": "models.loading",
     "__array_namespace_info__": "inspection",

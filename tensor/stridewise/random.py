@@ -83,6 +83,14 @@ class Generator:
         """Restart the stream from a seed, or from the system's entropy."""
         self._numpy = np.random.default_rng(seed)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Where the stream stands, for a checkpoint."""
+        return dict(self._numpy.bit_generator.state)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from what `state_dict` gave."""
+        self._numpy.bit_generator.state = state
+
     def random(self, size: Any = None, dtype: Any = None, *, device: Device | None = None) -> Tensor:
         """Uniform in [0, 1)."""
         out = _float_layout("random", size, dtype, device)

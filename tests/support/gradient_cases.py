@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import stridewise as sw
+from stridewise.nn import functional
 
 
 class Case(NamedTuple):
@@ -209,5 +210,39 @@ CASES = {
     "out": Case(lambda x, y: sw.multiply(x, y, out=sw.empty_like(x).flip(0)), ROW, lambda t, x, y: x * y),
     "matmul out": Case(
         _changed(lambda y, w: sw.matmul(y, w, out=y)), [(3, 4), (4, 4)], lambda t, x, w: x @ w
+    ),
+}
+
+
+def layer(name, shapes, span=(-2, 2), call=None, **options):
+    """`call(function, *operands)` is for those whose arguments are not simply the operands."""
+    call = call or (lambda function, *x: function(*x, **options))
+    return Case(
+        lambda *x: call(getattr(functional, name), *x),
+        shapes,
+        lambda torch, *x: call(getattr(torch.nn.functional, name), *x),
+        span,
+    )
+
+
+_ACTIVATIONS = (
+    "relu relu6 hardtanh leaky_relu hardsigmoid hardswish gelu silu glu elu selu softplus mish logsigmoid"
+)
+IMAGE = (2, 2, 4, 5)
+
+CASES |= {
+    **{name: layer(name, A, (-7, 7)) for name in _ACTIVATIONS.split()},
+    "gelu by tanh": layer("gelu", A, approximate="tanh"),
+    "prelu": layer("prelu", ROW),
+    "relu in place": layer("relu", A, call=lambda f, x: f(x * 1, inplace=True)),
+    "silu in place": layer("silu", A, call=lambda f, x: f((x * 1)[1:], inplace=True)),
+    "linear": layer("linear", [(2, 2, 3), (4, 3), (4,)]),
+    "linear of a vector": layer("linear", [(3,), (4, 3)]),
+    "linear by a vector": layer("linear", [(2, 3), (3,)]),
+    "embedding": layer("embedding", A, call=lambda f, w: f(index([[2, 0], [2, 2]], w), w)),
+    "conv1d": layer("conv1d", [(4, 7), (2, 2, 3)], groups=2, dilation=2),
+    "conv2d": layer("conv2d", [IMAGE, (3, 2, 3, 2), (3,)], stride=2, padding=1),
+    "conv_transpose2d": layer(
+        "conv_transpose2d", [(1, 2, 2, 3), (2, 3, 2, 3), (3,)], stride=2, output_padding=1
     ),
 }

@@ -14,7 +14,7 @@ from stridewise.tensor import Tensor
 from stridewise_kernels.dtypes import bfloat16, float16, float32
 
 # By family. Products gain from half types. The others' results could overflow one, or need more digits.
-NARROWED = {"matmul", "einsum", "tensordot", "linear", "conv", "attention"}
+NARROWED = {"matmul", "einsum", "tensordot", "linear", "conv", "conv_transpose", "attention"}
 WIDENED = {
     *(
         "exp",

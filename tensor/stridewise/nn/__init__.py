@@ -1,5 +1,5 @@
 """Neural networks, under PyTorch's names."""
 
-from stridewise.nn import functional
+from stridewise.nn import functional, utils
 
-__all__ = ["functional"]
+__all__ = ["functional", "utils"]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _counters: dict[Device, Tensor] = {}
 _start = int.from_bytes(os.urandom(8), signed=True)
+_places: dict[Device, int] = {}  # from a checkpoint
 _lock = threading.RLock()
 
 
@@ -36,7 +37,8 @@ if hasattr(os, "register_at_fork"):
 
 def _rewound(counter: Tensor) -> Tensor:
     """Past the hooks: a trace that is the counter's first user must not record this."""
-    return mapping.assign.bind((None, counter._layout, signature(_start))).run(counter, _start)
+    place = _places.get(counter._layout.device, _start)
+    return mapping.assign.bind((None, counter._layout, signature(place))).run(counter, place)
 
 
 def _counter(device: Device) -> Tensor:
@@ -46,9 +48,20 @@ def _counter(device: Device) -> Tensor:
 
 
 def restart(start: int) -> None:
-    global _start
+    restore(start, {})
+
+
+def positions() -> tuple[int, dict[Device, int]]:
+    """Where new counters start, and where those that exist stand."""
     with _lock:
-        _start = start
+        return _start, _places | {device: counter.item() for device, counter in _counters.items()}
+
+
+def restore(start: int, places: dict[Device, int]) -> None:
+    """Goes on from `positions`. A device's counter is set at its first use, since it may not be there."""
+    global _start, _places
+    with _lock:
+        _start, _places = start, places
         for counter in _counters.values():
             _rewound(counter)
 

@@ -12,7 +12,6 @@ axes that were broadcast, and casts it. An operand that a call lacks is None, an
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from importlib import import_module
 from inspect import CO_VARARGS, unwrap
 from typing import Any, NamedTuple
@@ -54,15 +53,14 @@ class Rule(NamedTuple):
 
 
 RULES: dict[str, Rule] = {}
-
-
-@cache
-def _load() -> None:
-    import_module("stridewise.autograd.rules")
+_MODULES = "stridewise.autograd.rules", "stridewise.nn.gradients"  # which fill it, at first need
 
 
 def rule_for(family: str, layouts: Sequence[Layout]) -> Rule:
-    _load()
+    for module in _MODULES:
+        import_module(module)
+        if family in RULES:
+            break
     if any(layout.element.kind == "c" for layout in layouts):
         return Rule(lambda site: refusal(site, "gradients of complex values are not implemented"), True)
     return RULES.get(family) or Rule(refusal, True)

@@ -1,0 +1,61 @@
+"""The gradient rules of `sw.nn.functional`'s primitives. `stridewise.tape.table` explains the form."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import stridewise as sw
+from stridewise.autograd.rules.products import as_rows
+from stridewise.nn.functional import convolution
+from stridewise.nn.functional.activations import activation_gradient
+from stridewise.tape.table import Site, define
+from stridewise_kernels.scalar.table import ACTIVATIONS
+
+
+def _activation(g: Any, call: Site, x: Any, *options: Any) -> Any:
+    return activation_gradient(call.name, g, x, *options)
+
+
+define(" ".join(ACTIVATIONS), "x *options", x=_activation)
+# The next layer saves the result anyway, so the operand can go.
+define("relu", "x", x=lambda g, out: activation_gradient("relu", g, out))
+define(
+    "leaky_relu",
+    "x slope",
+    x=lambda g, x, slope: activation_gradient("leaky_relu", g, x, slope),
+    slope=lambda g, x: sw.where(x > 0, 0, g * x),
+)
+define(
+    "glu",
+    "x gate",
+    x=lambda g, call, gate: call.primitive(None, g, gate),
+    gate=lambda g, x, gate: activation_gradient("glu", g, x, gate),
+)
+define("dropout", "x *draw", x=lambda g, call, *draw: call.primitive(call.parameters, g, *draw))
+
+define(
+    "linear",
+    "x weight bias",
+    x=lambda g, weight: g @ weight if weight.ndim == 2 else g[..., None] * weight,
+    weight=lambda g, call, x: (
+        (as_rows(g).T if call.operands[1].ndim == 2 else g.reshape(g.size)) @ as_rows(x)
+    ),
+    bias=lambda g: g,
+)
+
+
+def _define_convolution(family: str, is_transposed: bool) -> None:
+    for_input = partial(convolution.conv_input_gradient, is_transposed=is_transposed)
+    for_weight = partial(convolution.conv_weight_gradient, is_transposed=is_transposed)
+    define(
+        family,
+        "x weight bias",
+        x=lambda g, call, weight: for_input(g, weight, call.operands[0].shape, call.parameters),
+        weight=lambda g, call, x: for_weight(g, x, call.operands[1].shape, call.parameters),
+        bias=lambda g: g.sum((0, *range(2, g.ndim))),
+    )
+
+
+_define_convolution("conv", False)
+_define_convolution("conv_transpose", True)

@@ -1,0 +1,175 @@
+"""The base of our own optimisers, whose every changing number is a tensor.
+
+An update is a function of a `Batch`. It is compiled, so each parameter is read and written once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import stridewise as sw
+from stridewise import dispatch
+from stridewise.device import Device
+from stridewise.dtypes import dtype_of
+from stridewise.optim.optimizer import Optimizer
+from stridewise.tape.leaves import gradient_of
+from stridewise.tensor import Tensor
+
+
+class Recipe(NamedTuple):
+    """What a group's options come to. A change of `numbers` alone needs no new trace."""
+
+    numbers: tuple[float, ...]
+    switches: tuple[bool, ...]
+    buffers: tuple[str, ...]  # the names of each parameter's state
+
+
+class Group(dict[str, Any]):
+    """A group's options. Setting one also writes the tensors from which updates read their numbers."""
+
+    def __init__(self, options: Mapping[str, Any], recipe_for: Callable[[Mapping[str, Any]], Recipe]) -> None:
+        super().__init__(options)
+        self.recipe_for, self.recipe = recipe_for, recipe_for(options)
+        self._numbers: dict[Device, Tensor] = {}
+        self._steps: dict[Device, Tensor] = {}
+
+    def update(self, *others: Any, **more: Any) -> None:  # type: ignore[override]
+        changes = dict(*others, **more)
+        self.recipe = self.recipe_for(self | changes)
+        super().update(changes)
+        for numbers in self._numbers.values():
+            numbers.copy_(list(self.recipe.numbers))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.update({name: value})
+
+    def __ior__(self, changes: Any) -> Group:  # type: ignore[override, misc]
+        self.update(changes)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Group, (dict(self), self.recipe_for), vars(self)
+
+    def tensors_on(self, device: Device) -> tuple[Tensor, Tensor]:
+        """The numbers, and each parameter's count of steps. Both are float64."""
+        if device not in self._numbers:
+            with dispatch.unhooked():
+                self._steps[device] = sw.zeros(len(self["params"]), sw.float64, device=device)
+                self._numbers[device] = sw.asarray(self.recipe.numbers, sw.float64, device=device)
+        return self._numbers[device], self._steps[device]
+
+    def _compile_state(self) -> Hashable:
+        return tuple(self["params"]), self.recipe.switches
+
+
+class Batch(NamedTuple):
+    """A group's parameters of one device and dtype that have gradients. `places` are theirs in `steps`."""
+
+    numbers: Tensor
+    steps: Tensor
+    places: tuple[int, ...]
+    parameters: Sequence[Tensor]
+    gradients: Sequence[Tensor]
+    buffers: Sequence[Sequence[Tensor]]
+    skips: Tensor | bool
+
+    def narrowed(self, x: Tensor) -> Tensor:
+        """In the dtype that the update computes in."""
+        return x.astype(dtype_of(self.parameters[0]._layout.element.arithmetic))
+
+    def count_step(self) -> None:
+        taken = 1 if self.skips is False else ~self.skips
+        for part in (
+            [self.steps] if len(self.places) == self.steps.size else map(self.steps.__getitem__, self.places)
+        ):
+            part.add_(taken)
+
+
+def check_range(name: str, value: Any, below: float = float("inf")) -> float:
+    if isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a number, not a tensor; assigning a number needs no new trace")
+    if not 0 <= value < below:
+        raise ValueError(f"{name} must be at least 0 and less than {below}, not {value}")
+    return float(value)
+
+
+class FusedOptimizer(Optimizer):
+    _recipe: Callable[[Mapping[str, Any]], Recipe]
+    _update: Callable[..., None]  # takes a batch and the switches
+    _buffer_names: tuple[str, ...]
+
+    def _group(self, options: dict[str, Any]) -> Group:
+        return Group(options, self._recipe)
+
+    def _buffers(self, group: Group, place: int, names: Sequence[str]) -> list[Tensor]:
+        """Made at first need, and never replaced. Those of a half type are float32."""
+        parameter = group["params"][place]
+        state = self.state[parameter]
+        try:
+            return [state[name] for name in names]
+        except KeyError:
+            with dispatch.unhooked():
+                dtype = dtype_of(parameter._layout.element.arithmetic)
+                state |= {name: sw.zeros_like(parameter, dtype) for name in names if name not in state}
+            return [state[name] for name in names]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. A closure is called first, and its result returned."""
+        loss = None if closure is None else sw.enable_grad()(closure)()
+        self.step_unless(False)
+        return loss
+
+    def step_unless(self, skips: Tensor | bool) -> None:
+        """A step that changes nothing if `skips`, a bool with no axes, is true. The host never reads it."""
+        with sw.no_grad():
+            for group in self.param_groups if skips is not True else ():
+                self._step_group(group, skips)
+
+    def _step_group(self, group: Any, skips: Tensor | bool) -> None:
+        kinds: dict[Any, list[Any]] = {}
+        for place, parameter in enumerate(group["params"]):
+            if (gradient := gradient_of(parameter)) is not None:
+                row = place, parameter, gradient, self._buffers(group, place, group.recipe.buffers)
+                kinds.setdefault((parameter._layout.device, parameter._layout.element), []).append(row)
+        for (device, _), rows in kinds.items():
+            places, parameters, gradients, buffers = zip(*rows, strict=True)
+            there = skips if isinstance(skips, bool) else skips.to(device)
+            batch = Batch(*group.tensors_on(device), places, parameters, gradients, buffers, there)
+            self._update(batch, *group.recipe.switches)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The options and the state, laid out as PyTorch's are. The tensors are the optimiser's own."""
+        saved = super().state_dict()
+        group: Any
+        for group, numbered in zip(self.param_groups, saved["param_groups"], strict=True):
+            for place, (parameter, number) in enumerate(
+                zip(group["params"], numbered["params"], strict=True)
+            ):
+                if number in saved["state"]:
+                    saved["state"][number]["step"] = group.tensors_on(parameter.device)[1][place]
+        return saved
+
+    def _check_state(self, parameter: Tensor, saved: Mapping[str, Any]) -> None:
+        for name in saved.keys() - {"step"}:
+            if name not in self._buffer_names:
+                raise ValueError(
+                    f"{self._name}: the saved state holds {name!r}, so it is another optimiser's"
+                )
+            if saved[name] is not None and tuple(saved[name].shape) != parameter.shape:
+                raise ValueError(
+                    f"{self._name}: the saved {name} has shape {tuple(saved[name].shape)}, "
+                    f"but its parameter has {parameter.shape}"
+                )
+
+    def _load_state(self, group: Any, parameter: Tensor, saved: Mapping[str, Any]) -> None:
+        place = next(i for i, x in enumerate(group["params"]) if x is parameter)
+        values = {name: value for name, value in saved.items() if name != "step" and value is not None}
+        self._buffers(group, place, list(values))
+        for name, buffer in self.state[parameter].items():
+            buffer.copy_(values.get(name, 0))
+        # PyTorch's SGD keeps no count, and all that matters there is whether a step has been taken.
+        group.tensors_on(parameter.device)[1][place].copy_(saved.get("step", int(bool(values))))
+
+    def _compile_state(self) -> Hashable:
+        return tuple(self.param_groups)
