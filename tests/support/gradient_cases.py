@@ -34,6 +34,14 @@ def index(values, like):
     )
 
 
+def constant(values, like):
+    return (
+        sw.asarray(values, like.dtype, device=like.device)
+        if isinstance(like, sw.Tensor)
+        else like.new_tensor(values)
+    )
+
+
 def _symmetric(x):
     return x @ x.mT + 3 * index([[1, 0, 0], [0, 2, 0], [0, 0, 3]], x)
 
@@ -244,5 +252,47 @@ CASES |= {
     "conv2d": layer("conv2d", [IMAGE, (3, 2, 3, 2), (3,)], stride=2, padding=1),
     "conv_transpose2d": layer(
         "conv_transpose2d", [(1, 2, 2, 3), (2, 3, 2, 3), (3,)], stride=2, output_padding=1
+    ),
+    "max_pool2d": layer("max_pool2d", [IMAGE], kernel_size=3, stride=2, padding=1),
+    "max_pool1d with indices": layer("max_pool1d", CUBE, call=lambda f, x: f(x, 2, return_indices=True)[0]),
+    "avg_pool2d": layer("avg_pool2d", [IMAGE], kernel_size=3, stride=2, padding=1, count_include_pad=False),
+    "adaptive_avg_pool2d": layer("adaptive_avg_pool2d", [IMAGE], output_size=(3, 2)),
+    "global pooling": layer("adaptive_avg_pool2d", [IMAGE], output_size=1),
+    "adaptive_max_pool2d": layer("adaptive_max_pool2d", [IMAGE], output_size=(3, 2)),
+    **{
+        f"resize {mode}": layer("interpolate", [IMAGE], size=(5, 3), mode=mode)
+        for mode in ["nearest", "bilinear", "bicubic"]
+    },
+    **{
+        f"pad {mode}": layer("pad", [IMAGE], pad=(1, 2, 0, 1), mode=mode)
+        for mode in ["constant", "reflect", "replicate", "circular"]
+    },
+    "softmax of a layer": layer("softmax", CUBE, dim=1),
+    "log_softmax": layer("log_softmax", CUBE, dim=1),
+    "normalize": layer("normalize", A),
+    "layer_norm": layer("layer_norm", CUBE + A * 2, call=lambda f, x, w, b: f(x, (3, 4), w, b)),
+    "layer_norm with a bias alone": layer("layer_norm", ROW, call=lambda f, x, b: f(x, (4,), None, b)),
+    "rms_norm": layer("rms_norm", [*CUBE, (4,)], call=lambda f, x, w: f(x, (4,), w)),
+    "group_norm": layer("group_norm", [(2, 4, 3), (4,), (4,)], call=lambda f, x, w, b: f(x, 2, w, b)),
+    "instance_norm": layer("instance_norm", [*CUBE, (3,)], call=lambda f, x, w: f(x, weight=w)),
+    "batch_norm": layer(
+        "batch_norm", [*CUBE, (3,), (3,)], call=lambda f, x, w, b: f(x, None, None, w, b, True)
+    ),
+    "batch_norm with running statistics": layer(
+        "batch_norm",
+        CUBE,
+        call=lambda f, x: f(x, constant([1, 0, 2], x), constant([1, 2, 3], x), training=True),
+    ),
+    "frozen batch_norm": layer(
+        "batch_norm",
+        [*CUBE, (3,), (3,)],
+        call=lambda f, x, w, b: f(x, constant([1, 0, 2], x), constant([1, 2, 3], x), w, b),
+    ),
+    "causal attention": layer("scaled_dot_product_attention", [(1, 2, 3, 4)] * 3, is_causal=True),
+    "attention with a bias": layer(
+        "scaled_dot_product_attention", [(2, 2, 2, 3), (2, 1, 4, 3), (2, 1, 4, 2), (2, 4)]
+    ),
+    "grouped attention": layer(
+        "scaled_dot_product_attention", [(1, 4, 2, 3), (1, 2, 3, 3), (1, 2, 3, 2)], enable_gqa=True
     ),
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 import stridewise as sw
 from stridewise.autograd.rules.products import as_rows
-from stridewise.nn.functional import convolution
+from stridewise.nn.functional import convolution, padding, pooling, resampling
 from stridewise.nn.functional.activations import activation_gradient
 from stridewise.tape.table import Site, define
 from stridewise_kernels.scalar.table import ACTIVATIONS
@@ -59,3 +59,25 @@ def _define_convolution(family: str, is_transposed: bool) -> None:
 
 _define_convolution("conv", False)
 _define_convolution("conv_transpose", True)
+
+
+def _to_peaks(g: Any, call: Site, indices: Any) -> Any:
+    return pooling.max_pool_gradient(call.parameters, g, indices, call.operands[0].shape)
+
+
+define("max_pool_with_indices", "x", "out indices", x=_to_peaks)
+# The layer before has usually saved x, so finding the indices again keeps nothing more alive.
+define(
+    "max_pool",
+    "x",
+    x=lambda g, call, x: _to_peaks(g, call, pooling.max_pool_with_indices(call.parameters, x)[1]),
+)
+define(
+    "avg_pool", "x", x=lambda g, call: pooling.avg_pool_gradient(call.parameters, g, call.operands[0].shape)
+)
+define(
+    "resample",
+    "x",
+    x=lambda g, call: resampling.resample_gradient(call.parameters, g, call.operands[0].shape),
+)
+define("constant_pad", "x value", x=lambda g, call: padding.constant_pad_gradient(call.parameters, g))

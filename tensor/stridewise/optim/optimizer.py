@@ -37,7 +37,7 @@ class States(Mapping[Tensor, dict[str, Any]]):
 
 class Optimizer:
     """The base of optimisers. `params` are tensors, or dicts that hold some under "params" beside options
-    of their own. A subclass defines `step`, which reads `param_groups` and keeps its own values in `state`."""
+    of their own. A subclass defines `step`, which reads `param_groups` and keeps its values in `state`."""
 
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor | set):
@@ -102,7 +102,7 @@ class Optimizer:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take the options and state of an optimiser like this one. Tensors that exist are filled in place."""
+        """Take the options and state of an optimiser like this one."""
         groups = state_dict["param_groups"]
         ours, theirs = ([len(group["params"]) for group in side] for side in (self.param_groups, groups))
         if ours != theirs:

@@ -31,7 +31,8 @@ class GradScaler:
     ) -> None:
         if not (init_scale > 0 and 0 < backoff_factor < 1 < growth_factor and growth_interval >= 1):
             raise ValueError(
-                "GradScaler: needs init_scale > 0, 0 < backoff_factor < 1 < growth_factor and growth_interval >= 1"
+                "GradScaler: needs init_scale > 0, 0 < backoff_factor < 1 < growth_factor "
+                "and growth_interval >= 1"
             )
         self._factors, self._is_enabled = (growth_factor, backoff_factor, growth_interval), enabled
         self._scale = sw.full((), init_scale, sw.float32, device=device)
