@@ -53,7 +53,11 @@ def _reach(field: Any) -> int:
     if isinstance(field, list):
         spans = zip(*([axis.size * abs(step) for step in axis.strides] for axis in field), strict=True)
         return max(size_of(field), *map(sum, spans))
-    return max(map(_reach, field)) if isinstance(field, tuple) else abs(field) * isinstance(field, int)
+    return (
+        max(map(_reach, field), default=0)
+        if isinstance(field, tuple)
+        else abs(field) * isinstance(field, int)
+    )
 
 
 def _rebuilt(field: Any, convert: Callable[[Any], Any]) -> Any:

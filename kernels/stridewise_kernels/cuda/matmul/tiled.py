@@ -7,6 +7,7 @@ which takes one barrier a slab. Past the edges of m and n, loads are clamped; pa
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +36,8 @@ from stridewise_kernels.scalar.value import Number, Value, constant, lesser, quo
 
 _THREADS_A_SIDE = 16
 
+Runs = dict[int, Sequence[Number]]
+
 
 class Feed(NamedTuple):
     """How an operand is read from global memory."""
@@ -57,25 +60,50 @@ def _run_of(dtype: DType) -> int:
     return WIDEST_ACCESS // dtype.size
 
 
-class _Slabs:
+class Slabs(ABC):
     """One operand's way through shared memory, where it lies with k as the slow axis."""
 
-    def __init__(self, spec: Spec, tile: Tile, operand: int, depth: int) -> None:
-        self.feed, self.result, self.tile = spec.feeds[operand - A], spec.result, tile
-        self.dtype, self.k_stride = products.accumulator_for(spec.result), tile.k.strides[operand]
+    def __init__(self, feed: Feed, result: DType, side: int) -> None:
+        self.feed, self.result, self.side = feed, result, side
+        self.dtype = products.accumulator_for(result)
+        self.depth = 8 if side == LARGE_SIDE or self.dtype.size > 8 else 16
         # The padding spreads over all banks the stores of an operand that arrives along k.
-        self.pitch = spec.side * self.dtype.size + WIDEST_ACCESS
-        self.nbytes = depth * self.pitch
+        self.pitch = side * self.dtype.size + WIDEST_ACCESS
+        self.nbytes = self.depth * self.pitch
         self.start = reserve_shared(2 * self.nbytes)
-        (_, is_along_k, width), (first, size, stride) = self.feed, tile.outer(operand)
-        per_line, self.shares = (depth if is_along_k else spec.side) // width, []
-        for packet in (gpu().thread_index() + i for i in range(0, spec.side * depth // width, THREADS)):
-            within, line = (packet & per_line - 1) * width, quotient(packet, per_line)
-            k, x = (within, line) if is_along_k else (line, within)
-            offset = lesser(first + x.to(tile.index), size - (1 if is_along_k else width)) * stride
+        per_line = (self.depth if feed.is_along_k else side) // feed.width
+        self.places: list[tuple[Value, Value]] = []  # of this thread's packets: along k, and across it
+        for packet in (gpu().thread_index() + i for i in range(0, side * self.depth // feed.width, THREADS)):
+            within, line = (packet & per_line - 1) * feed.width, quotient(packet, per_line)
+            self.places.append((within, line) if feed.is_along_k else (line, within))
+
+    @abstractmethod
+    def fetch(self, first: Value) -> list[Sequence[Number]]:
+        """The packet at each place of the slab that starts at that k."""
+
+    def put(self, buffer: Value, fetched: Sequence[Sequence[Number]]) -> None:
+        for (k, x), packet in zip(self.places, fetched, strict=True):
             cell = self.start + k * self.pitch + x * self.dtype.size
-            self.shares.append((k.to(tile.index), offset + k.to(tile.index) * self.k_stride, cell))
-        self.pointer = tile.pointers[operand]
+            values = [products.as_factor(each, self.result) for each in packet]
+            for j, part in enumerate([[each] for each in values] if self.feed.is_along_k else [values]):
+                store(cell + buffer * self.nbytes + j * self.pitch, part)
+
+    def read(self, buffer: Value, k: int, firsts: Sequence[Value]) -> list[Number]:
+        line = self.start + buffer * self.nbytes + k * self.pitch
+        return [
+            x for at in firsts for x in load(line + at * self.dtype.size, self.dtype, _run_of(self.dtype))
+        ]
+
+
+class _StridedSlabs(Slabs):
+    def __init__(self, spec: Spec, tile: Tile, operand: int) -> None:
+        super().__init__(spec.feeds[operand - A], spec.result, spec.side)
+        self.tile, self.k_stride, self.pointer = tile, tile.k.strides[operand], tile.pointers[operand]
+        (_, is_along_k, width), (first, size, stride) = self.feed, tile.outer(operand)
+        self.shares = []
+        for k, x in self.places:
+            offset = lesser(first + x.to(tile.index), size - (1 if is_along_k else width)) * stride
+            self.shares.append((k.to(tile.index), offset + k.to(tile.index) * self.k_stride))
 
     def fetch(self, first: Value) -> list[Sequence[Number]]:
         (dtype, _, width), slab = self.feed, moved(self.pointer, first * self.k_stride)
@@ -86,32 +114,15 @@ class _Slabs:
                 k < self.tile.k_end - first, lambda: load(moved(slab, offset), dtype, width), lambda: zeros
             )
 
-        return [packet(k, offset) for k, offset, _ in self.shares]
-
-    def put(self, buffer: Value, fetched: Sequence[Sequence[Number]]) -> None:
-        for (_, _, cell), packet in zip(self.shares, fetched, strict=True):
-            values = [products.as_factor(x, self.result) for x in packet]
-            for j, part in enumerate([[x] for x in values] if self.feed.is_along_k else [values]):
-                store(cell + buffer * self.nbytes + j * self.pitch, part)
-
-    def read(self, buffer: Value, k: int, firsts: Sequence[Value]) -> list[Number]:
-        line = self.start + buffer * self.nbytes + k * self.pitch
-        return [
-            x for at in firsts for x in load(line + at * self.dtype.size, self.dtype, _run_of(self.dtype))
-        ]
+        return [packet(k, offset) for k, offset in self.shares]
 
 
-def multiply_tiles(spec: Spec, arguments: Sequence[Value], work: tiles.Work) -> None:
-    tile, dtype, thread = (
-        Tile(arguments, work, spec.epilogue),
-        products.accumulator_for(spec.result),
-        gpu().thread_index(),
-    )
-    depth, run = 8 if spec.side == LARGE_SIDE or dtype.size > 8 else 16, _run_of(dtype)
-    a, b = operands = [_Slabs(spec, tile, operand, depth) for operand in (A, B)]
+def sum_slabs(a: Slabs, b: Slabs, k_start: Value, k_end: Value) -> list[tuple[Value, Value, Runs]]:
+    """For each of this thread's rows of the tile: that row, a column, and sums so far after the column."""
+    operands, thread, depth, run = (a, b), gpu().thread_index(), a.depth, _run_of(a.dtype)
     # A warp is 4 x 8 threads, and a thread's runs are spread out, so that no read of shared memory conflicts.
     rows, columns = (
-        [place * run + at for at in range(0, spec.side, _THREADS_A_SIDE * run)]
+        [place * run + at for at in range(0, a.side, _THREADS_A_SIDE * run)]
         for place in (thread >> 3 & 3 | thread >> 6 << 2, thread & 7 | (thread >> 5 & 1) << 3)
     )
 
@@ -121,10 +132,7 @@ def multiply_tiles(spec: Spec, arguments: Sequence[Value], work: tiles.Work) -> 
         for k in range(depth):
             left, right = a.read(buffer, k, rows), b.read(buffer, k, columns)
             sums = [
-                [
-                    products.multiply_add(x, y, total, spec.result)
-                    for y, total in zip(right, line, strict=True)
-                ]
+                [products.multiply_add(x, y, total, a.result) for y, total in zip(right, line, strict=True)]
                 for x, line in zip(left, sums, strict=True)
             ]
         for slabs, fetched in zip(operands, following, strict=True):
@@ -132,16 +140,26 @@ def multiply_tiles(spec: Spec, arguments: Sequence[Value], work: tiles.Work) -> 
         gpu().barrier()
         return buffer ^ 1, sums
 
-    buffer, count = constant(0, int32), spec.side // _THREADS_A_SIDE
-    for slabs, fetched in [(slabs, slabs.fetch(tile.k_start)) for slabs in operands]:
+    buffer, count = constant(0, int32), a.side // _THREADS_A_SIDE
+    for slabs, fetched in [(slabs, slabs.fetch(k_start)) for slabs in operands]:
         slabs.put(buffer, fetched)
     gpu().barrier()
-    _, (_, sums) = loop(
-        tile.k_start, tile.k_end, depth, step, (buffer, [[constant(0, dtype)] * count] * count)
-    )
-    for i, line in enumerate(sums):
-        runs = {_THREADS_A_SIDE * j: line[j : j + run] for j in range(0, count, run)}
-        tile.write(spec.out, rows[i // run] + i % run, columns[0], runs)
+    _, (_, sums) = loop(k_start, k_end, depth, step, (buffer, [[constant(0, a.dtype)] * count] * count))
+    return [
+        (
+            rows[i // run] + i % run,
+            columns[0],
+            {_THREADS_A_SIDE * j: line[j : j + run] for j in range(0, count, run)},
+        )
+        for i, line in enumerate(sums)
+    ]
+
+
+def multiply_tiles(spec: Spec, arguments: Sequence[Value], work: tiles.Work) -> None:
+    tile = Tile(arguments, work, spec.epilogue)
+    a, b = (_StridedSlabs(spec, tile, operand) for operand in (A, B))
+    for row, column, runs in sum_slabs(a, b, tile.k_start, tile.k_end):
+        tile.write(spec.out, row, column, runs)
 
 
 def _feed(plan: Matmul, operand: int, most: int) -> Feed:
