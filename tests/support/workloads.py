@@ -4,6 +4,7 @@ from functools import cache
 from unittest import mock
 
 import stridewise as sw
+from stridewise.nn.functional.convolution import Convolution, conv_weight_gradient, convolve
 from stridewise_kernels.cuda import probes, records
 from stridewise_kernels.cuda.devices import runtime_for
 from stridewise_kernels.cuda.emulator import machine
@@ -16,6 +17,13 @@ def product(dtype, side=2048, turns=(False, False), tf32=False):
     a, b = (x.T if turn else x for turn in turns for x in [blank(side, side, dtype=dtype)])
     with matmul_options(tf32=tf32):
         a @ b
+
+
+def convolution(x_shape, weight_shape, dtype):
+    x, weight, bias = (blank(*shape, dtype=dtype) for shape in (x_shape, weight_shape, weight_shape[:1]))
+    ones = (1,) * (x.ndim - 2)
+    options = Convolution(ones, ((1, 1),) * len(ones), ones, x_shape[1] // weight_shape[1])
+    conv_weight_gradient(convolve(x, weight, bias, options), x, weight_shape, options)
 
 
 def with_wide_indices(call):
@@ -94,6 +102,15 @@ WORKLOADS = {
         f"matmul {dtype} {turns}": lambda dtype=dtype, turns=turns: product(dtype, turns=turns)
         for dtype in ("float32", "float16")
         for turns in [(False, True), (True, False), (True, True)]
+    },
+    **{
+        f"conv {name}": lambda shapes=shapes, dtype=dtype: convolution(*shapes, dtype=dtype)
+        for name, shapes, dtype in [
+            ("stem", [(8, 3, 224, 224), (64, 3, 7, 7)], "float32"),
+            ("large", [(32, 128, 28, 28), (128, 128, 3, 3)], "float16"),
+            ("3d", [(1, 16, 8, 32, 32), (16, 16, 3, 3, 3)], "float64"),
+            ("depthwise", [(8, 96, 56, 56), (96, 1, 3, 3)], "float32"),
+        ]
     },
     "probes": lambda: [probes.run_probe(runtime_for("emulator"), name) for name in probes.PROBES],
 }

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from stridewise_kernels.dtypes import DType
-from stridewise_kernels.expr import CONSTANT, Builder, Node
+from stridewise_kernels.dtypes import DType, float64
+from stridewise_kernels.expr import Builder, conversion
 from stridewise_kernels.plan.axes import Shape, Strides, ceil_div
 from stridewise_kernels.plan.elementwise import Elementwise, plan_elementwise
 from stridewise_kernels.plan.epilogue import Epilogue, chained
+from stridewise_kernels.plan.reduce import Reduction, plan_reduction
 
 # The arguments of a launch. The epilogue's leaves follow.
 OUT, X, WEIGHTS, LEAVES = range(4)
@@ -167,9 +168,18 @@ def phases(conv: Conv) -> Iterator[Conv]:
 
 
 def without_sums(conv: Conv) -> Elementwise:
-    """The epilogue of zeros, for results that no tap reaches. It takes the result and the leaves."""
-    expr, shape = conv.epilogue.expr, (conv.batch, conv.groups * conv.filters, *conv.sizes)
-    zero = Node(CONSTANT, expr[0].dtype, literal="0.0")
-    plan = plan_elementwise((zero, *expr[1:]), shape, [conv.out_strides, *conv.epilogue.strides])
-    starts = zip(plan.offsets, (conv.offsets[OUT], *conv.offsets[LEAVES:]), strict=True)
+    """For results that no tap reaches. It takes the result, a float in place of the sums, and the leaves."""
+    builder, shape = Builder(), (conv.batch, conv.groups * conv.filters, *conv.sizes)
+    builder.cast(builder.scalar(float64), conv.dtype.arithmetic)
+    whole = chained(Epilogue(builder.finish(), ((0,) * len(shape),)), conv.epilogue)
+    assert whole is not None
+    plan = plan_elementwise(whole.expr, shape, [conv.out_strides, *whole.strides])
+    starts = zip(plan.offsets, (conv.offsets[OUT], 0, *conv.offsets[LEAVES:]), strict=True)
     return plan._replace(offsets=tuple([a + b for a, b in starts]))
+
+
+def sum_of_parts(dtype: DType, parts: int, size: int) -> Reduction:
+    """Adds up partial weight gradients, which lie end to end in the dtype of arithmetic."""
+    wide = dtype.arithmetic
+    strides = (0, dtype.size), (size * wide.size, wide.size)
+    return plan_reduction("sum", conversion(wide, wide), dtype, (parts, size), strides, (0,))

@@ -86,7 +86,8 @@ def _result_shape(
     if min(sizes) < 1:
         raise ValueError(
             f"{op}: an input of shape {x.shape} is too small for a weight of shape {weight.shape} with "
-            f"padding {options.padding} and dilation {options.dilation}; pad {'less' if is_transposed else 'more'}"
+            f"padding {options.padding} and dilation {options.dilation}; "
+            f"pad {'less' if is_transposed else 'more'}"
         )
     return (x.shape[0], filters, *sizes)
 
@@ -133,7 +134,7 @@ class _Problem(NamedTuple):
         if conv.depth:
             return registry.choose(op, self.x.device, conv)
         fill = registry.choose("elementwise", self.x.device, without_sums(conv))
-        return fill._replace(run=lambda out, _x, _weight, *leaves: fill.run(out, *leaves))
+        return fill._replace(run=lambda out, _x, _weight, *leaves: fill.run(out, 0.0, *leaves))
 
     def kernel(self, out: Layout, epilogue: Epilogue | None) -> Kernel:
         kernels = [self._choose("conv", conv) for conv in self.plain(out, epilogue)]

@@ -26,8 +26,7 @@ from stridewise_kernels.dtypes import DType
 from stridewise_kernels.expr import conversion
 from stridewise_kernels.jit.staging import compiled
 from stridewise_kernels.plan.axes import Strides, ceil_div, even_block
-from stridewise_kernels.plan.conv import Conv
-from stridewise_kernels.plan.reduce import plan_reduction
+from stridewise_kernels.plan.conv import Conv, sum_of_parts
 from stridewise_kernels.registry import Run
 
 _X, _GRADIENT = 1, 2
@@ -204,9 +203,7 @@ def prepare(conv: Conv) -> Run:
     multiply = tables.launcher(build, None, work, math.prod(counts), time)
     if chunks == 1:
         return multiply
-    strides = (0, conv.dtype.size), (weights * dtype.size, dtype.size)
-    total = plan_reduction("sum", conversion(dtype, dtype), conv.dtype, (chunks, weights), strides, (0,))
-    add_up = registry.choose("reduce", "cpu", total).run
+    add_up = registry.choose("reduce", "cpu", sum_of_parts(conv.dtype, chunks, weights)).run
 
     def run(partials: int, out: int, x: int, gradient: int) -> int:
         multiply(partials, x, gradient)

@@ -42,7 +42,7 @@ def list_table(records: Sequence[Sequence[Any]]) -> Table:
 
 
 def counters(sizes: Sequence[int], order: Sequence[int]) -> Table:
-    """A nest in which `records.locate` gives the position along each axis. `order` starts with the fastest."""
+    """A nest in which `records.locate` gives a position along each axis. `order` starts with the fastest."""
     axes = [(sizes[i], *[int(i == j) for j in range(len(sizes))]) for i in order if sizes[i] > 1]
     return [len(axes), *[word for axis in axes for word in axis]]
 
