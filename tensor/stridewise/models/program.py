@@ -48,7 +48,7 @@ class If:
 class Loop:
     """Runs the body at most `count` times, while the condition holds. Either may be None, for no limit.
 
-    The body takes (the trip's number as an int, *carried) and gives (the next condition, *carried, *gathered).
+    The body takes (the trip as an int, *carried) and gives (the next condition, *carried, *gathered).
     The outputs are the last carried values, then a list over the trips for each gathered value.
     """
 
@@ -135,3 +135,4 @@ class Program:
     body: Block
     structure: Callable[[Sequence[Any]], Any] = bare_or_tuple
     format: str = ""
+    output_names: Sequence[str] = ()

@@ -1,0 +1,101 @@
+"""The table of ONNX ops. A row is a function, whose signature says all that the op handles.
+
+Positional parameters take the node's inputs, converted as their annotations say (see `values.py`). Attributes
+are passed by name, so one parameter serves `axes` before and after it became an input. An attribute without a
+parameter, or outside its `Literal`, is refused at load. A function may also name `opset`, `outputs` (their
+count) and `device`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from types import NoneType
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import numpy as np
+
+from stridewise.device import Device
+from stridewise.models.errors import UnsupportedModelError
+from stridewise.models.onnx.values import MOST_ON_HOST, is_host, on_device
+from stridewise.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+OPS: dict[str, Callable[..., Any]] = {}
+
+
+def op(name: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        OPS[name] = function
+        return function
+
+    return register
+
+
+@cache
+def _parameters(name: str) -> dict[str, inspect.Parameter]:
+    return dict(inspect.signature(OPS[name]).parameters)
+
+
+def _kind(annotation: Any) -> Any:
+    if NoneType in get_args(annotation):
+        annotation = get_args(annotation)[0]
+    return get_args(annotation)[1] if get_origin(annotation) is Annotated else annotation
+
+
+def _operand_kinds(name: str, count: int) -> list[Any]:
+    kinds: list[Any] = []
+    for parameter in _parameters(name).values():
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            kinds += [_kind(parameter.annotation)] * (
+                count if parameter.kind is parameter.VAR_POSITIONAL else 1
+            )
+    if count > len(kinds):
+        raise UnsupportedModelError(f"{count} inputs")
+    return kinds[:count]
+
+
+def _converted(kind: Any, x: Any, tensors: Sequence[Tensor], device: Device) -> Any:
+    if x is None or kind is Any:
+        return x
+    if kind not in ("array", "operand", Tensor):
+        return kind(x)
+    if is_host(x) and kind is not Tensor and not tensors:
+        return x
+    if is_host(x) and kind == "operand" and x.size == 1 and x.ndim <= max(y.ndim for y in tensors):
+        return x.item() if any(y.dtype == x.dtype for y in tensors) else x.flat[0]
+    return on_device(x, device)
+
+
+def _settled(result: Any, device: Device) -> Any:
+    if isinstance(result, np.ndarray | np.generic):
+        return np.asarray(result) if result.size <= MOST_ON_HOST else on_device(result, device)
+    return result
+
+
+def _run(
+    function: Callable[..., Any], kinds: Sequence[Any], outputs: int, device: Device, *inputs: Any
+) -> Any:
+    pairs = list(zip(kinds, inputs, strict=True))
+    tensors = [x for kind, x in pairs if kind in ("array", "operand") and isinstance(x, Tensor)]
+    with np.errstate(all="ignore"):
+        result = function(*[_converted(kind, x, tensors, device) for kind, x in pairs])
+    results = [_settled(x, device) for x in (result if isinstance(result, tuple) else [result])[:outputs]]
+    return results[0] if outputs == 1 else results
+
+
+def bound(
+    name: str, attributes: dict[str, Any], inputs: int, outputs: int, opset: int, device: Device
+) -> Callable[..., Any]:
+    """What runs one node. A row gives several results as a tuple, and a sequence as a list."""
+    parameters = _parameters(name)
+    for key, value in attributes.items():
+        if key not in parameters:
+            raise UnsupportedModelError(f"the attribute {key}")
+        annotation = parameters[key].annotation
+        if get_origin(annotation) is Literal and value not in get_args(annotation):
+            raise UnsupportedModelError(f"{key}={value!r}")
+    context = {"opset": opset, "outputs": outputs, "device": device}
+    function = partial(OPS[name], **attributes, **{k: v for k, v in context.items() if k in parameters})
+    return partial(_run, function, _operand_kinds(name, inputs), outputs, device)
