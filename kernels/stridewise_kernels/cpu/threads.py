@@ -97,7 +97,11 @@ class _Team:
             self.time_saved = 0
 
 
-_team = _Team()
+class _ThreadState(threading.local):
+    is_solo = False
+
+
+_team, _thread = _Team(), _ThreadState()
 _idle_solo_jobs: list[_Job] = []
 _brief_scratch = fresh_buffer(entry.SCRATCH_BYTES)  # guarded by the GIL, which brief launches keep
 
@@ -109,6 +113,11 @@ def _forget_parents_threads() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parents_threads)
+
+
+def leave_team_to_others() -> None:
+    """This thread's kernels run on it alone from now on, as suits one of a pool that fills the cores."""
+    _thread.is_solo = True
 
 
 def threading_layer() -> str | None:
@@ -124,7 +133,7 @@ def _long_launch(call: Callable[..., int], tasks: int, time: float, workers: int
 
     def run(*arguments: float) -> int:
         team = _team
-        if workers > 1 and team.lock.acquire(False):
+        if workers > 1 and not _thread.is_solo and team.lock.acquire(False):
             try:
                 if job := team.job_for(time, workers):
                     status = call(job.address, 0, tasks, workers, *arguments)
