@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -192,7 +193,34 @@ def seed(seed: Any = None) -> None:
     counters.restart(int(_shared._numpy.spawn(1)[0].integers(-(2**63), 2**63)))
 
 
-_shared = Generator()
+class _PrivateStream(threading.local):
+    """While `key` is set, this thread draws from a stream that its repr seeds, made at the first draw."""
+
+    key: tuple[Any, ...] | None = None
+    generator: np.random.Generator | None = None
+
+
+class _SharedGenerator(Generator):
+    """Behind this module's functions. A data loader gives each sample a private stream in its place."""
+
+    @property
+    def _numpy(self) -> np.random.Generator:
+        if _private.key is None:
+            return self._common
+        if _private.generator is None:
+            _private.generator = np.random.default_rng(int.from_bytes(repr(_private.key).encode()))
+        return _private.generator
+
+    @_numpy.setter
+    def _numpy(self, generator: np.random.Generator) -> None:
+        if _private.key is None:
+            self._common = generator
+        else:
+            _private.generator = generator
+
+
+_private = _PrivateStream()
+_shared = _SharedGenerator()
 get_state, set_state = counters.get_state, counters.set_state
 random, rand, uniform = _shared.random, _shared.rand, _shared.uniform
 standard_normal, randn, normal = _shared.standard_normal, _shared.randn, _shared.normal
