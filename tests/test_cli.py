@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from stridewise.cli import demo, main, photo
+from stridewise.cli import demo, main
 
 
 @pytest.fixture(autouse=True)
@@ -12,7 +12,7 @@ def brief_timing(monkeypatch):
 
 @pytest.fixture
 def picture():
-    with Image.open(photo.SAMPLE) as sample:
+    with Image.open(demo.SAMPLE) as sample:
         return sample.resize((96, 64))
 
 
@@ -37,25 +37,6 @@ def test_a_repeated_patch_matches_its_twin():
     assert (best[0], best[5]) == (5, 0)
 
 
-@pytest.mark.parametrize(("mode", "suffix"), [("RGBA", "png"), ("CMYK", "tiff"), ("RGB", "bmp")])
-def test_other_modes_read_as_the_same_rgb(picture, tmp_path, mode, suffix):
-    picture.convert(mode).save(tmp_path / f"a.{suffix}")
-    np.testing.assert_array_equal(photo.read_photo(tmp_path / f"a.{suffix}", 1024), np.asarray(picture))
-
-
-def test_sixteen_bit_grey_is_scaled_not_clipped(picture, tmp_path):
-    grey = np.asarray(picture.convert("L"))
-    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "a.png")
-    np.testing.assert_array_equal(photo.read_photo(tmp_path / "a.png", 1024), np.dstack([grey] * 3))
-
-
-def test_a_turned_photo_is_read_upright(picture, tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    picture.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.png", exif=exif)
-    np.testing.assert_array_equal(photo.read_photo(tmp_path / "a.png", 1024), np.asarray(picture))
-
-
 @pytest.mark.parametrize(("size", "patches"), [((2, 1), 2), ((20, 20), 4), ((3000, 100), 128)])
 def test_demo_takes_tiny_flat_and_wide_images(tmp_path, capsys, size, patches):
     Image.new("RGB", size, "black").save(tmp_path / "a.png")
@@ -65,11 +46,11 @@ def test_demo_takes_tiny_flat_and_wide_images(tmp_path, capsys, size, patches):
 
 def test_bad_files_are_named_and_the_rest_still_run(picture, tmp_path, capsys, monkeypatch):
     picture.save(tmp_path / "good.png")
-    (tmp_path / "cut.jpg").write_bytes(photo.SAMPLE.read_bytes()[:9000])
+    (tmp_path / "cut.jpg").write_bytes(demo.SAMPLE.read_bytes()[:9000])
     (tmp_path / "text.jpg").write_text("hello")
     Image.new("L", (1, 1)).save(tmp_path / "dot.png")
     Image.new("L", (700, 700)).save(tmp_path / "huge.png")
-    monkeypatch.setattr(photo, "MOST_PIXELS", 400_000)
+    monkeypatch.setattr(demo, "MOST_PIXELS", 400_000)
     causes = {
         "missing.jpg": "No such file",
         "cut.jpg": "truncated",

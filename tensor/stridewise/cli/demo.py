@@ -5,16 +5,21 @@ from __future__ import annotations
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import stridewise as sw
-from stridewise.cli.photo import SAMPLE, SAMPLE_CREDIT, PhotoError, read_photo
+from stridewise.data import vision
 
+SAMPLE = Path(__file__).with_name("rocket.jpg")
+SAMPLE_CREDIT = "the launch of DSCOVR on a Falcon 9, by SpaceX, public domain"
+MOST_PIXELS = 250_000_000  # above any phone's or camera's
 PATCH = 16
 LONGEST_SIDE = 1024  # attention takes memory by the square of the number of patches
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(3, 1, 1)
@@ -67,12 +72,24 @@ def _median_seconds(call: Callable[[], object]) -> float:
     return statistics.median(samples)
 
 
-def _show(path: Path) -> bool:
-    pixels = read_photo(path, LONGEST_SIDE)
+def _read(path: Path) -> np.ndarray[Any, Any]:
+    """Height by width by 3, shrunk if a side is too long."""
+    pillows_limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
+    try:
+        with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+            image = vision.read_image(path)
+    finally:
+        Image.MAX_IMAGE_PIXELS = pillows_limit
+    if max(image.shape) > LONGEST_SIDE:
+        image = vision.Resize(LONGEST_SIDE, max_size=LONGEST_SIDE)(image)
+    if image.shape[1:] == (1, 1):
+        raise vision.ImageError("it has one pixel, and matching needs at least two patches")
+    return np.ascontiguousarray(image.numpy().transpose(1, 2, 0))
+
+
+def _show(path: Path, pixels: np.ndarray[Any, Any]) -> bool:
     height, width = pixels.shape[:2]
     patch = min(PATCH, height, width, max(height, width) // 2)
-    if patch < 1:
-        raise PhotoError("it has one pixel, and matching needs at least two patches")
     columns = width // patch
     name = f"{path.name} ({SAMPLE_CREDIT})" if path == SAMPLE else repr(str(path))
     print(
@@ -109,8 +126,11 @@ def run(paths: Sequence[Path]) -> int:
     status = 0
     for path in paths or [SAMPLE]:
         try:
-            status = max(status, 0 if _show(path) else 1)
-        except PhotoError as error:
-            print(f"stridewise demo: can't use {str(path)!r}: {error}", file=sys.stderr)
+            pixels = _read(path)
+        except OSError as error:
+            reason = getattr(error, "reason", None) or error.strerror or error
+            print(f"stridewise demo: can't use {str(path)!r}: {reason}", file=sys.stderr)
             status = 2
+        else:
+            status = max(status, 0 if _show(path, pixels) else 1)
     return status
