@@ -100,17 +100,20 @@ def _post(state: Any) -> Callable[[Value], Any]:
     )
 
 
-def fold(group: Group, merge: Combine, state: Any) -> Any:
-    """The merger of all members' states. All get the same bits if `merge` commutes; else use the first's."""
+def fold(group: Group, merge: Combine, state: Any, agree: bool = False) -> Any:
+    """The merger of all members' states. All get the same bits if `merge` commutes or they must `agree`."""
     (distance, end), thread = _span(group), gpu().thread_index()
 
+    def meet(distance: Value, own: Any, other: Any) -> Any:
+        return merge(*(select(thread & distance == 0, (own, other), (other, own)) if agree else (own, other)))
+
     def within_warp(distance: Value, state: Any) -> Any:
-        return distance * 2, merge(state, shuffle(state, thread ^ distance))
+        return distance * 2, meet(distance, state, shuffle(state, thread ^ distance))
 
     def across_warps(distance: Value, state: Any) -> Any:
         other = _post(state)(thread ^ distance)
         gpu().barrier()
-        return distance * 2, merge(state, other)
+        return distance * 2, meet(distance, state, other)
 
     distance, state = loop_while(lambda d, _: d < lesser(end, WARP), within_warp, distance, state)
     return loop_while(lambda d, _: d < end, across_warps, distance, state)[1]

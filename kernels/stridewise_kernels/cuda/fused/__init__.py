@@ -1,0 +1,1 @@
+"""Expressions with several stores and reductions, a row to each group of threads."""
