@@ -8,7 +8,7 @@ import pytest
 from support.arrays import Arrangement, small
 from support.fusing import Program
 
-UNARY = ["negative", "abs", "square", "exp", "tanh", "sqrt", "floor"]
+UNARY = ["negative", "abs", "square", "exp", "sigmoid", "sqrt", "floor"]
 BINARY = ["add", "subtract", "multiply", "divide", "maximum"]
 SIZES = [1, 2, 3, 5, 8, 13, 17, 33, 70, 150, 700, 5000]
 

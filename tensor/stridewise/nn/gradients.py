@@ -7,9 +7,9 @@ from typing import Any
 
 import stridewise as sw
 from stridewise.autograd.rules.products import as_rows
-from stridewise.nn.functional import convolution, padding, pooling, resampling
+from stridewise.nn.functional import convolution, normalisation, padding, pooling, resampling, standardising
 from stridewise.nn.functional.activations import activation_gradient
-from stridewise.tape.table import Site, define
+from stridewise.tape.table import Site, define, joint
 from stridewise_kernels.scalar.table import ACTIVATIONS
 
 
@@ -81,3 +81,26 @@ define(
     x=lambda g, call: resampling.resample_gradient(call.parameters, g, call.operands[0].shape),
 )
 define("constant_pad", "x value", x=lambda g, call: padding.constant_pad_gradient(call.parameters, g))
+
+
+@joint("layer_norm rms_norm group_norm", "x weight bias")
+def _norm(g: Any, call: Site, x: Any, weight: Any) -> Any:
+    return standardising.norm_gradients(call.name, call.parameters, g, x, weight, any(call.needs[1:]))
+
+
+@joint("batch_norm_training", "x weight bias", "out mean variance")
+def _batch_norm(g: Any, call: Site, x: Any, weight: Any, mean: Any) -> Any:
+    return standardising.batch_norm_gradients(call.parameters[1], g, x, weight, mean)
+
+
+define(
+    "batch_norm",
+    "x mean variance weight bias",
+    x=lambda g, call, variance, weight: call.primitive(call.parameters, g, 0.0, variance, weight, -0.0),
+    weight=lambda g, call, x, mean, variance: (
+        g * call.primitive(call.parameters, x, mean, variance, 1.0, -0.0)
+    ),
+    bias=lambda g: g,
+)
+define("log_softmax", "x", x=lambda g, call, out: normalisation.log_softmax_gradient(call.parameters, g, out))
+define("normalize", "x", x=lambda g, call, x: normalisation.normalize_gradient(call.parameters, g, x))

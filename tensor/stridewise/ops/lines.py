@@ -6,15 +6,17 @@ import operator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stridewise import runners
+from stridewise import forms, runners
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import Element, as_float, element_of
 from stridewise.layout import Layout, as_axis, dense, strided
 from stridewise.ops import mapping, shapes
 from stridewise.ops.launching import launched
 from stridewise.ops.reductions import summed_as
+from stridewise.ops.staging import on_rows
 from stridewise.scalars import FLOAT
 from stridewise_kernels import registry
+from stridewise_kernels.formula import softmax_expr
 from stridewise_kernels.plan.lines import plan_lines
 from stridewise_kernels.registry import Kernel
 
@@ -28,16 +30,13 @@ def _line_kernel(family: str, name: str, out: Layout, x: Layout, axis: int) -> K
     )
 
 
-def _line_plan(family: str, name: str, element: Element, x: Layout, axis: int) -> Plan:
-    out = mapping.like_inputs(x.shape, element, [x], name)
-    return launched(out, [x], partial(_line_kernel, family, name, out, x, axis))
-
-
 def _scan_rule(name: str, identity: float, parameters: tuple[int, Element | None, bool], x: Layout) -> Plan:
     axis, dtype, include_initial = parameters
     axis, element = as_axis(axis, x.ndim, name), dtype or summed_as(x.element)
     if not include_initial:
-        return mapping.warning_of_lost_parts(_line_plan("scan", name, element, x, axis), x, element)
+        like = mapping.like_inputs(x.shape, element, [x], name)
+        plan = launched(like, [x], partial(_line_kernel, "scan", name, like, x, axis))
+        return mapping.warning_of_lost_parts(plan, x, element)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     out = dense((*before, x.shape[axis] + 1, *after), element, x.device)
 
@@ -103,10 +102,17 @@ def cumprod(x: Any, /, axis: int | None = None, *, dtype: Any = None) -> Tensor:
 def _softmax_rule(axis: int, x: Layout) -> Plan:
     if x.element.kind == "c":
         raise TypeError(f"softmax: {x.element} is not supported; take its abs() or .real")
-    return _line_plan("softmax", "softmax", as_float(x.element), x, as_axis(axis, x.ndim, "softmax"))
+    axis = as_axis(axis, x.ndim, "softmax")
+    out = mapping.like_inputs(x.shape, as_float(x.element), [x], "softmax")
+    kernel, expr = (
+        partial(_line_kernel, "softmax", "softmax", out, x, axis),
+        softmax_expr(x.element, out.element),
+    )
+    return launched(out, [x], kernel, forms.Staged(kernel, expr, x.shape, [x.strides, out.strides], (axis,)))
 
 
 _softmax = Primitive("softmax", _softmax_rule)
+softmax_gradient = on_rows("softmax_gradient", lambda out, g: out * (g - (g * out).reduce("sum")))
 
 
 def softmax(x: Any, /, axis: int = -1) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 import stridewise as sw
 from stridewise.autograd.rules.elementwise import fused
 from stridewise.layout import Layout
+from stridewise.ops.lines import softmax_gradient
 from stridewise.tape.table import Site, define
 
 
@@ -35,7 +36,6 @@ _deviation = fused("var", lambda g, x, mean, scale: g * (x - mean) * scale)
 _over_twice = fused("std", lambda g, out: 0 if out == 0 else g / (2 * out))
 _where_extreme = fused("max", lambda share, x, best: share if x == best or x != x else 0)
 _softmax_weighted = fused("logsumexp", lambda g, x, out: g * math.exp(x - out))
-_centred = fused("softmax", lambda g, out, dot: out * (g - dot))
 
 
 def _var(g: Any, call: Site, x: Any) -> Any:
@@ -87,8 +87,7 @@ def _cumulative_prod(g: Any, call: Site, x: Any) -> Any:
 
 
 def _softmax(g: Any, call: Site, out: Any) -> Any:
-    axis = call.parameters % g.ndim - g.ndim
-    return _centred(g, out, sw.expand_dims(sw.vecdot(g, out, axis=axis), axis))
+    return softmax_gradient(((call.parameters,),), out, g)
 
 
 def _sort(g: Any, call: Site, x: Any) -> Any:
