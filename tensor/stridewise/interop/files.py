@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stridewise.device import CPU, Device, resolve
 from stridewise.interop.atomic import replacing
 from stridewise.interop.formats import FORMATS, Array, Format
+from stridewise.interop.pytorch import checkpoints
 from stridewise.ops import host, transfers
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 
-def _locate(path: Any, op: str) -> tuple[Path, Format]:
+def _locate(path: Any, op: str, suffixes: Collection[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{op}: the first argument is the file's path, not a {type(path).__name__}")
     file = Path(path)
-    if file.suffix.lower() not in FORMATS:
-        raise ValueError(f"{op}: can't tell the format of {file}; its name must end in {', '.join(FORMATS)}")
-    return file, FORMATS[file.suffix.lower()]
+    if file.suffix.lower() not in suffixes:
+        raise ValueError(f"{op}: can't tell the format of {file}; its name must end in {', '.join(suffixes)}")
+    return file
 
 
 def _storable(value: Any, form: Format, where: str) -> Array:
@@ -58,7 +59,8 @@ def save(path: str | os.PathLike[str], data: Any, /) -> None:
 
     The file is replaced all at once: after any failure the old one is still whole.
     """
-    file, form = _locate(path, "save")
+    file = _locate(path, "save", FORMATS)
+    form = FORMATS[file.suffix.lower()]
     contents = _contents(data, file, form)
     try:
         with replacing(file) as draft:
@@ -79,23 +81,28 @@ def _as_tensor(array: Array, is_mapped: bool) -> Tensor:
     return host.asarray(array)
 
 
+def _read_tensors(read: Callable[[Path], Any], file: Path, is_mapped: bool, device: Device) -> Any:
+    found = read(file)
+    if isinstance(found, dict):
+        return {name: _as_tensor(array, is_mapped).to(device) for name, array in found.items()}
+    return _as_tensor(found, is_mapped).to(device)
+
+
 def load(path: str | os.PathLike[str], /, *, mmap: bool = False, device: Device | None = None) -> Any:
-    """The tensor in a `.npy` file, or the dict of tensors in a `.npz` or `.safetensors` file.
+    """The tensor in a `.npy` file, the dict of tensors in a `.npz` or `.safetensors` file, or the state dict
+    or checkpoint in PyTorch's `.pth`, `.pt`, `.bin` or `.ckpt`.
 
     With `mmap`, a `.npy` file gives a read-only tensor whose pages are read as they are used.
     """
-    (file, form), device = _locate(path, "load"), resolve(device)
-    read = form.map if mmap else form.read
-    if read is None or (mmap and device != CPU):
+    file, device = _locate(path, "load", (*FORMATS, *checkpoints.SUFFIXES)), resolve(device)
+    form = FORMATS.get(file.suffix.lower())
+    read = form and (form.map if mmap else form.read)
+    if mmap and (read is None or device != CPU):
         raise ValueError(f"load: can't map {file}; mmap is for .npy files on the CPU")
     file.open("rb").close()  # a missing or forbidden file gets the system's own error
     try:
-        found = read(file)
-        arrays = found if isinstance(found, dict) else {"": found}
-        tensors = {name: _as_tensor(array, mmap) for name, array in arrays.items()}
+        return _read_tensors(read, file, mmap, device) if read else checkpoints.read_checkpoint(file, device)
     except MemoryError as error:
         raise MemoryError(f"load: {file} is too large for memory, or is damaged: {error}") from error
     except Exception as error:  # the parsers raise a dozen kinds between them
         raise ValueError(f"load: can't read {file} as {file.suffix}: {error}") from error
-    tensors = {name: tensor.to(device) for name, tensor in tensors.items()}
-    return tensors if isinstance(found, dict) else tensors[""]

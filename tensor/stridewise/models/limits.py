@@ -2,35 +2,21 @@
 
 from __future__ import annotations
 
+from stridewise.interop.budget import ByteBudget
 from stridewise.models.errors import ModelFileError
 
 MOST_STEPS = 1_000_000  # once functions and submodules are inlined
 MOST_DEPTH = 64  # of blocks, functions or containers within one another
-FREE_BYTES = 256 * 2**20
-MOST_EXPANSION = 32
 
 
-class Budget:
-    """A load may unpack `FREE_BYTES`, plus `MOST_EXPANSION` times the bytes that it reads from disk."""
+class Budget(ByteBudget):
+    """It counts a model's steps as well as its bytes."""
 
-    def __init__(self, file_bytes: int) -> None:
-        self.limit, self.spent, self.steps = FREE_BYTES, 0, 0
-        self.add_file(file_bytes)
+    error = ModelFileError
+    steps = 0
 
-    def add_file(self, file_bytes: int) -> None:
-        self.limit += MOST_EXPANSION * file_bytes
-
-    def spend(self, nbytes: int, what: str) -> None:
-        """Call it before allocating."""
-        self.spent += nbytes
-        if self.spent > self.limit:
-            raise ModelFileError(
-                f"{what} would bring the unpacked size to {self.spent:,} bytes, past the limit of "
-                f"{self.limit:,} ({FREE_BYTES >> 20} MiB plus {MOST_EXPANSION} times the size on disk)"
-            )
-
-    def count_step(self) -> None:
-        self.steps += 1
+    def count_step(self, count: int = 1) -> None:
+        self.steps += count
         if self.steps > MOST_STEPS:
             raise ModelFileError(f"the model has more than the limit of {MOST_STEPS:,} steps")
 
