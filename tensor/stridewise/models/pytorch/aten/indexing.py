@@ -1,0 +1,133 @@
+"""Reading and writing at positions that tensors give."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import stridewise as sw
+from stridewise.models.pytorch.aten.table import aten
+from stridewise.models.pytorch.aten.values import along, as_axis, cast
+from stridewise.nn import functional
+from stridewise.tensor import Tensor
+
+
+def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
+    """Bytes are masks, as bools are."""
+    return tuple(
+        slice(None) if i is None else cast(i, sw.bool) if i.dtype == sw.uint8 else i for i in indices
+    )
+
+
+@aten("index _unsafe_index")
+def index(x: Any, indices: Any) -> Any:
+    return x[_key(indices)] if isinstance(x, Tensor) else x.index(indices)
+
+
+def _accumulates(
+    x: Any, indices: Any, values: Any, accumulate: Any = False, unsafe: Any = False
+) -> str | None:
+    return "accumulate=True" if accumulate is True else None
+
+
+@aten("index_put _index_put_impl _unsafe_index_put", lacks=_accumulates)
+def index_put(
+    x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False
+) -> Tensor:
+    key, values = _key(indices), cast(values, x.dtype)
+    if len(key) == 1 and isinstance(mask := key[0], Tensor) and mask.dtype == sw.bool and values.size == 1:
+        if mask.shape != x.shape[: mask.ndim]:
+            raise IndexError(f"a mask of shape {mask.shape} doesn't match shape {x.shape}")
+        return sw.where(mask[(..., *[None] * (x.ndim - mask.ndim))], values.reshape(()), x)
+    result = x.clone()
+    result[key] = values
+    return result
+
+
+aten("index_select")(lambda x, dim, index: sw.take(x, index.reshape(-1), axis=dim))
+aten("take")(lambda x, index: sw.take(x, index))
+aten("index_fill")(lambda x, dim, index, value: _with(x, (*[slice(None)] * as_axis(dim, x), index), value))
+aten("index_copy")(lambda x, dim, index, source: _with(x, (*[slice(None)] * as_axis(dim, x), index), source))
+aten("nonzero")(lambda x: sw.stack(sw.nonzero(x), axis=1))
+aten("nonzero_numpy")(lambda x: list(sw.nonzero(x)))
+aten("one_hot")(lambda x, num_classes=-1: functional.one_hot(x, num_classes))
+
+
+def _with(x: Tensor, key: Any, value: Any) -> Tensor:
+    result = x.clone()
+    result[key] = cast(value, x.dtype)
+    return result
+
+
+@aten("masked_select")
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = sw.broadcast_arrays(x, mask)
+    return x[mask]
+
+
+@aten("gather")
+def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    """Along the other axes the index may be shorter than x, and doesn't broadcast."""
+    dim = as_axis(dim, x)
+    part = x[tuple(slice(None if axis == dim else size) for axis, size in enumerate(index.shape))]
+    return sw.take_along_axis(part, index, axis=dim)
+
+
+@aten("take_along_dim")
+def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    return sw.take(x, indices.reshape(-1)) if dim is None else sw.take_along_axis(x, indices, axis=dim)
+
+
+@aten("scatter")
+def scatter(x: Tensor, dim: int, index: Tensor, src: Any) -> Tensor:
+    key: list[Any] = [
+        sw.arange(size, device=x.device)[(..., *[None] * (index.ndim - 1 - axis))]
+        for axis, size in enumerate(index.shape)
+    ]
+    key[dim] = index
+    return _with(x, tuple(key), src[tuple(map(slice, index.shape))] if getattr(src, "ndim", 0) else src)
+
+
+@aten("slice_scatter")
+def slice_scatter(
+    x: Tensor, src: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Tensor:
+    return _with(x, (*[slice(None)] * as_axis(dim, x), slice(start, end, step)), src)
+
+
+@aten("select_scatter")
+def select_scatter(x: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    return _with(x, (*[slice(None)] * as_axis(dim, x), index), src)
+
+
+@aten("embedding")
+def embedding(
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The options affect only gradients."""
+    return functional.embedding(indices, weight)
+
+
+@aten("argsort")
+def argsort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    return sw.argsort(x, axis=dim, descending=descending)
+
+
+@aten("sort")
+def sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = None) -> tuple[Tensor, Tensor]:
+    order = argsort(x, dim, descending)
+    return sw.take_along_axis(x, order, axis=dim), order
+
+
+@aten("topk")
+def topk(
+    x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, Tensor]:
+    if not 0 <= k <= x.shape[dim]:
+        raise ValueError(f"axis {dim} of shape {x.shape} doesn't have {k} elements")
+    order = along(argsort(x, dim, largest), dim, slice(k))
+    return sw.take_along_axis(x, order, axis=dim), order

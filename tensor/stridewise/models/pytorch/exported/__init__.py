@@ -1,0 +1,1 @@
+"""`torch.export` files, whose graph is JSON."""

@@ -1,0 +1,1 @@
+"""TorchScript, whose code is parsed and turned into steps, and never run."""
