@@ -1,25 +1,18 @@
-"""Tensors that can never change, such as a loaded model's weights, and what is worked out from them once."""
+"""Tensors that can never change, such as a loaded model's weights. The compiler folds ops on them."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from stridewise import runners
-from stridewise.memory import ReadOnlyStorage, Storage
+from stridewise.memory import ReadOnlyStorage
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 
 class ConstantStorage(ReadOnlyStorage):
-    """`derived` keeps what the compiler has folded or packed from it, for every later program."""
-
-    __slots__ = ("derived",)
-
-    def __init__(self, owner: Storage) -> None:
-        super().__init__(owner)
-        self.derived: dict[Hashable, Any] = {}
+    __slots__ = ()
 
 
 def frozen(x: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 MOST_PLANS = 8192
+NO_DATA = 1 << 64  # the addresses of tensors that are being traced start here
 
 # What a plan knows of an operand: a tensor's Layout, a number's ScalarType, or any other object's class.
 Signature = Any
@@ -72,18 +73,18 @@ class Primitive:
         key = (parameters, *map(signature, operands))
         if hooked and TrackedLayout in map(type, key):
             return (self.recorders.get(key) or self._recorder(key))(*operands)
-        return self._past_the_tape(key, *operands)
+        return self.past_the_tape(key, *operands)
 
     def _recorder(self, key: tuple[Any, ...]) -> Runner:
         plain = _plain(key)
         if len(self.recorders) >= MOST_PLANS:
             self.recorders.clear()
-        run = self.recorders[key] = _recording(self, key, plain, partial(self._past_the_tape, plain))
+        run = self.recorders[key] = _recording(self, key, plain, partial(self.past_the_tape, plain))
         return run
 
-    def _past_the_tape(self, key: tuple[Any, ...], *operands: Any) -> Any:
-        if hooked and (stack := _thread.hooks):
-            return _through_hooks(Call(self, key, operands), stack, len(stack))
+    def past_the_tape(self, key: tuple[Any, ...], *operands: Any) -> Any:
+        if hooked:
+            return _through_hooks(Call(self, key, operands), _thread.hooks, len(_thread.hooks))
         return self.bind(key).run(*operands)
 
     def planned(self, parameters: Hashable, operands: tuple[Any, ...]) -> Runner | None:
@@ -196,6 +197,10 @@ def hook(function: Hook) -> Iterator[None]:
         _thread.hooks = outer
 
 
+def current_hooks() -> tuple[Hook, ...]:
+    return _thread.hooks
+
+
 @contextmanager
 def unhooked() -> Iterator[None]:
     """Hide this thread's primitives from its hooks, to make state that must outlive a trace."""
@@ -229,6 +234,11 @@ def _through_hooks(call: Call, hooks: tuple[Hook, ...], depth: int) -> Any:
     try:
         if depth:
             return hooks[depth - 1](call, lambda: _through_hooks(call, hooks, depth - 1))
+        for x in call.operands:
+            if type(x) is tensor_class and x._address >= NO_DATA:
+                raise RuntimeError(
+                    f"{call.primitive.name}: a tensor that sw.compile is tracing can't leave its thread"
+                )
         return call.bind().run(*call.operands)
     finally:
         _thread.hooks = before

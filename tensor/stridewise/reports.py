@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
@@ -25,10 +26,11 @@ class Launch(NamedTuple):
 
 
 class Report:
-    """The launches in order. After `explain`, `result` is what the function returned."""
+    """The launches in order. `graphs` lists what compiled functions ran; `result` is what `explain`'s gave."""
 
     def __init__(self, is_timed: bool) -> None:
         self.launches: list[Launch] = []
+        self.graphs: list[str] = []
         self.result: Any = None
         self._is_timed = is_timed
         self._finished: list[dispatch.Primitive] = []
@@ -39,6 +41,8 @@ class Report:
         return sum(launch.seconds or 0 for launch in self.launches)
 
     def _record(self, call: dispatch.Call, proceed: Callable[[], Any]) -> Any:
+        if (graph := getattr(call.primitive, "graph", "")) and graph not in self.graphs:
+            self.graphs.append(graph)
         started, counted = perf_counter(), self._seconds_counted
         kernels = call.bind().kernels
         layouts = [signature for signature in call.key[1:] if isinstance(signature, Layout)]
@@ -61,6 +65,9 @@ class Report:
         return result
 
     def __str__(self) -> str:
+        return "\n\n".join([*self.graphs, self._table()])
+
+    def _table(self) -> str:
         if not self.launches:
             return "No kernel ran."
         calls = [f"{launch.op}({launch.operands})" for launch in self.launches]
@@ -83,8 +90,9 @@ class Report:
             for x in self.launches
         ]
         times = ["time", "share"] * self._is_timed
-        remark = f"{display.duration(self.seconds)} in all" * self._is_timed if rows else str(self)
-        return display.html_table(["call", "device", "kernel", "why", *times], rows, remark, times)
+        remark = f"{display.duration(self.seconds)} in all" * self._is_timed if rows else self._table()
+        graphs = "".join(f"<pre>{html.escape(graph)}</pre>" for graph in self.graphs)
+        return graphs + display.html_table(["call", "device", "kernel", "why", *times], rows, remark, times)
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:

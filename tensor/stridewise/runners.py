@@ -153,6 +153,10 @@ def overlapping_destination(op: str, out: Layout) -> ValueError:
     )
 
 
+def read_only_destination(op: str) -> ValueError:
+    return ValueError(f"{op}: the destination is read-only; write to a .clone() of it")
+
+
 def writing(
     op: str,
     out: Layout,
@@ -178,7 +182,7 @@ def writing(
     def run(destination: Tensor, *operands: Any) -> Tensor:
         storage, address = destination._storage, destination._address
         if not storage.is_writeable:
-            raise ValueError(f"{op}: the destination is read-only; write to a .clone() of it")
+            raise read_only_destination(op)
         if call_kernel is None:
             return destination
         for i, least, most, conflicts in tests:

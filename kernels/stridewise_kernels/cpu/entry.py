@@ -87,7 +87,7 @@ def _unbox(objects: int, count: int, arguments: int) -> None:
 
 
 @compiled
-def _run_tasks(launch: int, arguments: int, first: int, last: int, scratch: int) -> int:
+def run_tasks(launch: int, arguments: int, first: int, last: int, scratch: int) -> int:
     status = 0
     for index in range(first, last):
         status |= call_address(word(launch, TASK), arguments, launch + CONSTANTS * WORD, index, scratch)
@@ -97,7 +97,7 @@ def _run_tasks(launch: int, arguments: int, first: int, last: int, scratch: int)
 @compiled
 def run_briefly(launch: int, arguments: int) -> int:
     """Runs every task while holding the GIL, which also guards the shared scratch."""
-    return _run_tasks(launch, arguments, 0, word(launch, TASK_COUNT), word(launch, SHARED_SCRATCH))
+    return run_tasks(launch, arguments, 0, word(launch, TASK_COUNT), word(launch, SHARED_SCRATCH))
 
 
 def _call_briefly(words: int, objects: int, count: int) -> int:
@@ -120,7 +120,7 @@ def _call_with_job(words: int, objects: int, count: int) -> int:
     )
     thread_state = _release_gil()
     if workers == 1:
-        status = _run_tasks(launch, arguments, first, last, word(job, SCRATCH))
+        status = run_tasks(launch, arguments, first, last, word(job, SCRATCH))
     else:
         set_word(job, WORKERS, workers)
         set_word(job, LAUNCH, launch)
@@ -149,7 +149,7 @@ def _work(job: int, worker: int) -> None:
         queue = job + (1 + (worker + neighbour) % workers) * _QUEUE_BYTES
         index = fetch_add(queue, 1)
         while index < word(queue, 1):
-            status = _run_tasks(launch, arguments, index, index + 1, scratch)
+            status = run_tasks(launch, arguments, index, index + 1, scratch)
             if status:
                 set_word(job, STATUS, status)
             done += 1

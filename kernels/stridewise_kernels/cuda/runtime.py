@@ -94,6 +94,10 @@ class Runtime(ABC):
     def release(self) -> None:
         """Free idle memory, and restart the count of peak bytes."""
 
+    def replayer(self, launch_all: Callable[[list[Any]], object]) -> Callable[[list[Any]], object]:
+        """Does what `launch_all(arguments)` does. A device may queue all its launches as one."""
+        return launch_all
+
     def read_word(self, address: int) -> int:
         word = ctypes.c_int64()
         self.download(ctypes.addressof(word), address, WORD)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Hashable
 from functools import partial
+from operator import is_
 from types import FunctionType, MethodType
 from typing import Any, cast
 
@@ -32,7 +34,7 @@ def _is_same(a: Any, b: Any) -> bool:
     if type(a) is not type(b):
         return False
     if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(_is_same, a, b))
+        return len(a) == len(b) and (all(map(is_, a, b)) or all(map(_is_same, a, b)))
     if isinstance(a, float | complex | np.generic):
         return repr(a) == repr(b)
     return isinstance(a, int | str | bytes | np.dtype | MethodType) and bool(a == b)
@@ -73,7 +75,7 @@ class Guards:
 
     def contents(self, container: Any) -> Any:
         """Gives the container back."""
-        if isinstance(container, list | dict | set | np.ndarray):
+        if isinstance(container, list | dict | set | deque | np.ndarray):
             self._read(id(container), partial(_snapshot, container))
         return container
 

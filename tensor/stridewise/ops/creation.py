@@ -44,7 +44,7 @@ def _number(value: Any) -> Any:
     return value.item() if isinstance(value, TensorBase) else value  # type: ignore[attr-defined]
 
 
-_empty = Primitive("empty", lambda out: Plan(out, lambda: Bound(runners.allocator(out))))
+unfilled = Primitive("empty", lambda out: Plan(out, lambda: Bound(runners.allocator(out))))
 
 
 def _full_rule(out: Layout, value: Signature) -> Plan:
@@ -61,7 +61,7 @@ def empty(
     shape: Any, dtype: Any = None, *, device: Device | None = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor with arbitrary contents."""
-    result: Tensor = _empty(new_layout("empty", shape, dtype, device))
+    result: Tensor = unfilled(new_layout("empty", shape, dtype, device))
     return result.requires_grad_() if requires_grad else result
 
 
@@ -115,7 +115,7 @@ def empty_like(
     x: Any, /, dtype: Any = None, *, device: Device | None = None, requires_grad: bool = False
 ) -> Tensor:
     """`empty` with x's shape and memory order, and by default its dtype and device."""
-    result: Tensor = _empty(_layout_like("empty_like", x, dtype, device))
+    result: Tensor = unfilled(_layout_like("empty_like", x, dtype, device))
     return result.requires_grad_() if requires_grad else result
 
 

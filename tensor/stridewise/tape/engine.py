@@ -133,6 +133,10 @@ def _walk(
 _FREED: Any = (None,)  # in place of the versions, so that the check still runs
 
 
+def is_freed(node: Node) -> bool:
+    return node.versions is _FREED
+
+
 def propagate(
     seeds: Sequence[tuple[Node | Leaf, Tensor]],
     deliver: Deliver,

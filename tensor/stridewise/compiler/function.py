@@ -1,0 +1,164 @@
+"""`sw.compile`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable
+from functools import update_wrapper
+from types import MethodType
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from stridewise import dispatch
+from stridewise.compiler import showing, trees
+from stridewise.compiler.specialisation import MISSED, OVERLAPS, Specialisation
+from stridewise.compiler.tracing import is_tracing
+from stridewise.custom.ops import check_callable
+from stridewise.custom.tracing import name_of
+from stridewise.dispatch import hooked
+from stridewise.ops.host import asarray
+from stridewise.tape.leaves import is_leaf
+from stridewise.tape.modes import state
+from stridewise.tensor import Tensor
+from stridewise_kernels import registry
+
+_MOST_SIGNATURES = 128
+_MOST_TRACES = 4  # for one signature
+_WARNING_AT = 32  # traces in a row for one signature
+_NEEDS_TAPE = "its result requires a gradient; call it under sw.no_grad(), or put backward() inside it"
+
+
+def _is_argument(x: Any) -> bool:
+    return type(x) in (Tensor, float, np.ndarray)
+
+
+class _Signature:
+    def __init__(self) -> None:
+        self.traces: tuple[Specialisation, ...] = ()
+        self.misses = 0
+        self.needs_tape = False
+
+
+class Compiled:
+    """What `sw.compile` gives. A model's surroundings never change, and the compiler may choose its layouts."""
+
+    __slots__ = ("__dict__", "__weakref__", "_function", "_is_model", "_quick", "_signatures")
+
+    def __init__(self, function: Callable[..., Any], is_model: bool = False) -> None:
+        self._function, self._is_model = function, is_model
+        self._signatures: dict[Hashable, _Signature] = {}
+        # For plain positional arguments: the latest trace's guards, if it has any, and its call.
+        self._quick: dict[Hashable, tuple[Callable[[], bool] | None, Callable[..., Any]]] = {}
+        update_wrapper(self, function, updated=())
+        _all_compiled.add(self)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if keywords or hooked:
+            return self._call(arguments, keywords, None)
+        parts = [state.is_enabled]
+        for x in arguments:
+            parts.append(x._layout if type(x) is Tensor else type(x))  # type: ignore[arg-type]
+        key = tuple(parts)
+        quick = self._quick.get(key)
+        if quick is not None and (quick[0] is None or quick[0]()):
+            result = quick[1](*arguments)
+            if result is not MISSED and result is not OVERLAPS:
+                return result
+        return self._call(arguments, keywords, key)
+
+    def _call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], quick_key: Hashable) -> Any:
+        if hooked and is_tracing():
+            return self._function(*arguments, **keywords)
+        given: list[Any] = []
+        fixed: list[Any] = []
+        template = trees.flatten((arguments, keywords), _is_argument, given, fixed)
+        leaves = [asarray(x) if type(x) is np.ndarray else x for x in given]
+        layouts = [None if type(x) is float else x._layout for x in leaves]
+        signature = self._signature((template, state.is_enabled, dispatch.current_cast(), *layouts))
+        if signature.needs_tape or (
+            state.is_enabled and not all(type(x) is float or is_leaf(x) for x in leaves)
+        ):
+            return self._eagerly(template, leaves, _NEEDS_TAPE)
+        for trace in signature.traces:
+            if trace.hold() and (result := trace.call(*leaves)) is not MISSED:
+                signature.misses = 0
+                break
+        else:
+            trace = Specialisation(self._function, fixed, self._is_model)
+            result = trace.first_call(template, leaves)
+            self._keep(signature, trace)
+        if result is OVERLAPS:
+            return self._eagerly(template, leaves, "a tensor that it writes shares memory with another")
+        if quick_key and trace.is_reusable and all(type(x) in (Tensor, float) for x in arguments):
+            self._quick[quick_key] = None if self._is_model else trace.hold, trace.quick_call
+        return result
+
+    def _signature(self, key: Hashable) -> _Signature:
+        if (found := self._signatures.get(key)) is None:
+            if len(self._signatures) >= _MOST_SIGNATURES:
+                self._signatures = dict(list(self._signatures.items())[_MOST_SIGNATURES // 2 :])
+                self._quick = {}
+            found = self._signatures.setdefault(key, _Signature())
+        return found
+
+    def _keep(self, signature: _Signature, trace: Specialisation) -> None:
+        signature.needs_tape = trace.needs_tape
+        if trace.is_reusable:
+            signature.traces = (trace, *signature.traces)[:_MOST_TRACES]
+        signature.misses += 1
+        if signature.misses == _WARNING_AT:
+            warnings.warn(
+                f"{name_of(self._function)} is traced again at every call, which is slow: Python state that it "
+                "uses keeps changing, or it stores a tensor. Pass what changes as a float or tensor argument, "
+                "and return what it stores",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+
+    def _eagerly(self, template: trees.Template, leaves: list[Any], why: str) -> Any:
+        if dispatch.current_hooks():
+            showing.announce(f"{name_of(self._function)} ran eagerly, because {why}")
+        arguments, keywords = trees.rebuild(template, iter(leaves))
+        return self._function(*arguments, **keywords)
+
+    def forget(self) -> None:
+        self._signatures, self._quick = {}, {}
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name if it replaced its function there, as a decorator does."""
+        from pkgutil import resolve_name
+
+        try:
+            if resolve_name(f"{self.__module__}:{vars(self)['__qualname__']}") is self:
+                return vars(self)["__qualname__"]
+        except (KeyError, ValueError, AttributeError):
+            pass
+        return Compiled, (self._function, self._is_model)
+
+    def __repr__(self) -> str:
+        return f"<compiled {name_of(self._function)}>"
+
+
+_all_compiled: WeakSet[Compiled] = WeakSet()
+
+
+def _forget_programs() -> None:
+    for compiled in list(_all_compiled):
+        compiled.forget()
+
+
+registry.on_change(_forget_programs)
+
+
+def compile(function: Callable[..., Any], /) -> Compiled:
+    """Trace a function of tensors once for each input signature, fuse its ops, and replay the result.
+
+    It gives what the function gives, but for the order of sums. It may be a decorator, of methods too.
+    """
+    check_callable(function, "compile")
+    return function if isinstance(function, Compiled) else Compiled(function)
