@@ -100,6 +100,7 @@ def test_no_grad_belongs_to_one_thread_and_threads_share_a_leaf():
         (lambda x: sw.zeros(2, sw.complex64).real.copy_(x), NotImplementedError, "view"),
         (lambda x: x.numpy(), RuntimeError, "detach"),
         (lambda x: np.from_dlpack(x), RuntimeError, "detach"),
+        (lambda x: np.add(x, 1, out=np.ones(2, "f")), RuntimeError, "detach"),
         (lambda x: np.median(x), RuntimeError, "detach"),
         (lambda x: sw.asarray([x[0], x[1]]), RuntimeError, "detach"),
         (lambda x: sw.linspace(x[0], 2), RuntimeError, "detach"),

@@ -124,6 +124,10 @@ def answer(
     written: Any = None,
 ) -> Any:
     """`ours()`, or else `theirs(*args, **kwargs)`, which writes to the tensors in `written`."""
+    if any(type(x) is np.ndarray for x in leaves(written)):
+        for x in leaves((args, *kwargs.values())):
+            if isinstance(x, TensorBase) and x._layout is not x._layout.plain:
+                host.numpy(x)  # type: ignore[arg-type]  # raises, since the array would lose the gradient
     try:
         return ours()
     except (Untranslatable, TypeError, ValueError, IndexError, OverflowError) as error:
