@@ -9,6 +9,7 @@ import stridewise as sw
 from stridewise.autograd.rules.products import as_rows
 from stridewise.nn.functional import convolution, normalisation, padding, pooling, resampling, standardising
 from stridewise.nn.functional.activations import activation_gradient
+from stridewise.ops.attention import attention_gradients
 from stridewise.tape.table import Site, define, joint
 from stridewise_kernels.scalar.table import ACTIVATIONS
 
@@ -43,6 +44,12 @@ define(
     ),
     bias=lambda g: g,
 )
+
+
+@joint("attention", "*operands", "out statistics")
+def _attention(g: Any, call: Site, out: Any, statistics: Any, *operands: Any) -> Any:
+    """A mask that needs a gradient never gets here: that attention is composed of other ops."""
+    return attention_gradients(call.parameters, g, (out, statistics), *operands)
 
 
 def _define_convolution(family: str, is_transposed: bool) -> None:

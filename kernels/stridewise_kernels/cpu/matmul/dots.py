@@ -55,7 +55,7 @@ class Detail(NamedTuple):
     is_swapped: int
 
 
-def _fold_rows(sums: list[Number]) -> Number:
+def fold_rows(sums: list[Number]) -> Number:
     """The sum of each vector's lanes, in order. Each round adds neighbouring lanes of two vectors at once."""
     rows = len(sums)
     while len(sums) > 1 and sums[0].lanes > 1:
@@ -97,7 +97,7 @@ def _dots_function(spec: Spec) -> Any:
         sums = [constant(0, dtype, lanes)] * (spec.rows * spec.width)
         sums = repeat(whole >> lanes.bit_length() - 1, sums, lambda i, held: step(i * lanes, held, None))
         sums = repeat(lesser(left, 1), sums, lambda _, held: step(whole, held, left))
-        results = [_fold_rows(sums[j * spec.rows :][: spec.rows]) for j in range(spec.width)]
+        results = [fold_rows(sums[j * spec.rows :][: spec.rows]) for j in range(spec.width)]
         for is_whole in (True, False):
             with when((rows >= spec.rows) == is_whole):
                 count = None if is_whole else rows

@@ -26,13 +26,17 @@ class Source(NamedTuple):
     is_transposed: bool
 
 
+def source_with(dtype: DType, has_dense_columns: bool, has_dense_rows: bool) -> Source:
+    return Source(
+        Access(MEMORY, dtype, 1 if has_dense_rows else None), has_dense_columns and not has_dense_rows
+    )
+
+
 def source_for(plan: Matmul, operand: int, rows: Axis, columns: Axis) -> Source:
-    if plan.is_dense(operand, columns):
-        return Source(Access(MEMORY, plan.dtypes[operand], 1), False)
-    return Source(Access(MEMORY, plan.dtypes[operand], None), plan.is_dense(operand, rows))
+    return source_with(plan.dtypes[operand], plan.is_dense(operand, rows), plan.is_dense(operand, columns))
 
 
-def _copier(source: Source, dtype: DType) -> Any:
+def copier(source: Source, dtype: DType) -> Any:
     if source.is_transposed:
         return copy.transposing_copier(source.access.dtype, dtype, target.current())
     return copy.row_copier(source.access, dtype, target.current())
@@ -57,7 +61,7 @@ def a_packer(source: Source | None, tile: Tile) -> Any:
     if source is None:
         return staged(lambda a, *_: Panel(a.at, a.row_stride, step))
     dtype, is_paired = bfloat16 if tile.is_paired else tile.a_dtype, tile.is_paired
-    copy_block, size = _copier(source, dtype), dtype.size
+    copy_block, size = copier(source, dtype), dtype.size
 
     @compiled
     def pack(a: Any, rows: int, depth: int, buffer: int) -> Any:
@@ -93,13 +97,13 @@ def b_packer(source: Source | None, tile: Tile) -> Any:
 
 
 def _plain_copier(source: Source, tile: Tile) -> Any:
-    copy_block, pitch = _copier(source, tile.b.dtype), tile.columns * tile.b.dtype.size
+    copy_block, pitch = copier(source, tile.b.dtype), tile.columns * tile.b.dtype.size
     return compiled(lambda b, rows, columns, out, _: copy_block(b[0], b[1], b[2], rows, columns, out, pitch))
 
 
 def _pair_copier(source: Source, tile: Tile) -> Any:
     """Interleaves each two rows, by way of a plain copy. An odd last row is paired with zeros."""
-    copy_block, width = _copier(source, bfloat16), tile.columns
+    copy_block, width = copier(source, bfloat16), tile.columns
     pitch = 2 * width
 
     @staged

@@ -1,0 +1,1 @@
+"""Attention on the CPU, which never stores more than one block of scores."""
