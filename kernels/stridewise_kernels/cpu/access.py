@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.native import CACHE_LINE, Integer
-from stridewise_kernels.dtypes import DType, int64
+from stridewise_kernels.dtypes import DType, int32, int64
 from stridewise_kernels.expr import MEMORY, POSITION, SCALAR, Node
 from stridewise_kernels.plan.axes import Strides
 from stridewise_kernels.plan.elementwise import LEAST_SPECIALISED_SIZE, SHORT_AXIS
@@ -57,6 +57,12 @@ class Access(NamedTuple):
     def write(self, at: Value, stride: Value, x: Number, lanes: int, count: Value | None = None) -> None:
         if self.step == 1:
             simd.store(at, splat(x, lanes), count)
+        elif self.step == 2 and lanes > 1 and isinstance(x, Value) and simd.can_mask(self.dtype):
+            for half, part in enumerate(simd.split(simd.interleave([splat(x, lanes)] * 2), lanes)):
+                chosen = simd.iota(int32, lanes) & 1 == 0
+                if count is not None:
+                    chosen &= simd.first_lanes(2 * count - half * lanes, lanes)
+                simd.store_where(at + half * lanes * self.dtype.size, None, part, chosen)
         else:
             simd.scatter_strided(at, stride, splat(x, lanes), count)
 

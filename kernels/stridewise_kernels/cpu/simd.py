@@ -68,6 +68,13 @@ def _copy_lanes(destination: Value, source: Value, count: Value, dtype: DType, l
     cpu().call("llvm.memcpy.p0.p0.i64", ir.VoidType(), *ends, size.handle, ir.IntType(1)(0))
 
 
+def load_where(address: Value, dtype: DType, chosen: Value) -> Value:
+    """The chosen lanes, and zeros in the others, which touch no memory. It is slow unless `can_mask`."""
+    kind, name = llvm_type(dtype, chosen.lanes), f"llvm.masked.load.{type_suffix(dtype, chosen.lanes)}.p0"
+    loaded = cpu().call(name, kind, pointer(address, kind), I32(1), chosen.handle, kind(None))
+    return Value(dtype, chosen.lanes, loaded)
+
+
 def load(address: Value, dtype: DType, lanes: int, count: Value | None = None, fixed: bool = False) -> Number:
     """Neighbouring elements; lanes past `count` are zero. `fixed` memory never changes during the task."""
     if dtype is bool_:
@@ -82,8 +89,7 @@ def load(address: Value, dtype: DType, lanes: int, count: Value | None = None, f
             mark_invariant(loaded)
         return Value(dtype, lanes, loaded)
     if lanes > 1 and can_mask(dtype):
-        name, mask = f"llvm.masked.load.{type_suffix(dtype, lanes)}.p0", first_lanes(count, lanes).handle
-        return Value(dtype, lanes, cpu().call(name, kind, pointer(address, kind), I32(1), mask, kind(None)))
+        return load_where(address, dtype, first_lanes(count, lanes))
     buffer = stack_buffer(lanes * dtype.size)
     store(buffer, constant(0, dtype, lanes))
     _copy_lanes(buffer, address, count, dtype, lanes)
