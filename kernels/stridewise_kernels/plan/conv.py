@@ -16,6 +16,7 @@ from stridewise_kernels.plan.reduce import Reduction, plan_reduction
 
 # The arguments of a launch. The epilogue's leaves follow.
 OUT, X, WEIGHTS, LEAVES = range(4)
+GRADIENT = WEIGHTS  # a weight gradient takes the result's gradient there
 BATCH, CHANNEL, DEPTH, HEIGHT, WIDTH = range(5)  # the axes of the input and the result
 
 
@@ -66,6 +67,14 @@ class Conv(NamedTuple):
         return tuple([window.taps for window in self.windows])
 
     @property
+    def extents(self) -> Shape:
+        return tuple([window.extent for window in self.windows])
+
+    @property
+    def steps(self) -> Shape:
+        return tuple([window.stride for window in self.windows])
+
+    @property
     def pixels(self) -> int:
         return self.batch * math.prod(self.sizes)
 
@@ -76,7 +85,7 @@ class Conv(NamedTuple):
 
     @property
     def is_depthwise(self) -> bool:
-        return self.groups > 1 and self.filters == self.channels == 1
+        return self.filters == self.channels == 1
 
 
 def _rounding(dtype: DType, bias_stride: int | None) -> Epilogue:

@@ -8,21 +8,27 @@ from __future__ import annotations
 import math
 
 from stridewise_kernels.cpu.conv import finishing, transforms
-from stridewise_kernels.cpu.conv.products import lanes_of
+from stridewise_kernels.cpu.conv.products import lanes_of, panel_width
 from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
 from stridewise_kernels.dtypes import float32
-from stridewise_kernels.plan.axes import ceil_div
+from stridewise_kernels.plan.axes import Shape, ceil_div
 from stridewise_kernels.plan.conv import CHANNEL, WIDTH, Conv, Window
 
 # For a vector, in multiplications: to move it, to move it through a transpose, and lane by lane.
 _MOVE, _TRANSPOSE, _GATHER = 5, 11, 28
 _CALL, _LAUNCH = 100, 30_000
 _FETCH = 16  # to stream a vector of weights from memory or the shared cache
+_CACHED_VECTORS = 12 << 10
 _MOST_WINOGRAD_CHANNELS = 2048
+WINOGRAD_BYTES = 1500 << 10
 
 
 def _moving(along: int, across: int, size: int) -> int:
     return _MOVE if along == size else _TRANSPOSE if across == size else _GATHER
+
+
+def _along_width(step: int, size: int) -> int:
+    return _MOVE if step == size else _TRANSPOSE if step == 2 * size else _GATHER
 
 
 def _reading(conv: Conv) -> int:
@@ -35,14 +41,14 @@ def _writing(conv: Conv) -> int:
     strides, size = conv.out_strides, conv.epilogue.expr[-1].dtype.size
     if finishing.is_planar((conv.batch, conv.groups * conv.filters), strides):
         filled = min(conv.filters * (conv.groups if conv.is_depthwise else 1) / lanes_of(conv.dtype), 1)
-        return _TRANSPOSE + int(filled * _moving(strides[WIDTH], 0, size))
+        return _TRANSPOSE + int(filled * _along_width(strides[WIDTH], size))
     return _moving(strides[CHANNEL], 0, size)
 
 
 def needs_staging(conv: Conv) -> bool:
     """For vectors along the filters."""
     is_dense = conv.channels == 1 or conv.x_strides[CHANNEL] == conv.dtype.size
-    return conv.is_depthwise or conv.dtype.is_half or not is_dense or any(w.is_padded for w in conv.windows)
+    return conv.dtype.is_half or not is_dense or any(w.is_padded for w in conv.windows)
 
 
 def _filter_vectors(conv: Conv) -> int:
@@ -54,12 +60,8 @@ def planes(conv: Conv) -> float:
     (depth, height, width), (_, rows, columns), lanes = conv.sizes, conv.windows, lanes_of(conv.dtype)
     step, size = conv.x_strides[WIDTH] * columns.stride, conv.dtype.size
     copies = conv.channels * conv.taps[0] * min(rows.stride, rows.taps) * columns.taps
-    copying = (
-        height
-        * ceil_div(width, lanes)
-        * (_MOVE if step == size else _TRANSPOSE if step == 2 * size else _GATHER)
-    )
-    writing = _moving(conv.out_strides[WIDTH], 0, conv.epilogue.expr[-1].dtype.size)
+    copying = height * ceil_div(width, lanes) * _along_width(step, size)
+    writing = _along_width(conv.out_strides[WIDTH], conv.epilogue.expr[-1].dtype.size)
     products = max(conv.filters, 3) * conv.depth * (1.6 if conv.dtype.is_half else 1.1)
     image = ceil_div(height * width, lanes) * (products + conv.filters * writing) + copies * (
         copying + _CALL / 2
@@ -77,6 +79,14 @@ def pixels(conv: Conv) -> float:
     return conv.pixels * (vectors * (conv.depth * pace + _writing(conv)) + staging) * INSTRUCTION_TIME
 
 
+def depthwise(conv: Conv, is_planar: bool) -> float:
+    lanes, size = lanes_of(conv.dtype), conv.epilogue.expr[-1].dtype.size
+    along = conv.sizes[2] if is_planar else conv.groups
+    vectors = conv.pixels * conv.groups // along * ceil_div(along, lanes)
+    writing = _moving(conv.out_strides[WIDTH if is_planar else CHANNEL], 0, size)
+    return vectors * (1.5 * conv.depth + writing) * INSTRUCTION_TIME
+
+
 def suits_winograd(conv: Conv) -> bool:
     first, *others = conv.windows
     is_plain = first == Window() and all((w.taps, w.stride, w.dilation) == (3, 1, 1) for w in others)
@@ -88,18 +98,25 @@ def suits_winograd(conv: Conv) -> bool:
     )
 
 
+def count_tiles(conv: Conv, side: int) -> int:
+    return conv.batch * math.prod(ceil_div(size, side) for size in conv.sizes)
+
+
+def most_tiles(conv: Conv, side: int) -> int:
+    """Whose transformed inputs, and sums for a panel, fit a thread's scratch."""
+    tile_bytes = transforms.points(side) * (conv.channels + 16 + panel_width(float32)) * float32.size
+    return min(WINOGRAD_BYTES // tile_bytes, 64)
+
+
 def winograd(conv: Conv, side: int) -> float:
-    tiles, points = (
-        conv.batch * math.prod(ceil_div(size, side) for size in conv.sizes),
-        transforms.points(side),
-    )
+    tiles, points = count_tiles(conv, side), transforms.points(side)
     filters, channels = _filter_vectors(conv), ceil_div(conv.channels, lanes_of(conv.dtype))
     products = points * filters * conv.channels * max(tiles * (1.3 if filters == 1 else 1.05), _FETCH)
     moving = side * side * (channels * _reading(conv) + filters * _writing(conv))
     return (products + tiles * (points * (channels + filters) * _MOVE + moving)) * INSTRUCTION_TIME
 
 
-def packing(conv: Conv, side: int = 0) -> float:
+def packing(conv: Conv, side: int) -> float:
     _, filter_stride, channel_stride, *_, tap_stride = conv.weight_strides
     size = conv.dtype.size
     reading = _moving(filter_stride, size if size in (channel_stride, tap_stride) else 0, size)
@@ -107,15 +124,36 @@ def packing(conv: Conv, side: int = 0) -> float:
     return _filter_vectors(conv) * row * INSTRUCTION_TIME
 
 
-def packing_launch(conv: Conv, side: int = 0) -> float:
-    return packing(conv, side) + _LAUNCH * INSTRUCTION_TIME
+def packing_launch(conv: Conv, side: int) -> float:
+    """Weights that outgrow a core's cache go out to the shared one, or further, and come back."""
+    vectors = _filter_vectors(conv) * (conv.depth + conv.channels * transforms.points(side))
+    return packing(conv, side) + (_LAUNCH + max(vectors - _CACHED_VECTORS, 0) * _FETCH) * INSTRUCTION_TIME
 
 
-def filters_per_task(blocks: int, filters: int, most: int, workers: int) -> int:
-    """Cuts the filters of `blocks` blocks so that the last thread finishes soonest. Each cut stages anew."""
-    fewest = ceil_div(filters, most)
+def winograd_packing(conv: Conv, side: int) -> float:
+    """Where each task transforms the weights that it needs, and they never leave its cache."""
+    return ceil_div(count_tiles(conv, side), most_tiles(conv, side)) * packing(conv, side)
 
-    def finish_time(cuts: int) -> float:
-        return ceil_div(blocks * cuts, workers) * (ceil_div(filters, cuts) + filters / 16)
 
-    return ceil_div(filters, min(range(fewest, fewest + 2 * workers), key=finish_time))
+def winograd_gradient(conv: Conv) -> float:
+    vectors = _filter_vectors(conv) * conv.channels
+    return winograd(conv, 4) + vectors * transforms.points(4) * 4 * _MOVE * INSTRUCTION_TIME
+
+
+def shares_of(size: int, most: int, workers: int) -> list[int]:
+    """Lengths of up to `most` that are worth trying for the blocks that threads share."""
+    fewest = ceil_div(size, most)
+    rounds = ceil_div(fewest, workers)
+    counts = {fewest, 2 * fewest, 4 * fewest, rounds * workers, (rounds + 1) * workers}
+    return sorted({ceil_div(size, count) for count in counts}, reverse=True)
+
+
+def finish_time(blocks: int, pixels: Shape, filters: Shape, overheads: Shape, workers: int) -> float:
+    """When the last thread ends, in multiplications for each term. Only this estimate knows of threads.
+
+    `pixels` and `filters` are each the total and a task's share; `blocks` counts the shares of pixels.
+    """
+    cuts = ceil_div(*filters)
+    usual = (pixels[0] / blocks + overheads[0]) * (filters[0] / cuts + overheads[1])
+    longest = (min(pixels) + overheads[0]) * (min(filters) + overheads[1])
+    return max(ceil_div(blocks * cuts, workers) * usual, longest)

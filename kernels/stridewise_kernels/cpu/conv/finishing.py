@@ -95,7 +95,8 @@ def build(spec: Spec) -> Callable[..., Any]:
         return _with_sums(pointers, sums)
 
     def finish(
-        record: int, arguments: int, sums: int, pitch: int, line: int,
+        record: int, arguments: int,
+        sums: int, pitch: int, line: int,
         n: int, channel: int, d: int, h: int, w: int,
         images: int, channels: int, depth: int, height: int, width: int,
     ) -> None:  # fmt: skip
@@ -131,7 +132,9 @@ def table_for(
     by_axis = [(first, 0, *rest) for first, *rest in zip(*strides, strict=True)]
     steps = _with_sums(by_axis[WIDTH if along_width else CHANNEL], dtype.size)
     operands = Node(MEMORY, expr[-1].dtype), *expressions.leaves(expr)
-    accesses = tuple([access_for(x, step, False) for x, step in zip(operands, steps, strict=True)])
+    accesses = tuple(
+        [access_for(x, step, step == 2 * x.dtype.size) for x, step in zip(operands, steps, strict=True)]
+    )
     lanes = lanes_for(accesses, target.current().lanes(expressions.widest(expr)))
     transposed = panel_width(dtype) * (along_width and not sums_are_planar)
     spec = Spec(elementwise.RowSpec(expr, accesses, lanes), sums_are_planar, transposed)

@@ -17,19 +17,17 @@ from stridewise_kernels.cpu.conv import costs, finishing, patches, products, tab
 from stridewise_kernels.cpu.conv.parts import PATCH_BYTES, Part, parts_of, patch_shape, tap_box
 from stridewise_kernels.cpu.conv.patches import read_image, stage_pixels
 from stridewise_kernels.cpu.conv.pixels import patch_pitches, pixel_block, tap_offset
-from stridewise_kernels.cpu.conv.products import CHAIN_WORDS, RUN_WORDS
+from stridewise_kernels.cpu.conv.products import multiply, set_run, start_chain
 from stridewise_kernels.cpu.conv.tables import Table, Triple, call
 from stridewise_kernels.cpu.conv.weights import panels_of
-from stridewise_kernels.cpu.native import WORD, call_address, fixed_word, least, set_word, stack_words
-from stridewise_kernels.cpu.records import divide, locate
-from stridewise_kernels.dtypes import DType
+from stridewise_kernels.cpu.native import fixed_word, least, set_word
+from stridewise_kernels.cpu.records import locate
 from stridewise_kernels.expr import conversion
 from stridewise_kernels.jit.staging import compiled
-from stridewise_kernels.plan.axes import Strides, ceil_div, even_block
-from stridewise_kernels.plan.conv import Conv, sum_of_parts
+from stridewise_kernels.plan.axes import ceil_div, even_block
+from stridewise_kernels.plan.conv import GRADIENT, OUT, Conv, X, sum_of_parts
 from stridewise_kernels.registry import Run
 
-_X, _GRADIENT = 1, 2
 # In scratch, after the patch of x.
 _CHAIN, _GRADIENTS, _SUMS = PATCH_BYTES + (256 << 10), 2 * PATCH_BYTES, 3 * PATCH_BYTES
 _MOST_ROWS, _MOST_PIXELS, _MOST_COLUMNS = 576, 256, 64
@@ -45,7 +43,7 @@ class Stage(NamedTuple):
     taps: Triple
     origin: Triple
     reach: Triple
-    count: int
+    row_count: int
     rows: Table
 
 
@@ -70,7 +68,6 @@ class Work(NamedTuple):
     channels: int
     filters: int
     width: int
-    lanes: int
     row_bytes: int
 
 
@@ -87,20 +84,16 @@ def _stage_block(work: Any, stage: Any, sources: Any, counts: Any, number: int, 
     columns, reach = least(work.block[2], work.sizes[2] - w), stage.reach
     origin = d * steps[0] + stage.origin[0], h * steps[1] + stage.origin[1], w * steps[2] + stage.origin[2]
     shape = reach[0], reach[1] + (rows - 1) * steps[1], reach[2] + (columns - 1) * steps[2]
-    line, run = columns * work.row_bytes, scratch + _CHAIN + (1 + CHAIN_WORDS) * WORD
-    set_word(scratch + _CHAIN, 0, 1)
-    set_word(scratch + _CHAIN, 1, images * rows)
-    set_word(scratch + _CHAIN, 2, 0)
+    line = columns * work.row_bytes
+    start_chain(scratch + _CHAIN, images * rows, 0)
     for each in range(images):
         x, patch = sources[0] + (n + each) * image.image_stride, each * work.image_pitch
         stage_pixels(image, x, origin, shape, counts[0], scratch + patch, work.pitches)
         at, out = sources[1] + (n + each) * gradient.image_stride, scratch + _GRADIENTS + each * rows * line
         stage_pixels(gradient, at, (d, h, w), (1, rows, columns), counts[1], out, (0, line, work.row_bytes))
         for row in range(rows):
-            set_word(run, 0, patch + row * steps[1] * work.pitches[1])
-            set_word(run, 1, (each * rows + row) * line)
-            set_word(run, 2, columns)
-            run += RUN_WORDS * WORD
+            run = each * rows + row
+            set_run(scratch + _CHAIN, run, patch + row * steps[1] * work.pitches[1], run * line, columns)
 
 
 def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
@@ -114,36 +107,60 @@ def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
     channel, channels = group * work.channels + stage.first_channel, stage.channels
     if work.is_depthwise:
         channel, channels = first, filters
-    x = fixed_word(arguments, _X) + channel * read_image(work.image).channel_stride
-    gradient = fixed_word(arguments, _GRADIENT) + first * read_image(work.gradient).channel_stride
+    x = fixed_word(arguments, X) + channel * read_image(work.image).channel_stride
+    gradient = fixed_word(arguments, GRADIENT) + first * read_image(work.gradient).channel_stride
     start, sums, pitch = chunk * work.chunk_blocks, scratch + _SUMS, work.row_bytes
+    a, b = (
+        (scratch, stage.rows, stage.row_count, work.steps[2] * work.pitches[2]),
+        (scratch + _GRADIENTS, pitch, scratch + _CHAIN),
+    )
     for number in range(start, least(start + work.chunk_blocks, work.block_count)):
         _stage_block(work, stage, (x, gradient), (channels, filters), number, scratch)
-        call_address(
-            fixed_word(work.multiply, divide(filters + work.lanes - 1, work.lanes)[0]),
-            scratch, stage.rows, stage.count, work.steps[2] * work.pitches[2],
-            scratch + _GRADIENTS, pitch, scratch + _CHAIN, sums, pitch, least(number - start, 1),
-        )  # fmt: skip
-    out, (d, h, w), taps = stack_words(1), stage.first_taps, stage.taps
-    set_word(out, 0, fixed_word(arguments, 0) + chunk * work.chunk_stride)
-    call(
-        work.finish, out, sums, pitch, taps[2], stage.first_channel, first, d, h, w,
-        stage.channels, filters, taps[0], taps[1], taps[2],
-    )  # fmt: skip
+        multiply(work.multiply, filters, a, b, (sums, pitch, least(number - start, 1)))
+    set_word(scratch, OUT, fixed_word(arguments, OUT) + chunk * work.chunk_stride)
+    corner, box = (stage.first_channel, first), (stage.channels, filters)
+    call(work.finish, scratch, (sums, pitch, stage.taps[2]), corner, stage.first_taps, box, stage.taps)
 
 
 def build(_: None) -> Callable[..., Any]:
     return _task
 
 
-def _finisher(conv: Conv, dtype: DType) -> Table:
-    """The contiguous weights are finished as a result whose images are the channels."""
-    (depth, height, width), size = conv.taps, dtype.size
-    strides: Strides = tuple(
-        [size * n for n in (depth * height * width, conv.depth, height * width, width, 1)]
+class Chunks(NamedTuple):
+    """Of the blocks of pixels. Each gets a partial gradient of its own, unless it is the only one."""
+
+    number: int
+    blocks: int
+    stride: int
+    finish: Table
+
+
+def chunks_for(conv: Conv, blocks: int, shares: int, time: float) -> Chunks:
+    """`shares` tasks take each chunk. The weights are finished as a result whose images are the channels."""
+    wide, (depth, height, width) = conv.dtype.arithmetic, conv.taps
+    nbytes = conv.groups * conv.filters * conv.depth * wide.size
+    wanted = max(
+        min(ceil_div(_ENOUGH_TASKS, shares), time / shares / _LEAST_TASK_TIME),
+        time / shares / threads.SLICE_TIME,
     )
+    chunk_blocks = ceil_div(blocks, max(min(int(wanted), _MOST_WORKSPACE_BYTES // nbytes), 1))
+    dtype = wide if chunk_blocks < blocks else conv.dtype
+    strides = tuple([dtype.size * n for n in (depth * height * width, conv.depth, height * width, width, 1)])
     shape = conv.channels, conv.groups * conv.filters, *conv.taps
-    return finishing.table_for(conversion(dtype.arithmetic, dtype), shape, [strides], (0,), False)
+    finish = finishing.table_for(conversion(wide, dtype), shape, [strides], (0,), False)
+    return Chunks(ceil_div(blocks, chunk_blocks), chunk_blocks, nbytes, finish)
+
+
+def summed(conv: Conv, chunks: Chunks, multiply_chunks: Run) -> Run:
+    if chunks.number == 1:
+        return multiply_chunks
+    total = sum_of_parts(conv.dtype, chunks.number, conv.groups * conv.filters * conv.depth)
+    add_up = registry.choose("reduce", "cpu", total).run
+
+    def run(partials: int, out: int, x: int, gradient: int) -> int:
+        return multiply_chunks(partials, x, gradient) or add_up(out, partials)
+
+    return with_workspace(chunks.number * chunks.stride, run)
 
 
 def prepare(conv: Conv) -> Run:
@@ -158,38 +175,30 @@ def prepare(conv: Conv) -> Run:
     )
     pitches = patch_pitches(conv, block, box, pixel_bytes)
     blocks = [ceil_div(conv.batch, block[0]), conv.sizes[0], *map(ceil_div, conv.sizes[1:], block[1:])]
-    time, weights = costs.pixels(conv), conv.groups * conv.filters * conv.depth
-    shares = panels.groups * len(parts) * panels.count
-    wanted = max(
-        min(ceil_div(_ENOUGH_TASKS, shares), time / shares / _LEAST_TASK_TIME),
-        time / shares / threads.SLICE_TIME,
-    )
-    chunks = max(min(int(wanted), _MOST_WORKSPACE_BYTES // (weights * dtype.size)), 1)
-    chunk_blocks = ceil_div(math.prod(blocks), chunks)
-    chunks = ceil_div(math.prod(blocks), chunk_blocks)
+    time = costs.pixels(conv)
+    chunks = chunks_for(conv, math.prod(blocks), panels.groups * len(parts) * panels.number, time)
 
     def stage(part: Part) -> Stage:
         taps = [tap_offset(conv, tap, pitches) for tap in part.each_tap()]
         rows = [channel * dtype.size + tap for channel in range(part.channels) for tap in taps]
         return Stage(*part, part.origin(conv), patch_shape(conv, (1, 1, 1), part.taps), len(rows), rows)
 
-    counts = [chunks, panels.groups, len(parts), panels.count]
+    counts = [chunks.number, panels.groups, len(parts), panels.number]
+    staged_channels = panels.width if conv.is_depthwise else channels
     work = Work(
         tables.counters(counts, (3, 2, 1, 0)),
         tables.counters(blocks, (3, 2, 1, 0)),
         tables.list_table(list(map(stage, parts))),
-        patches.image_table(
-            conv.dtype, [w.extent for w in conv.windows], conv.x_strides, conv.groups * conv.channels
-        ),
-        patches.image_table(conv.dtype, conv.sizes, conv.out_strides, conv.groups * conv.filters),
+        patches.image_table(conv.dtype, conv.extents, conv.x_strides, staged_channels, pixel_bytes),
+        patches.image_table(conv.dtype, conv.sizes, conv.out_strides, panels.filters, panels.row_bytes),
         products.routines(dtype, [panels.filters], conv.is_depthwise),
-        _finisher(conv, dtype if chunks > 1 else conv.dtype),
+        chunks.finish,
         math.prod(blocks),
-        chunk_blocks,
-        weights * dtype.size,
+        chunks.blocks,
+        chunks.stride,
         conv.batch,
         conv.sizes,
-        tuple([window.stride for window in conv.windows]),
+        conv.steps,
         block,
         pitches[1:],
         pitches[0],
@@ -197,16 +206,6 @@ def prepare(conv: Conv) -> Run:
         conv.channels,
         panels.filters,
         panels.width,
-        lanes,
         panels.row_bytes,
     )
-    multiply = tables.launcher(build, None, work, math.prod(counts), time)
-    if chunks == 1:
-        return multiply
-    add_up = registry.choose("reduce", "cpu", sum_of_parts(conv.dtype, chunks, weights)).run
-
-    def run(partials: int, out: int, x: int, gradient: int) -> int:
-        multiply(partials, x, gradient)
-        return add_up(out, partials)
-
-    return with_workspace(chunks * weights * dtype.size, run)
+    return summed(conv, chunks, tables.launcher(build, None, work, math.prod(counts), time))

@@ -5,7 +5,7 @@ Copies write whole vectors and tiles, so they go in order of address, and a patc
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import copy, simd
@@ -17,9 +17,12 @@ from stridewise_kernels.dtypes import DType, uint8
 from stridewise_kernels.expr import MEMORY
 from stridewise_kernels.jit import loader, target
 from stridewise_kernels.jit.staging import compiled, staged
-from stridewise_kernels.plan.axes import Strides, ceil_div
+from stridewise_kernels.plan.axes import Shape, Strides, ceil_div
 from stridewise_kernels.plan.conv import BATCH, CHANNEL, DEPTH, WIDTH
+from stridewise_kernels.scalar.casts import widen
 from stridewise_kernels.scalar.value import Value, constant
+
+_MOST_INTERLEAVED = 4
 
 
 def _build_copier(spec: tuple[Access, bool]) -> Callable[..., Any]:
@@ -40,22 +43,20 @@ def copier(dtype: DType, column_stride: int, row_stride: int | None = None) -> i
 
 @staged
 def _zero_line(address: Value) -> None:
-    simd.store(address, constant(0, uint8, CACHE_LINE))
+    """The address is hidden, or LLVM would make the loop a memset, which is slow for a few lines."""
+    simd.store(simd.opaque(address), constant(0, uint8, CACHE_LINE))
 
 
 @compiled
 def zero(address: int, nbytes: int) -> None:
     for at in range(0, nbytes, CACHE_LINE):
-        _zero_line(simd_opaque(address + at))
-
-
-simd_opaque = staged(simd.opaque)  # or LLVM would call memset, which is slow for a few lines
+        _zero_line(address + at)
 
 
 class Image(NamedTuple):
     """A source of patches, whose pixels are to hold their channels side by side."""
 
-    copy: int
+    copy: int  # 0 if it is read in place
     extents: Triple
     strides: Triple
     image_stride: int
@@ -65,10 +66,37 @@ class Image(NamedTuple):
 read_image = record_reader(Image)
 
 
-def image_table(dtype: DType, extents: Sequence[int], strides: Strides, channels: int) -> Table:
-    channel_stride = strides[CHANNEL] if channels > 1 else dtype.size
-    copy_row = copier(dtype, channel_stride, strides[WIDTH])
-    return words_of(Image(copy_row, tuple(extents), strides[DEPTH:], strides[BATCH], strides[CHANNEL]))
+def _build_interleaver(spec: tuple[DType, int]) -> Callable[..., Any]:
+    """A copier for a few planes, which would fill little of a transposing tile."""
+    (dtype, channels), lanes = spec, lanes_of(spec[0])
+
+    @staged
+    def move(at: Value, stride: Value, count: Value | None, out: Value) -> None:
+        planes = [widen(simd.load(at + i * stride, dtype, lanes, count)) for i in range(channels)]
+        simd.store(out, simd.interleave(planes))
+
+    def interleave(at: int, step: int, stride: int, pixels: int, _: int, out: int, pitch: int) -> None:
+        whole = pixels - pixels % lanes
+        for first in range(0, whole, lanes):
+            move(at + first * step, stride, None, out + first * pitch)
+        if whole < pixels:
+            move(at + whole * step, stride, pixels - whole, out + whole * pitch)
+
+    return interleave
+
+
+def in_place_table(extents: Shape, strides: Strides) -> Table:
+    return words_of(Image(0, extents, strides[DEPTH:], strides[BATCH], strides[CHANNEL]))
+
+
+def image_table(dtype: DType, extents: Shape, strides: Strides, channels: int, pitch: int) -> Table:
+    """For patches of up to so many `channels`, whose pixels lie `pitch` apart."""
+    is_tight = pitch == channels * dtype.arithmetic.size
+    if is_tight and channels < min(_MOST_INTERLEAVED + 1, lanes_of(dtype)) and strides[WIDTH] == dtype.size:
+        copy_row = loader.address_of(_build_interleaver, (dtype, channels))
+    else:
+        copy_row = copier(dtype, strides[CHANNEL] if channels > 1 else dtype.size, strides[WIDTH])
+    return [copy_row, *in_place_table(extents, strides)[1:]]
 
 
 def pixel_pitch(dtype: DType, channels: int) -> int:

@@ -1,23 +1,25 @@
 """Convolution with vectors along the filters, which suits channels-last. Weights come packed.
 
 Each row of the tile is a pixel, so a block of any shape fills its tiles. x is read in place if it needs no
-padding, conversion or transposing. A depthwise convolution's channels go in vectors too, a panel at a time.
+padding, conversion or transposing.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import threads
 from stridewise_kernels.cpu.conv import costs, finishing, patches, products, tables
 from stridewise_kernels.cpu.conv.parts import PATCH_BYTES, Part, parts_of, patch_shape, tap_box
 from stridewise_kernels.cpu.conv.patches import read_image, stage_pixels
+from stridewise_kernels.cpu.conv.products import multiply
 from stridewise_kernels.cpu.conv.tables import Table, Triple, call
 from stridewise_kernels.cpu.conv.weights import Panels, panels_of
-from stridewise_kernels.cpu.native import call_address, fixed_word, least, set_word
-from stridewise_kernels.cpu.records import divide, locate
+from stridewise_kernels.cpu.native import fixed_word, least, set_word
+from stridewise_kernels.cpu.records import locate
 from stridewise_kernels.jit.staging import compiled
 from stridewise_kernels.plan.axes import Shape, Strides, ceil_div, even_block
 from stridewise_kernels.plan.conv import BATCH, CHANNEL, DEPTH, WEIGHTS, Conv, X
@@ -26,6 +28,7 @@ from stridewise_kernels.registry import Run
 _ROWS, _SUMS = PATCH_BYTES + (256 << 10), 2 * PATCH_BYTES  # in scratch, after the patch
 _MOST_CHANNELS, _MOST_PANELS, _MOST_TAPS = 1024, 16, 512
 _MOST_PIXELS, _MOST_COLUMNS = 128, 64
+_OVERHEADS = 4, 8  # a task takes as much longer as with so many more pixels and filters
 
 
 class Stage(NamedTuple):
@@ -44,7 +47,6 @@ class Work(NamedTuple):
     image: Table
     multiply: Table
     finish: Table
-    is_staged: int
     batch: int
     sizes: Triple
     steps: Triple
@@ -52,14 +54,11 @@ class Work(NamedTuple):
     pitches: Triple  # of the patch, or of x in place
     image_pitch: int
     a_step: int
-    channels: int  # from one group to the next
-    all_channels: int
+    channels: int
     filters: int
-    all_filters: int
     panels: int
     task_panels: int
     width: int
-    lanes: int
     row_bytes: int
     panel_bytes: int
     sums_stride: int  # from one panel's to the next, which is 0 if each is finished at once
@@ -97,44 +96,30 @@ def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
             w * steps[2] + stage.origin[2],
         )
         a = fixed_word(arguments, X) + n * image.image_stride + channel * image.channel_stride
-        if work.is_staged:
+        if image.copy:
             shape = reach[0], reach[1] + (rows - 1) * steps[1], reach[2] + (columns - 1) * steps[2]
-            channels = least(stage.channels, work.all_channels - channel)
             for each in range(images):
                 patch = scratch + each * work.image_pitch
                 stage_pixels(
-                    image, a + each * image.image_stride, origin, shape, channels, patch, work.pitches
+                    image, a + each * image.image_stride, origin, shape, stage.channels, patch, work.pitches
                 )
             a = scratch
         else:
             a += origin[0] * work.pitches[0] + origin[1] * work.pitches[1] + origin[2] * work.pitches[2]
         for panel in range(first_panel, least(first_panel + work.task_panels, work.panels)):
-            first = group * work.filters + panel * work.width
-            filters = least(least(work.width, work.filters - panel * work.width), work.all_filters - first)
+            first, filters = (
+                group * work.filters + panel * work.width,
+                least(work.width, work.filters - panel * work.width),
+            )
             b = fixed_word(arguments, WEIGHTS) + (group * work.panels + panel) * work.panel_bytes
             sums, pitch = scratch + _SUMS + (panel - first_panel) * work.sums_stride, work.row_bytes
-            call_address(
-                fixed_word(work.multiply, divide(filters + work.lanes - 1, work.lanes)[0]),
-                a, scratch + _ROWS, pixels, work.a_step, b, pitch, stage.chains, sums, pitch, least(number, 1),
-            )  # fmt: skip
+            a_rows = a, scratch + _ROWS, pixels, work.a_step
+            multiply(
+                work.multiply, filters, a_rows, (b, pitch, stage.chains), (sums, pitch, least(number, 1))
+            )
             if number == stages - 1:
-                call(
-                    work.finish,
-                    arguments,
-                    sums,
-                    pitch,
-                    columns,
-                    n,
-                    first,
-                    d,
-                    h,
-                    w,
-                    images,
-                    filters,
-                    1,
-                    rows,
-                    columns,
-                )
+                box = images, filters, 1, rows, columns
+                call(work.finish, arguments, (sums, pitch, columns), (n, first, d, h, w), box)
 
 
 def build(_: None) -> Callable[..., Any]:
@@ -179,77 +164,69 @@ def _chains(conv: Conv, part: Part, panels: Panels, pitches: Strides, a_step: in
     )
 
 
-def prepare(conv: Conv) -> Run:
-    panels, size, is_depthwise = panels_of(conv), conv.dtype.arithmetic.size, conv.is_depthwise
-    is_staged = costs.needs_staging(conv)
-    channels = even_block(conv.channels, _MOST_CHANNELS) if is_staged else conv.channels
-    pixel_bytes = panels.row_bytes if is_depthwise else patches.pixel_pitch(conv.dtype, channels) * is_staged
-    box = tap_box(conv, pixel_bytes, _MOST_TAPS) if is_staged else conv.taps
-    parts, block = (
-        parts_of(conv, channels, box),
-        pixel_block(conv, box, pixel_bytes, _MOST_PIXELS, _MOST_COLUMNS),
-    )
-    pitches = (
-        patch_pitches(conv, block, box, pixel_bytes)
-        if is_staged
-        else (conv.x_strides[BATCH], *conv.x_strides[DEPTH:])
-    )
-    a_step = (
-        pixel_bytes * conv.windows[2].dilation
-        if is_depthwise
-        else size
-        if is_staged
-        else conv.x_strides[CHANNEL]
-    )
-    groups, group_panels = (panels.count, 1) if is_depthwise else (conv.groups, panels.count)
-    counts = [
+def _count_blocks(conv: Conv, block: Shape) -> list[int]:
+    return [
         ceil_div(conv.batch, block[0]),
-        groups,
+        conv.groups,
         conv.sizes[0],
         *map(ceil_div, conv.sizes[1:], block[1:]),
     ]
-    workers, is_weight_heavy = (
-        threads.get_num_threads(),
-        conv.filters * math.prod(conv.taps) > 4 * conv.pixels,
-    )
-    task_panels = costs.filters_per_task(
-        1 if is_weight_heavy else math.prod(counts), group_panels, _MOST_PANELS, workers
-    )
-    counts.append(ceil_div(group_panels, task_panels))
+
+
+def _share_out(conv: Conv, panels: Panels, box: Shape, pixel_bytes: int) -> tuple[Shape, int]:
+    """A task's block of pixels, and its panels."""
+    workers, most = threads.get_num_threads(), _MOST_PIXELS
+    blocks = [
+        pixel_block(conv, box, pixel_bytes, n, _MOST_COLUMNS)
+        for n in costs.shares_of(conv.pixels, most, workers)
+    ]
+
+    def finish_time(share: tuple[Shape, int]) -> float:
+        block, count = share
+        shares = (conv.groups * conv.pixels, math.prod(block)), (conv.filters, count * panels.width)
+        return costs.finish_time(math.prod(_count_blocks(conv, block)), *shares, _OVERHEADS, workers)
+
+    return min(product(blocks, costs.shares_of(panels.number, _MOST_PANELS, workers)), key=finish_time)
+
+
+def prepare(conv: Conv) -> Run:
+    panels, is_staged = panels_of(conv), costs.needs_staging(conv)
+    channels = even_block(conv.channels, _MOST_CHANNELS) if is_staged else conv.channels
+    pixel_bytes = patches.pixel_pitch(conv.dtype, channels) * is_staged
+    box = tap_box(conv, pixel_bytes, _MOST_TAPS) if is_staged else conv.taps
+    parts, (block, task_panels) = parts_of(conv, channels, box), _share_out(conv, panels, box, pixel_bytes)
+    if is_staged:
+        pitches, a_step = patch_pitches(conv, block, box, pixel_bytes), conv.dtype.arithmetic.size
+    else:
+        pitches, a_step = (conv.x_strides[BATCH], *conv.x_strides[DEPTH:]), conv.x_strides[CHANNEL]
+    counts = [*_count_blocks(conv, block), ceil_div(panels.number, task_panels)]
+    # Each thread takes a range of tasks, which should need its own part of the larger operand.
+    is_weight_heavy = conv.filters * math.prod(conv.taps) > conv.pixels
 
     def stage(part: Part) -> Stage:
         reach, chains = patch_shape(conv, (1, 1, 1), part.taps), _chains(conv, part, panels, pitches, a_step)
-        return Stage(
-            part.first_channel,
-            panels.width if is_depthwise else part.channels,
-            part.origin(conv),
-            reach,
-            chains,
-        )
+        return Stage(part.first_channel, part.channels, part.origin(conv), reach, chains)
 
-    extents, all_channels = [window.extent for window in conv.windows], conv.groups * conv.channels
     work = Work(
-        tables.counters(counts, (4, 3, 2, 0, 1, 5) if is_weight_heavy else (5, 1, 4, 3, 2, 0)),
+        tables.counters(counts, (4, 3, 2, 0, 5, 1) if is_weight_heavy else (5, 1, 4, 3, 2, 0)),
         tables.list_table(list(map(stage, parts))),
-        patches.image_table(conv.dtype, extents, conv.x_strides, all_channels),
-        products.routines(conv.dtype.arithmetic, [panels.filters], is_depthwise, streams_b=not is_depthwise),
+        patches.image_table(conv.dtype, conv.extents, conv.x_strides, conv.channels, pixel_bytes)
+        if is_staged
+        else patches.in_place_table(conv.extents, conv.x_strides),
+        products.routines(conv.dtype.arithmetic, [conv.filters], streams_b=True),
         finishing.result_table(conv),
-        is_staged,
         conv.batch,
         conv.sizes,
-        tuple([window.stride for window in conv.windows]),
+        conv.steps,
         block,
         pitches[1:],
         pitches[0],
         a_step,
-        panels.width if is_depthwise else conv.channels,
-        all_channels,
-        panels.width if is_depthwise else conv.filters,
-        conv.groups * conv.filters,
-        group_panels,
+        conv.channels,
+        conv.filters,
+        panels.number,
         task_panels,
         panels.width,
-        products.lanes_of(conv.dtype),
         panels.row_bytes,
         panels.nbytes,
         math.prod(block) * panels.row_bytes * (len(parts) > 1),

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import threads
 from stridewise_kernels.cpu.conv import costs, finishing, patches, products, tables
 from stridewise_kernels.cpu.conv.parts import PATCH_BYTES, Part, parts_of, tap_box
 from stridewise_kernels.cpu.conv.patches import zero
+from stridewise_kernels.cpu.conv.products import multiply
 from stridewise_kernels.cpu.conv.tables import Table, Triple, call
 from stridewise_kernels.cpu.native import CACHE_LINE, WORD, call_address, fixed_word, least, most
 from stridewise_kernels.cpu.records import divide, locate
@@ -60,7 +62,6 @@ class Work(NamedTuple):
     channel_pitch: int
     sums_pitch: int
     size: int
-    lanes: int
     panel: int
 
 
@@ -118,17 +119,12 @@ def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
         )
         _stage_planes(work, x + stage.x_offset, origin, rows + work.halo, columns, stage.channels, scratch)
         for pixel in range(0, pixels, work.panel):
-            vectors = divide(least(pixels - pixel, work.panel) + work.lanes - 1, work.lanes)[0]
-            call_address(
-                fixed_word(work.multiply, vectors),
-                weights, work.filter_offsets, filters, strides[2],
-                scratch + pixel * work.size, work.channel_pitch, stage.chains,
-                sums + pixel * work.size, work.sums_pitch, least(number, 1),
-            )  # fmt: skip
-    channel, line = group * work.filters + first, work.block[1]
-    call(
-        work.finish, arguments, sums, work.sums_pitch, line, n, channel, d, h, w, 1, filters, 1, rows, columns
-    )
+            a = weights, work.filter_offsets, filters, strides[2]
+            b = scratch + pixel * work.size, work.channel_pitch, stage.chains
+            c = sums + pixel * work.size, work.sums_pitch, least(number, 1)
+            multiply(work.multiply, least(pixels - pixel, work.panel), a, b, c)
+    corner, shape = (n, group * work.filters + first, d, h, w), (1, filters, 1, rows, columns)
+    call(work.finish, arguments, (sums, work.sums_pitch, work.block[1]), corner, shape)
 
 
 def build(_: None) -> Callable[..., Any]:
@@ -157,8 +153,15 @@ def _block(conv: Conv, channel_planes: int, halo: int) -> tuple[int, int, int]:
         width if width <= widest else even_block(width, widest, min(products.lanes_of(conv.dtype), widest))
     )
     rows = even_block(height, min(pixels // columns, room // columns - halo))
-    blocks = conv.batch * conv.groups * depth * ceil_div(height, rows) * ceil_div(width, columns)
-    return rows, columns, costs.filters_per_task(blocks, conv.filters, filters, threads.get_num_threads())
+    across, workers = conv.batch * conv.groups * depth * ceil_div(width, columns), threads.get_num_threads()
+
+    def finish_time(share: tuple[int, int]) -> float:
+        shares = (across * height * columns, share[0] * columns), (conv.filters, share[1])
+        return costs.finish_time(across * ceil_div(height, share[0]), *shares, (16, 8), workers)
+
+    shares = product(costs.shares_of(height, rows, workers), costs.shares_of(conv.filters, filters, workers))
+    rows, filters = min(shares, key=finish_time)
+    return rows, columns, filters
 
 
 def prepare(conv: Conv) -> Run:
@@ -194,8 +197,8 @@ def prepare(conv: Conv) -> Run:
         finishing.result_table(conv, sums_are_planar=True),
         patches.copier(conv.dtype, conv.x_strides[WIDTH] * conv.windows[2].stride),
         conv.sizes,
-        tuple([window.extent for window in conv.windows]),
-        tuple([window.stride for window in conv.windows]),
+        conv.extents,
+        conv.steps,
         conv.x_strides[DEPTH:],
         conv.x_strides[BATCH],
         conv.x_strides[CHANNEL],
@@ -209,7 +212,6 @@ def prepare(conv: Conv) -> Run:
         channel_pitch,
         _odd_lines(rows * columns * size),
         size,
-        products.lanes_of(conv.dtype),
         products.panel_width(conv.dtype),
     )
     return tables.launcher(build, None, work, math.prod(counts), costs.planes(conv))

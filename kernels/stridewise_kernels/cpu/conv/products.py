@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import Access
-from stridewise_kernels.cpu.conv.tables import Table
+from stridewise_kernels.cpu.conv.tables import Table, call_with
 from stridewise_kernels.cpu.matmul import blocking
 from stridewise_kernels.cpu.matmul.tile import Tile, add_products
-from stridewise_kernels.cpu.native import WORD, repeat, when, word
+from stridewise_kernels.cpu.native import WORD, fixed_word, repeat, set_word, when, word
 from stridewise_kernels.cpu.records import divide
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.expr import MEMORY
 from stridewise_kernels.jit import loader, target
-from stridewise_kernels.jit.staging import staged
+from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import ceil_div, even_block
 from stridewise_kernels.scalar.value import Number, Value, constant, fma
 
 MOST_CHAINED = 512  # steps of k in a chain: rounding error grows with their number
-CHAIN_WORDS, RUN_WORDS = 2, 3
+_CHAIN_WORDS, _RUN_WORDS = 2, 3
 
 
 class Run(NamedTuple):
@@ -68,6 +68,20 @@ def chain_table(runs: Sequence[Run], b_step: int) -> Table:
     return table
 
 
+@compiled
+def start_chain(table: int, runs: int, nbytes: int) -> None:
+    """A table of one chain, for tasks that list their own runs with `set_run`."""
+    set_word(table, 0, 1)
+    set_word(table, 1, runs)
+    set_word(table, 2, nbytes)
+
+
+@staged
+def set_run(table: Value, index: Value, *run: Value) -> None:
+    for i, value in enumerate(run):
+        set_word(table, 1 + _CHAIN_WORDS + index * _RUN_WORDS + i, value)
+
+
 def cut(run: Run, a_step: int, b_step: int) -> list[Run]:
     """A run in pieces that each fit a chain."""
     most = even_block(run.steps, MOST_CHAINED)
@@ -98,7 +112,7 @@ def _emit_tile(spec: Spec, height: int, a: Any, b: Any, chain: Value, c: Any) ->
         return [offset + a_step, b_row + b_step, next_line + pace, *sums]
 
     def add_run(index: Value, state: list[Number]) -> list[Number]:
-        run = chain + (CHAIN_WORDS + index * RUN_WORDS) * WORD
+        run = chain + (_CHAIN_WORDS + index * _RUN_WORDS) * WORD
         return repeat(word(run, 2), [word(run, 0), b_at + word(run, 1), *state], step)[2:]
 
     zeros = [constant(0, dtype, tile.lanes)] * (height * tile.vectors)
@@ -123,19 +137,11 @@ def build(spec: Spec) -> Callable[..., Any]:
             with when(height == each):
                 _emit_tile(spec, each, *arguments)
 
-    def multiply(
-        a: int,
-        rows: int,
-        count: int,
-        a_step: int,
-        b: int,
-        b_step: int,
-        chains: int,
-        c: int,
-        pitch: int,
-        adds: int,
-    ) -> None:
-        """Row i of A starts at `a` plus word i of `rows`. With `adds`, `c` already holds sums."""
+    def multiply_rows(
+        a: int, rows: int, count: int, a_step: int,
+        b: int, b_step: int, chains: int,
+        c: int, pitch: int, adds: int,
+    ) -> None:  # fmt: skip
         tiles = (count + most - 1) // most
         height, taller = divide(count, tiles)
         # Packed weights lie in the order of their use, and the tiles share the fetching of the next chain's.
@@ -143,24 +149,24 @@ def build(spec: Spec) -> Callable[..., Any]:
         pace = pace if pace < fastest_pace else fastest_pace
         for _ in range(word(chains, 0)):
             nbytes, row = word(chain, 1), 0
-            ahead, share = b + word(chain, CHAIN_WORDS + 1) + nbytes, divide(nbytes, b_step)[0] * pace
+            ahead, share = b + word(chain, _CHAIN_WORDS + 1) + nbytes, divide(nbytes, b_step)[0] * pace
             for tile in range(tiles):
                 own = height + 1 if tile < taller else height
                 b_side, c_side = (b, b_step, ahead + tile * share, pace), (c + row * pitch, pitch, adds)
                 run_tile(own, (a, rows + row * WORD, a_step), b_side, chain, c_side)
                 row += own
-            chain += (CHAIN_WORDS + word(chain, 0) * RUN_WORDS) * WORD
+            chain += (_CHAIN_WORDS + word(chain, 0) * _RUN_WORDS) * WORD
             adds = 1
 
-    return multiply
+    return multiply_rows
 
 
 def routines(
     a_dtype: DType, columns: Sequence[int], is_lanewise: bool = False, streams_b: bool = False
 ) -> Table:
-    """At index v, the routine for v vectors of B, if some panel of so many `columns` has that many."""
+    """The lanes of a vector, and then the routine for each width that a panel of so many `columns` has."""
     sizes, dtype, lanes = blocking.blocking(target.current()), a_dtype.arithmetic, lanes_of(a_dtype)
-    table, most = [0] * (sizes.tile_vectors + 1), sizes.tile_vectors
+    table, most = [lanes, *[0] * sizes.tile_vectors], sizes.tile_vectors
     needed = [ceil_div(count, lanes) for count in columns]
     for vectors in {(count - 1) % most + 1 for count in needed} | {min(max(needed), most)}:
         rows = min(sizes.tile_rows * most // vectors, blocking.MOST_TILE_ROWS)
@@ -168,3 +174,14 @@ def routines(
         tile = Tile(rows, vectors, lanes, a_dtype, access, access)
         table[vectors] = loader.address_of(build, Spec(tile, is_lanewise, streams_b))
     return table
+
+
+@staged
+def multiply(table: Value, columns: Value, a: Any, b: Any, c: Any) -> None:
+    """Calls one of the `routines`.
+
+    A is (address, table of its rows' offsets, rows, step), B is (address, step, chains), and C is (address,
+    pitch, 1 if it already holds sums and else 0).
+    """
+    lanes = fixed_word(table, 0)
+    call_with(fixed_word(table, divide(columns + lanes - 1, lanes)[0]), a, b, c)

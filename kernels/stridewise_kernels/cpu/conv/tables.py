@@ -48,9 +48,17 @@ def counters(sizes: Sequence[int], order: Sequence[int]) -> Table:
 
 
 @staged
+def call_with(address: Value, *arguments: Any) -> Value:
+    """Tuples among the arguments are passed item by item."""
+    words = [word for each in arguments for word in (each if isinstance(each, tuple) else [each])]
+    result: Value = call_address(address, *words)
+    return result
+
+
+@staged
 def call(routine: Value, *arguments: Any) -> Value:
     """Calls the function in a record's first word with that record."""
-    result: Value = call_address(fixed_word(routine, 0), routine, *arguments)
+    result: Value = call_with(fixed_word(routine, 0), routine, *arguments)
     return result
 
 

@@ -7,8 +7,13 @@ the usual ±1 and ±2, and with FMA they take no more instructions.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
+from stridewise_kernels.cpu import simd
+from stridewise_kernels.cpu.native import cpu
+from stridewise_kernels.dtypes import float32
+from stridewise_kernels.jit import target
 from stridewise_kernels.scalar.value import Value, fma
 
 _A, _B = 0.625, 1.5
@@ -23,6 +28,28 @@ _SCALES = {
 def points(tile: int) -> int:
     """In a transformed tile."""
     return (tile + 2) ** 2 if tile else 0
+
+
+def load_all(at: Value, stride: Value, count: int) -> list[Value]:
+    """One pointer steps along, hidden from LLVM, which would keep each multiple of the stride in memory."""
+    values = []
+    for _ in range(count):
+        values.append(simd.load(at, float32, target.current().lanes(float32)))
+        at = simd.opaque(at + stride)
+    return values
+
+
+def store_all(at: Value, stride: Value, values: Sequence[Value]) -> None:
+    for value in values:
+        simd.store(at, value)
+        at = simd.opaque(at + stride)
+
+
+def any_not_finite(values: Sequence[Value]) -> Value:
+    """An integer that is 0 if all lanes of all values, and their sums, are finite."""
+    while len(values) > 1:
+        values = [*map(Value.__add__, values[::2], values[1::2]), *values[len(values) // 2 * 2 :]]
+    return cpu().lane_bits(~(abs(values[0]) < math.inf))
 
 
 def _both_ways(
@@ -71,3 +98,31 @@ def of_sums(tile: int, sums: Sequence[Value]) -> list[Value]:
         ]
 
     return _both_ways(along, sums, tile + 2)
+
+
+def of_gradients(pixels: Sequence[Value]) -> list[Value]:
+    """The transpose of `of_sums`, for m = 4."""
+
+    def along(y: Sequence[Value]) -> list[Value]:
+        found = []
+        for p in _PAIRS[4]:
+            even, odd = fma(y[2], p * p, y[0]), fma(y[3], p * p, y[1])
+            found += [fma(odd, p, even), fma(odd, -p, even)]
+        return [y[0], *found, y[3]]
+
+    return _both_ways(along, pixels, 4)
+
+
+def to_weights(sums: Sequence[Value]) -> list[Value]:
+    """The transpose of `of_weights`, for m = 4."""
+
+    def along(m: Sequence[Value]) -> list[Value]:
+        at_zero, near, far = _SCALES[4]
+        even, far_even = (m[1] + m[2]) * (1 / near), (m[3] + m[4]) * (1 / far)
+        return [
+            fma(m[0], 1 / at_zero, even + far_even),
+            fma(m[1] - m[2], _A / near, (m[3] - m[4]) * (_B / far)),
+            fma(even, _A**2, fma(far_even, _B**2, m[5])),
+        ]
+
+    return _both_ways(along, sums, 6)

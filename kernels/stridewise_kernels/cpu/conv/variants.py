@@ -10,7 +10,17 @@ from functools import lru_cache, partial
 from typing import Any
 
 from stridewise_kernels.cpu.buffers import with_workspace
-from stridewise_kernels.cpu.conv import costs, gradient, pixels, planes, products, weights, winograd
+from stridewise_kernels.cpu.conv import (
+    costs,
+    depthwise,
+    gradient,
+    pixels,
+    planes,
+    products,
+    weights,
+    winograd,
+    winograd_gradient,
+)
 from stridewise_kernels.jit import target
 from stridewise_kernels.plan.conv import Conv
 from stridewise_kernels.registry import Run
@@ -20,18 +30,31 @@ _REASONS = {
     "winograd4": "tiles of 4 x 4 results take a quarter of the multiplications",
     "winograd2": "tiles of 2 x 2 results save multiplications, and larger ones would add too many weights",
     "depthwise": "each channel has one filter of its own, so vectors take neighbouring channels",
+    "depthwise_planes": "each channel has one filter of its own, and vectors take neighbouring pixels",
     "pixels": "vectors of neighbouring filters suit these sizes and layouts",
     "planes": "vectors of neighbouring pixels suit these sizes and layouts, and need no packed weights",
 }
 
 
+def _times_with_packing(conv: Conv) -> dict[str, float]:
+    if conv.is_depthwise:
+        return {"depthwise": costs.depthwise(conv, False)} if depthwise.takes(conv, False) else {}
+    sides = (2, 4) if costs.suits_winograd(conv) else ()
+    return {"pixels": costs.pixels(conv)} | {f"winograd{side}": costs.winograd(conv, side) for side in sides}
+
+
+def _packs_in_tasks(conv: Conv, side: int) -> bool:
+    return side > 0 and costs.winograd_packing(conv, side) < costs.packing_launch(conv, side)
+
+
 @lru_cache(maxsize=8)
 def _fastest(conv: Conv, is_packed: bool, _: target.Target) -> str:
-    times = {"depthwise" if conv.is_depthwise else "pixels": costs.pixels(conv)}
-    if costs.suits_winograd(conv):
-        times |= {f"winograd{side}": costs.winograd(conv, side) for side in (2, 4)}
-    if not is_packed:
-        times = {name: time + costs.packing_launch(conv, _SIDES[name]) for name, time in times.items()}
+    times = _times_with_packing(conv)
+    for name in () if is_packed else times:
+        packing = costs.winograd_packing if _packs_in_tasks(conv, _SIDES[name]) else costs.packing_launch
+        times[name] += packing(conv, _SIDES[name])
+    if conv.is_depthwise and depthwise.takes(conv, True):
+        times["depthwise_planes"] = costs.depthwise(conv, True)
     times["planes"] = costs.planes(conv)
     return min(times, key=times.__getitem__)
 
@@ -47,14 +70,20 @@ def packing_for(conv: Conv) -> weights.Packing | None:
 
 
 def prefers_channels_last(conv: Conv) -> bool:
-    return (conv.groups if conv.is_depthwise else conv.filters) >= products.lanes_of(conv.dtype)
+    if conv.is_depthwise:
+        return depthwise.takes(conv, False)
+    return conv.filters >= products.lanes_of(conv.dtype)
 
 
 def _prepare_packed(side: int, conv: Conv) -> Run:
-    return winograd.prepare(side, conv) if side else pixels.prepare(conv)
+    if conv.is_depthwise:
+        return depthwise.prepare(False, conv)
+    return winograd.prepare(conv, side, is_packed=True) if side else pixels.prepare(conv)
 
 
 def _prepare_packing(side: int, conv: Conv) -> Run:
+    if _packs_in_tasks(conv, side):
+        return winograd.prepare(conv, side, is_packed=False)
     (_, nbytes, pack), convolve = weights.packing_for(conv, side), _prepare_packed(side, conv)
 
     def run(packed: int, out: int, x: int, plain: int, *leaves: Any) -> int:
@@ -68,6 +97,11 @@ def _applies(name: str, is_packed: bool) -> Callable[[Conv], str | None]:
     return lambda conv: _REASONS[name] if method_for(conv, is_packed) == name else None
 
 
+def _tiled(conv: Conv) -> str | None:
+    is_faster = costs.suits_winograd(conv) and costs.winograd_gradient(conv) < costs.pixels(conv)
+    return _REASONS["winograd4"] if is_faster else None
+
+
 def _summed(conv: Conv) -> str:
     return f"each weight is a sum over {conv.pixels} pixels, with vectors of neighbouring filters"
 
@@ -75,10 +109,14 @@ def _summed(conv: Conv) -> str:
 VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any], Run]]]] = {
     "conv": [
         *[(name, _applies(name, False), partial(_prepare_packing, side)) for name, side in _SIDES.items()],
+        ("depthwise_planes", _applies("depthwise_planes", False), partial(depthwise.prepare, True)),
         ("planes", _applies("planes", False), planes.prepare),
     ],
     "conv_packed": [
         (name, _applies(name, True), partial(_prepare_packed, side)) for name, side in _SIDES.items()
     ],
-    "conv_weight_gradient": [("pixels", _summed, gradient.prepare)],
+    "conv_weight_gradient": [
+        ("winograd4", _tiled, winograd_gradient.prepare),
+        ("pixels", _summed, gradient.prepare),
+    ],
 }

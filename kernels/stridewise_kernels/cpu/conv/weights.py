@@ -13,17 +13,18 @@ from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.conv import costs, patches, products, tables, transforms
-from stridewise_kernels.cpu.conv.tables import Table, Triple
+from stridewise_kernels.cpu.conv.tables import Table, Triple, call
 from stridewise_kernels.cpu.native import call_address, fixed_word, least
 from stridewise_kernels.cpu.records import locate
 from stridewise_kernels.dtypes import DType
-from stridewise_kernels.jit.staging import staged
+from stridewise_kernels.jit import loader
+from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import ceil_div
 from stridewise_kernels.plan.conv import WEIGHTS, Conv
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Value
 
-_FETCHED_ROWS = 144  # of filters at a time, which stay in L1
+FETCHED_ROWS = 144  # of filters at a time, which stay in L1
 
 
 class Panels(NamedTuple):
@@ -31,7 +32,7 @@ class Panels(NamedTuple):
 
     groups: int
     filters: int
-    count: int  # in a group
+    number: int  # in a group
     width: int  # filters
     row_bytes: int
     tap_bytes: int
@@ -56,8 +57,10 @@ def panels_of(conv: Conv) -> Panels:
     )
 
 
-class Work(NamedTuple):
-    tasks: Table  # gives the group, the panel, and the block of channels and of taps
+class Packer(NamedTuple):
+    """A routine that packs a block of one panel."""
+
+    function: int
     tap_offsets: Table
     copy: int
     weight_offset: int
@@ -65,103 +68,117 @@ class Work(NamedTuple):
     counts: Triple  # of filters in a group, channels and taps
     block: Triple  # of the same
     run_stride: int
-    panels: int
     row_bytes: int
+
+
+class Work(NamedTuple):
+    tasks: Table  # gives the group, the panel, and the block of channels and of taps
+    packer: Table
+    panels: int
+    points: int
     plain_offset: int
 
 
-class Spec(NamedTuple):
-    dtype: DType
-    tile: int  # the side of Winograd's tile of results, or 0
+_read_packer, _read_work = tables.record_reader(Packer), tables.record_reader(Work)
 
 
-def build(spec: Spec) -> Callable[..., Any]:
-    read, lanes, points = (
-        tables.record_reader(Work),
-        products.lanes_of(spec.dtype),
-        transforms.points(spec.tile),
-    )
-    size, is_transformed = spec.dtype.size, spec.tile > 0
-    move = staged(lambda to, at: simd.store(to, simd.load(at, spec.dtype, lanes)))
+@compiled
+def _fetch(packer: Any, at: int, tap: int, block: Any, buffer: int) -> None:
+    """Gives the buffer a row of filters for each tap of each channel."""
+    (filters, channels, taps), strides, row = block, packer.strides, packer.row_bytes
+    if packer.run_stride:  # channels and taps are one run, which can be transposed in whole tiles
+        start = at + tap * packer.run_stride
+        call_address(packer.copy, start, packer.run_stride, strides[1], channels * taps, filters, buffer, row)
+    else:
+        for t in range(taps):
+            start, out = at + fixed_word(packer.tap_offsets, tap + t), buffer + t * row
+            call_address(packer.copy, start, strides[2], strides[1], channels, filters, out, taps * row)
+
+
+def _build_packer(spec: tuple[DType, int]) -> Callable[..., Any]:
+    (dtype, side), lanes = spec, products.lanes_of(spec[0])
+    move, size = staged(lambda to, at: simd.store(to, simd.load(at, dtype, lanes))), dtype.size
 
     @staged
     def transform(to: Value, point_stride: Value, at: Value, tap_stride: Value) -> None:
-        if is_transformed:
-            taps = [simd.load(at + i * tap_stride, spec.dtype, lanes) for i in range(9)]
-            for i, value in enumerate(transforms.of_weights(spec.tile, taps)):
-                simd.store(to + i * point_stride, value)
-
-    def task(arguments: int, constants: int, index: int, scratch: int) -> None:
-        work = read(constants)
-        group, panel, i, j = locate(work.tasks, index, (0, 0, 0, 0))
-        first, channel, tap = panel * work.block[0], i * work.block[1], j * work.block[2]
-        filters = least(work.block[0], work.counts[0] - first)
-        channels, taps = (
-            least(work.block[1], work.counts[1] - channel),
-            least(work.block[2], work.counts[2] - tap),
-        )
-        strides, row = work.strides, work.row_bytes
-        at = fixed_word(arguments, 1) + work.weight_offset + group * strides[0] + first * strides[1]
-        at += channel * strides[2]
-        if work.run_stride:  # channels and taps are one run, which can be transposed in whole tiles
-            start = at + tap * work.run_stride
-            call_address(
-                work.copy, start, work.run_stride, strides[1], channels * taps, filters, scratch, row
+        if side:
+            transforms.store_all(
+                to, point_stride, transforms.of_weights(side, transforms.load_all(at, tap_stride, 9))
             )
-        else:
-            for t in range(taps):
-                start = at + fixed_word(work.tap_offsets, tap + t)
-                call_address(
-                    work.copy, start, strides[2], strides[1], channels, filters, scratch + t * row, taps * row
-                )
-        out, tap_bytes, number = (
-            fixed_word(arguments, 0) + channel * row,
-            work.counts[1] * row,
-            group * work.panels + panel,
-        )
-        plain = out + work.plain_offset + (number * work.counts[2] + tap) * tap_bytes
+
+    def pack(
+        record: int, weights: int,
+        group: int, first: int, channel: int, tap: int,
+        plain: int, transformed: int, stride: int, buffer: int,
+    ) -> None:  # fmt: skip
+        """The block at a filter, channel and tap goes to each destination that is not 0.
+
+        `stride` is from one tap or point to the next there.
+        """
+        packer = _read_packer(record)
+        strides, most, counts, row = packer.strides, packer.block, packer.counts, packer.row_bytes
+        filters, channels = least(most[0], counts[0] - first), least(most[1], counts[1] - channel)
+        at = weights + packer.weight_offset + group * strides[0] + first * strides[1] + channel * strides[2]
+        taps = least(most[2], counts[2] - tap)
+        _fetch(packer, at, tap, (filters, channels, taps), buffer)
         for c in range(channels):
             for v in range(0, filters * size, lanes * size):
-                fetched = scratch + c * taps * row + v
-                for t in range(taps):
-                    move(plain + t * tap_bytes + c * row + v, fetched + t * row)
-                transform(out + number * points * tap_bytes + c * row + v, tap_bytes, fetched, row)
+                fetched = buffer + c * taps * row + v
+                for t in range(taps if plain else 0):
+                    move(plain + t * stride + c * row + v, fetched + t * row)
+                if transformed:
+                    transform(transformed + c * row + v, stride, fetched, row)
 
-    return task
+    return pack
 
 
-def transformed_bytes(conv: Conv, tile: int) -> int:
+def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
+    work = _read_work(constants)
+    packer = _read_packer(work.packer)
+    group, panel, i, j = locate(work.tasks, index, (0, 0, 0, 0))
+    corner = group, panel * packer.block[0], i * packer.block[1], j * packer.block[2]
+    out, stride = fixed_word(arguments, 0) + corner[2] * packer.row_bytes, packer.counts[1] * packer.row_bytes
+    number = group * work.panels + panel
+    plain = out + work.plain_offset + (number * packer.counts[2] + corner[3]) * stride
+    destinations = plain, out + number * work.points * stride, stride
+    call(work.packer, fixed_word(arguments, 1), corner, destinations, scratch)
+
+
+def build(_: None) -> Callable[..., Any]:
+    return _task
+
+
+def transformed_bytes(conv: Conv, side: int) -> int:
     panels = panels_of(conv)
-    return panels.groups * panels.count * transforms.points(tile) * panels.tap_bytes
+    return panels.groups * panels.number * transforms.points(side) * panels.tap_bytes
 
 
-def packing_for(conv: Conv, tile: int = 0) -> Packing:
+def packer_for(conv: Conv, side: int) -> Packer:
+    """`side` is that of Winograd's tile of results, or 0."""
     panels, (group_stride, filter_stride, channel_stride, *tap_strides) = panels_of(conv), conv.weight_strides
     filter_stride = group_stride if conv.is_depthwise else filter_stride
     offsets = [sum(map(int.__mul__, tap, tap_strides)) for tap in product(*map(range, conv.taps))]
     size, taps = conv.dtype.size, len(offsets)
-    is_one_run = offsets == list(range(0, taps * size, size)) and (
-        conv.channels == 1 or channel_stride == taps * size
-    )
-    block = panels.width, max(_FETCHED_ROWS // taps, 1), min(taps, _FETCHED_ROWS)
-    sizes = panels.filters, conv.channels, taps
-    counts = [panels.groups, *map(ceil_div, sizes, block)]
-    plain_offset = transformed_bytes(conv, tile)
-    work = Work(
-        tables.counters(counts, (3, 2, 1, 0)),
+    are_taps_dense = offsets == list(range(0, taps * size, size))
+    is_one_run = are_taps_dense and (conv.channels == 1 or channel_stride == taps * size)
+    return Packer(
+        loader.address_of(_build_packer, (conv.dtype.arithmetic, side)),
         offsets,
         patches.copier(conv.dtype, filter_stride, size if is_one_run else channel_stride),
         conv.offsets[WEIGHTS],
         (group_stride, filter_stride, channel_stride),
-        sizes,
-        block,
+        (panels.filters, conv.channels, taps),
+        (panels.width, max(FETCHED_ROWS // taps, 1), min(taps, FETCHED_ROWS)),
         size * is_one_run,
-        panels.count,
         panels.row_bytes,
-        plain_offset,
     )
-    run = tables.launcher(
-        build, Spec(conv.dtype.arithmetic, tile), work, math.prod(counts), costs.packing(conv, tile)
-    )
-    key = "conv", tile, panels, conv.taps, conv.weight_strides, conv.offsets[WEIGHTS]
-    return Packing(key, plain_offset + panels.groups * panels.count * panels.nbytes, run)
+
+
+def packing_for(conv: Conv, side: int) -> Packing:
+    panels, packer, plain_offset = panels_of(conv), packer_for(conv, side), transformed_bytes(conv, side)
+    counts = [panels.groups, *map(ceil_div, packer.counts, packer.block)]
+    tasks = tables.counters(counts, (3, 2, 1, 0))
+    work = Work(tasks, tables.words_of(packer), panels.number, transforms.points(side), plain_offset)
+    run = tables.launcher(build, None, work, math.prod(counts), costs.packing(conv, side))
+    key = "conv", side, panels, conv.taps, conv.weight_strides, conv.offsets[WEIGHTS]
+    return Packing(key, plain_offset + panels.groups * panels.number * panels.nbytes, run)

@@ -1,279 +1,238 @@
 """Winograd's method for 3 x 3 taps: F(4x4) multiplies 4 times less than the direct sum, and F(2x2) 2.25.
 
 A task transforms a run of tiles of x, multiplies them by panels of transformed weights point by point, and
-transforms the sums back. The transforms would spread an inf or NaN over a tile, and may overflow where the
-direct sum does not, so a tile with a result that is not finite is summed again directly.
+transforms the sums back. Weights come packed, or the task packs them, a few channels at a time.
+
+The transforms would spread an inf or NaN over a tile, and may overflow where the direct sum does not. So a
+tile with a result that is not finite is summed again directly.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd, threads
-from stridewise_kernels.cpu.conv import costs, finishing, patches, products, tables, transforms, weights
-from stridewise_kernels.cpu.conv.patches import read_image, stage_pixels, zero
+from stridewise_kernels.cpu.conv import (
+    costs,
+    finishing,
+    patches,
+    products,
+    tables,
+    tiling,
+    transforms,
+    weights,
+)
+from stridewise_kernels.cpu.conv.patches import read_image, stage_pixels
+from stridewise_kernels.cpu.conv.products import multiply, set_run, start_chain
 from stridewise_kernels.cpu.conv.tables import Table, Triple, call
-from stridewise_kernels.cpu.native import CACHE_LINE, call_address, cpu, fixed_word, least, set_word, word
-from stridewise_kernels.cpu.records import divide, locate
+from stridewise_kernels.cpu.conv.tiling import SIZE, read_tiler, run_at
+from stridewise_kernels.cpu.native import CACHE_LINE, fixed_word, least
+from stridewise_kernels.cpu.records import locate
 from stridewise_kernels.dtypes import float32
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import ceil_div
-from stridewise_kernels.plan.conv import CHANNEL, WEIGHTS, Conv, X
+from stridewise_kernels.plan.conv import WEIGHTS, Conv, X
 from stridewise_kernels.registry import Run
-from stridewise_kernels.scalar.value import Value, select
+from stridewise_kernels.scalar.value import Value
 
-_SIZE = float32.size
-_STAGED_CHANNELS, _STAGED_TILES = 64, 16
-_MOST_TILES, _LEAST_TILES = 24, 12
-# A thread's scratch: the places of a tile's pixels, zeros, a patch or results, and then sums and inputs.
-_ZEROS, _PATCH, _SUMS = 1 << 10, 9 << 10, 128 << 10
-_INPUT_BYTES = 1280 << 10
+_MOST_TILES = 24  # with packed weights, which cost little to read again
+_BLOCK = weights.FETCHED_ROWS // 9  # the channels that a packer takes at a time
+_PIXEL = _BLOCK * SIZE
+_PACKED_ROWS = 36 * 32  # that a task transforms before it multiplies by them
+# A thread's scratch, after the tiler's, whose patch holds the results too.
+_CHAIN, _PATCH, _FETCHED = tiling.END, tiling.END + (1 << 10), tiling.END + (8 << 10)
+_PACKED, _SUMS = tiling.END + (48 << 10), tiling.END + (352 << 10)
 
 
 class Work(NamedTuple):
     tasks: Table  # gives the block of tiles and of panels
+    tiler: Table
+    packer: Table  # its first word is 0 if the weights come packed
     image: Table
     multiply: Table
     finish: Table
     tile_rows: Table  # where each tile's inputs start, for one point
-    point_chains: Table
     pixel_rows: Table  # the same for the direct sum: where each pixel of a row of results starts in a patch
-    direct_chains: Table
-    is_staged: int
-    grid: Triple  # images, and rows and columns of tiles
     sizes: Triple
-    padding: Triple
     task_tiles: int
     channels: int
+    block_channels: int
     filters: int
     panels: int
     task_panels: int
     width: int
     row_bytes: int
-    tile_pitch: int
     inputs_offset: int
-    inputs_stride: int  # from one point to the next
     sums_stride: int
-    spare_offset: int
     plain_offset: int
 
 
 _read_work = tables.record_reader(Work)
 
 
-@compiled
-def _run_at(work: Any, tile: int, last: int, most: int) -> tuple[int, int, int, int]:
-    """The image, row and column of a tile, and how many from there on are in its row and before `last`."""
-    rest, column = divide(tile, work.grid[2])
-    n, row = divide(rest, work.grid[1])
-    return n, row, column, least(least(work.grid[2] - column, last - tile), most)
-
-
-def _input_transformer(side: int, lanes: int) -> Any:
-    span = side + 2
-
-    @staged
-    def list_places(table: Value, at: Value, strides: Any, origin: Any, extents: Any, zeros: Value) -> None:
-        for i in range(span):
-            for j in range(span):
-                h, w = origin[0] + i, origin[1] + j
-                is_inside = (h >= 0) & (h < extents[0]) & (w >= 0) & (w < extents[1])
-                set_word(table, i * span + j, select(is_inside, at + h * strides[0] + w * strides[1], zeros))
-
-    @staged
-    def transform(table: Value, offset: Value, out: Value, stride: Value) -> None:
-        pixels = [simd.load(word(table, i) + offset, float32, lanes) for i in range(span * span)]
-        for value in transforms.of_input(side, pixels):
-            simd.store(out, value)
-            out = simd.opaque(out + stride)
+def _panel_multiplier(side: int) -> Any:
+    points = transforms.points(side)
 
     @compiled
-    def transform_inputs(work: Any, x: int, first: int, last: int, scratch: int) -> None:
-        image, tile, pitch = read_image(work.image), first, _STAGED_CHANNELS * _SIZE
-        step = _STAGED_CHANNELS if work.is_staged else work.channels
-        zero(scratch + _ZEROS, work.tile_pitch)
-        while tile < last:
-            n, row, column, count = _run_at(work, tile, last, _STAGED_TILES)
-            for channel in range(0, work.channels, step):
-                at, channels = (
-                    x + n * image.image_stride + channel * image.channel_stride,
-                    least(step, work.channels - channel),
-                )
-                h, w = row * side - work.padding[1], column * side - work.padding[2]
-                strides, extents = (image.strides[1], image.strides[2]), (image.extents[1], image.extents[2])
-                if work.is_staged:
-                    extents = span, count * side + 2
-                    strides = extents[1] * pitch, pitch
-                    shape, pitches = (1, span, extents[1]), (0, strides[0], pitch)
-                    stage_pixels(image, at, (0, h, w), shape, channels, scratch + _PATCH, pitches)
-                    at, h, w = scratch + _PATCH, 0, 0
-                for each in range(count):
-                    list_places(scratch, at, strides, (h, w + each * side), extents, scratch + _ZEROS)
-                    out = (
-                        scratch
-                        + work.inputs_offset
-                        + (tile - first + each) * work.tile_pitch
-                        + channel * _SIZE
-                    )
-                    for offset in range(0, channels * _SIZE, lanes * _SIZE):
-                        transform(scratch, offset, out + offset, work.inputs_stride)
-            tile += count
+    def multiply_panel(work: Any, given: int, panel: int, filters: int, tiles: int, scratch: int) -> None:
+        row, inputs_stride = work.row_bytes, read_tiler(work.tiler).point_stride
+        for channel in range(0, work.channels, work.block_channels):
+            channels = least(work.block_channels, work.channels - channel)
+            b, stride = given + (panel * points * work.channels + channel) * row, work.channels * row
+            if fixed_word(work.packer, 0):
+                b, stride = scratch + _PACKED, channels * row | CACHE_LINE
+                for i in range(0, channels, _BLOCK):
+                    corner = 0, panel * work.width, channel + i, 0
+                    call(work.packer, given, corner, (0, b + i * row, stride), scratch + _FETCHED)
+            start_chain(scratch + _CHAIN, 1, stride)
+            set_run(scratch + _CHAIN, 0, channel * SIZE, 0, channels)
+            for point in range(points):
+                a = scratch + work.inputs_offset + point * inputs_stride, work.tile_rows, tiles, SIZE
+                c = scratch + _SUMS + point * work.sums_stride, row, least(channel, 1)
+                multiply(work.multiply, filters, a, (b + point * stride, row, scratch + _CHAIN), c)
 
-    return transform_inputs
+    return multiply_panel
 
 
 def _direct_summer(side: int) -> Any:
+    span, line = side + 2, (side + 2) * _PIXEL
+
     @compiled
-    def sum_directly(
-        work: Any, multiply: int, x: int, origin: Any, b: int, out: int, line: int, patch: int
-    ) -> None:
-        image, pitch = read_image(work.image), work.tile_pitch
-        for row in range(side):
-            corner, pitches = (0, origin[0] + row, origin[1]), (0, (side + 2) * pitch, pitch)
-            stage_pixels(image, x, corner, (1, 3, side + 2), work.channels, patch, pitches)
-            call_address(
-                multiply, patch, work.pixel_rows, side, _SIZE,
-                b, work.row_bytes, work.direct_chains, out + row * line, work.row_bytes, 0,
-            )  # fmt: skip
+    def sum_directly(work: Any, arguments: int, tile: Any, panel: Any, out: Any, scratch: int) -> None:
+        """The tile is (image, row, column), the panel (number, filters), and `out` (address, row pitch)."""
+        image, padding, row = read_image(work.image), read_tiler(work.tiler).padding, work.row_bytes
+        given, origin = fixed_word(arguments, WEIGHTS), (0, tile[1] - padding[1], tile[2] - padding[2])
+        for channel in range(0, work.channels, _BLOCK):
+            channels = least(_BLOCK, work.channels - channel)
+            x = fixed_word(arguments, X) + tile[0] * image.image_stride + channel * image.channel_stride
+            stage_pixels(image, x, origin, (1, span, span), channels, scratch + _PATCH, (0, line, _PIXEL))
+            b = given + work.plain_offset + (panel[0] * 9 * work.channels + channel) * row
+            stride = work.channels * row
+            if fixed_word(work.packer, 0):
+                b, stride = scratch + _PACKED, _BLOCK * row
+                call(
+                    work.packer,
+                    given,
+                    (0, panel[0] * work.width, channel, 0),
+                    (b, 0, stride),
+                    scratch + _FETCHED,
+                )
+            start_chain(scratch + _CHAIN, 9, 0)
+            for tap in range(9):
+                set_run(scratch + _CHAIN, tap, tap // 3 * line + tap % 3 * _PIXEL, tap * stride, channels)
+            for i in range(side):
+                a, c = (
+                    (scratch + _PATCH + i * line, work.pixel_rows, side, SIZE),
+                    (out[0] + i * out[1], row, least(channel, 1)),
+                )
+                multiply(work.multiply, panel[1], a, (b, row, scratch + _CHAIN), c)
 
     return sum_directly
 
 
 def build(side: int) -> Callable[..., Any]:
-    lanes, points = products.lanes_of(float32), transforms.points(side)
-    transform_inputs, sum_directly = _input_transformer(side, lanes), _direct_summer(side)
+    vector_bytes = products.lanes_of(float32) * SIZE
+    multiply_panel, sum_directly = _panel_multiplier(side), _direct_summer(side)
 
     @staged
     def transform(at: Value, stride: Value, out: Value, line: Value, pitch: Value) -> Value:
-        """Gives a bit for each lane in which some result is not finite."""
-        sums = []
-        for _ in range(points):
-            sums.append(simd.load(at, float32, lanes))
-            at = simd.opaque(at + stride)
-        results = transforms.of_sums(side, sums)
-        for i, value in enumerate(results):
-            simd.store(out + i // side * line + i % side * pitch, value)
-        while len(results) > 1:
-            results = [a + b for a, b in zip(results[::2], results[1::2], strict=True)]
-        return cpu().lane_bits(~(abs(results[0]) < math.inf))
+        results = transforms.of_sums(side, transforms.load_all(at, stride, transforms.points(side)))
+        for i in range(side):
+            transforms.store_all(simd.opaque(out + i * line), pitch, results[i * side : (i + 1) * side])
+        return transforms.any_not_finite(results)
 
     def task(arguments: int, constants: int, index: int, scratch: int) -> None:
         work = _read_work(constants)
-        block, k = locate(work.tasks, index, (0, 0))
-        first, x, pitch = block * work.task_tiles, fixed_word(arguments, X), work.row_bytes
-        last = least(first + work.task_tiles, work.grid[0] * work.grid[1] * work.grid[2])
-        transform_inputs(work, x, first, last, scratch)
-        packed, point_bytes, results = fixed_word(arguments, WEIGHTS), work.channels * pitch, scratch + _PATCH
+        (block, k), grid = locate(work.tasks, index, (0, 0)), read_tiler(work.tiler).grid
+        first, pitch, results = block * work.task_tiles, work.row_bytes, scratch + tiling.PATCH
+        last = least(first + work.task_tiles, grid[0] * grid[1] * grid[2])
+        call(
+            work.tiler,
+            fixed_word(arguments, X),
+            first,
+            last,
+            work.channels,
+            scratch + work.inputs_offset,
+            scratch,
+        )
         for panel in range(k * work.task_panels, least((k + 1) * work.task_panels, work.panels)):
             filters, tile = least(work.width, work.filters - panel * work.width), first
-            multiply = fixed_word(work.multiply, (filters + lanes - 1) // lanes)
-            for point in range(points):
-                call_address(
-                    multiply, scratch + work.inputs_offset + point * work.inputs_stride, work.tile_rows, last - first, _SIZE,
-                    packed + (panel * points + point) * point_bytes, pitch, work.point_chains,
-                    scratch + _SUMS + point * work.sums_stride, pitch, 0,
-                )  # fmt: skip
+            multiply_panel(work, fixed_word(arguments, WEIGHTS), panel, filters, last - first, scratch)
             while tile < last:
-                n, row, column, count = _run_at(work, tile, last, _STAGED_TILES)
+                n, row, column, count = run_at(grid, tile, last)
                 h, w, line = row * side, column * side, count * side * pitch
                 for each in range(count):
-                    sums, out, failed = (
-                        scratch + _SUMS + (tile - first + each) * pitch,
-                        results + each * side * pitch,
-                        0,
-                    )
-                    for offset in range(0, filters * _SIZE, lanes * _SIZE):
+                    sums, out = scratch + _SUMS + (tile - first + each) * pitch, results + each * side * pitch
+                    failed = 0
+                    for offset in range(0, filters * SIZE, vector_bytes):
                         failed |= transform(sums + offset, work.sums_stride, out + offset, line, pitch)
                     if failed:
-                        image = x + n * read_image(work.image).image_stride
-                        origin = h - work.padding[1], w + each * side - work.padding[2]
                         sum_directly(
-                            work,
-                            multiply,
-                            image,
-                            origin,
-                            packed + work.plain_offset + panel * 9 * point_bytes,
-                            out,
-                            line,
-                            scratch + work.spare_offset,
+                            work, arguments, (n, h, w + each * side), (panel, filters), (out, line), scratch
                         )
-                rows, columns = least(side, work.sizes[1] - h), least(count * side, work.sizes[2] - w)
+                box = 1, filters, 1, least(side, work.sizes[1] - h), least(count * side, work.sizes[2] - w)
                 call(
                     work.finish,
                     arguments,
-                    results,
-                    pitch,
-                    count * side,
-                    n,
-                    panel * work.width,
-                    0,
-                    h,
-                    w,
-                    1,
-                    filters,
-                    1,
-                    rows,
-                    columns,
+                    (results, pitch, count * side),
+                    (n, panel * work.width, 0, h, w),
+                    box,
                 )
                 tile += count
 
     return task
 
 
-def _shares(conv: Conv, side: int, tiles: int, panels: weights.Panels, tile_pitch: int) -> tuple[int, int]:
+def _share_out(conv: Conv, side: int, panels: weights.Panels, is_packed: bool) -> tuple[int, int]:
     """The tiles and the panels of a task."""
-    most = min(_INPUT_BYTES // (transforms.points(side) * tile_pitch), _MOST_TILES)
-    workers, blocks = threads.get_num_threads(), ceil_div(tiles, most)
-    if tiles >= workers * _LEAST_TILES and (
-        blocks >= workers or weights.transformed_bytes(conv, side) < 1 << 20
-    ):
-        blocks = ceil_div(blocks, workers) * workers
-    return ceil_div(tiles, blocks), costs.filters_per_task(blocks, panels.count, panels.count, workers)
-
-
-def prepare(side: int, conv: Conv) -> Run:
-    panels, lanes = weights.panels_of(conv), products.lanes_of(float32)
-    grid = conv.batch, *[ceil_div(size, side) for size in conv.sizes[1:]]
-    pitch, points = ceil_div(conv.channels * _SIZE, CACHE_LINE) * CACHE_LINE, transforms.points(side)
-    tiles, task_panels = _shares(conv, side, math.prod(grid), panels, pitch)
-    counts, row = [ceil_div(math.prod(grid), tiles), ceil_div(panels.count, task_panels)], panels.row_bytes
-    # An odd number of lines from one point to the next keeps them in different cache sets.
-    inputs_stride, sums_stride = (
-        ceil_div(tiles * n, CACHE_LINE) * CACHE_LINE | CACHE_LINE for n in (pitch, row)
+    tiles, most, workers = (
+        costs.count_tiles(conv, side),
+        costs.most_tiles(conv, side),
+        threads.get_num_threads(),
     )
+    is_cached = weights.transformed_bytes(conv, side) < 1 << 20
+    overheads = 8 if not is_packed else 1 if is_cached else 4, 8
 
-    def chains(starts: list[tuple[int, int]]) -> Table:
-        runs = [products.Run(a, b, conv.channels) for a, b in starts]
-        return products.chain_table([piece for run in runs for piece in products.cut(run, _SIZE, row)], row)
+    def finish_time(share: tuple[int, int]) -> float:
+        shares = (tiles, share[0]), (conv.filters, share[1] * panels.width)
+        return costs.finish_time(ceil_div(tiles, share[0]), *shares, overheads, workers)
 
-    is_in_place = conv.dtype is float32 and conv.x_strides[CHANNEL] == _SIZE and conv.channels % lanes == 0
+    blocks = costs.shares_of(tiles, min(most, _MOST_TILES) if is_packed else most, workers)
+    return min(product(blocks, costs.shares_of(panels.number, 16, workers)), key=finish_time)
+
+
+def prepare(conv: Conv, side: int, is_packed: bool) -> Run:
+    panels, points = weights.panels_of(conv), transforms.points(side)
+    tiles, task_panels = _share_out(conv, side, panels, is_packed)
+    tiler, sums_stride = (
+        tiling.tiler_for(conv, side, tiles, conv.channels),
+        tiling.point_stride(tiles * panels.row_bytes),
+    )
+    counts = [ceil_div(math.prod(tiler.grid), tiles), ceil_div(panels.number, task_panels)]
     work = Work(
         tables.counters(counts, (1, 0)),
-        patches.image_table(conv.dtype, [w.extent for w in conv.windows], conv.x_strides, conv.channels),
+        tables.words_of(tiler),
+        [0] if is_packed else tables.words_of(weights.packer_for(conv, side)),
+        patches.image_table(conv.dtype, conv.extents, conv.x_strides, conv.channels, _PIXEL),
         products.routines(float32, [conv.filters], streams_b=True),
         finishing.result_table(conv),
-        [i * pitch for i in range(tiles)],
-        chains([(0, 0)]),
-        [i * pitch for i in range(side)],
-        chains([((tap // 3 * (side + 2) + tap % 3) * pitch, tap * panels.tap_bytes) for tap in range(9)]),
-        not is_in_place,
-        grid,
+        [i * tiler.tile_pitch for i in range(tiles)],
+        [i * _PIXEL for i in range(side)],
         conv.sizes,
-        tuple([window.padding for window in conv.windows]),
         tiles,
         conv.channels,
+        products.MOST_CHAINED if is_packed else _PACKED_ROWS // points // _BLOCK * _BLOCK,
         conv.filters,
-        panels.count,
+        panels.number,
         task_panels,
         panels.width,
-        row,
-        pitch,
+        panels.row_bytes,
         _SUMS + points * sums_stride,
-        inputs_stride,
         sums_stride,
-        _SUMS + points * (sums_stride + inputs_stride),
         weights.transformed_bytes(conv, side),
     )
-    return tables.launcher(build, side, work, math.prod(counts), costs.winograd(conv, side))
+    time = costs.winograd(conv, side) + (0 if is_packed else costs.winograd_packing(conv, side))
+    return tables.launcher(build, side, work, math.prod(counts), time)
