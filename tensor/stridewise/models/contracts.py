@@ -67,6 +67,17 @@ class Contract:
         pairs = (self.dtype, other.dtype), (self.shape, other.shape), (self.values, other.values)
         return Contract(*(theirs if mine is None else mine for mine, theirs in pairs))  # type: ignore[arg-type]
 
+    def example_shape(self) -> tuple[int, ...]:
+        """A shape that it allows, near a batch of 1 and 64 along other axes."""
+        sizes = []
+        for axis, size in enumerate(self.shape or ()):
+            low, high = (
+                size if isinstance(size, tuple) else (size, size) if isinstance(size, int) else (0, None)
+            )
+            wish = max(64 if axis else 1, low or 0)
+            sizes.append(wish if high is None else min(wish, high))
+        return tuple(sizes)
+
     def check_layout(self, name: str, x: Tensor) -> None:
         if self.shape is not None and not self._fits(x.shape):
             raise ValueError(

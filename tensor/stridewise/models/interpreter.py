@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.compiler.errors import ValueNeeded
 from stridewise.models.program import Block, If, Loop, Name, Node, Program, Step
 from stridewise.tensor import Tensor
 
@@ -49,11 +50,17 @@ class Interpreter:
     def run_block(self, block: Block, outer: Values, inputs: Sequence[Any]) -> list[Any]:
         values = {name: outer[name] for name in block.captured}
         values.update(zip(block.inputs, inputs, strict=True))
-        for node, spent in zip(block.steps, block.spent, strict=True):
+        self.run_steps(block, values)
+        return [values[name] for name in block.outputs]
+
+    def run_steps(self, block: Block, values: Values) -> None:
+        self.run_range(block, values, 0, len(block.steps))
+
+    def run_range(self, block: Block, values: Values, start: int, stop: int) -> None:
+        for node, spent in zip(block.steps[start:stop], block.spent[start:stop], strict=True):
             values.update(zip(node.outputs, self.run_node(node, values), strict=True))
             for name in spent:
                 del values[name]
-        return [values[name] for name in block.outputs]
 
     def run_node(self, node: Node, values: Values) -> Sequence[Any]:
         if isinstance(node, If):
@@ -69,6 +76,8 @@ class Interpreter:
             results = (result,) if len(step.outputs) == 1 else tuple(result) if step.outputs else ()
             if len(results) != len(step.outputs):
                 raise ValueError(f"there are {len(results)} results for {len(step.outputs)} outputs")
+        except ValueNeeded:
+            raise
         except _OPERAND_FAULTS as error:
             raise _explained(error, step, operands) from error
         return results

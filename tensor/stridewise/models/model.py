@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
+from stridewise.compiler.errors import ValueNeeded
+from stridewise.compiler.function import Compiled
 from stridewise.device import CPU, Device
 from stridewise.models.contracts import Contract
 from stridewise.models.errors import ModelFileError
-from stridewise.models.interpreter import Interpreter
+from stridewise.models.patterns import recognising
+from stridewise.models.printing import listing, shapes_for
 from stridewise.models.program import REQUIRED, Input, Program
+from stridewise.models.stretches import Piecewise, Tracing
+from stridewise.ops.creation import empty
 from stridewise.ops.host import as_tensor_on
+from stridewise.ops.views import broadcast_to
 from stridewise.tensor import Tensor
 
 Contracts = Contract | Sequence[Contract | None] | Mapping[str, Contract] | None
@@ -35,8 +43,25 @@ def _with_contracts(inputs: Sequence[Input], contracts: Contracts) -> list[Input
     ]
 
 
+class _Blank(NamedTuple):
+    """Stands for a tensor whose data doesn't matter."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+def _example(x: Input) -> Any:
+    """What meets an input's contract, or else its default."""
+    if x.contract is None or x.contract.shape is None or x.contract.dtype is None:
+        return x.default
+    return _Blank(x.contract.example_shape(), x.contract.dtype)
+
+
 class Model:
-    """What `sw.load_model` gives. Call it with tensors or NumPy arrays, by position or by name."""
+    """What `sw.load_model` gives. Call it with tensors or NumPy arrays, by position or by name.
+
+    It is compiled at the first call with each set of shapes and dtypes. Threads may share it.
+    """
 
     def __init__(self, program: Program, device: Device = CPU, contract: Contracts = None) -> None:
         if missing := [name for name in program.body.captured if name not in program.constants]:
@@ -44,14 +69,72 @@ class Model:
         self.device = device
         self._program = program
         self._inputs = _with_contracts(program.inputs, contract)
-        self._interpreter = Interpreter(program)
+        # So many tensors can go straight to the compiled program, whose trace checked their layouts.
+        has_ranges = any(x.contract and x.contract.values for x in self._inputs)
+        self._plain_count = -1 if has_ranges else len(self._inputs)
+        self._latest: list[Any] = list(map(_example, self._inputs))  # what `graph` shows
+        self._run: Callable[..., Any] = Compiled(self._traced, is_model=True)
+
+    @property
+    def inputs(self) -> dict[str, Contract | None]:
+        """Each input's contract by name, in order. None marks one that is no tensor."""
+        return {x.name: x.contract for x in self._inputs}
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The outputs' names, if the file has any."""
+        return tuple(self._program.output_names)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        prepared = self._prepared(inputs, named)
-        self._check_layouts(prepared)
-        return self._interpreter(*prepared)
+        given: Sequence[Any] = inputs
+        if named or len(inputs) != self._plain_count:
+            given = self._prepared(inputs, named)
+        else:
+            for x in inputs:
+                if type(x) is not Tensor:
+                    given = self._prepared(inputs, named)
+                    break
+        try:
+            return self._run(*given)
+        except ValueNeeded:
+            self._run = partial(self._in_pieces, Piecewise(self._program))
+        return self._run(*given)
 
-    def _prepared(self, inputs: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+    def graph(self, /, *inputs: Any, **named: Any) -> str:
+        """The steps as text, with their shapes for these inputs. Nothing is computed.
+
+        Without inputs, it takes the newest shapes that the model was called with, or else some that meet the
+        contracts.
+        """
+        if inputs or named:
+            self._check_layouts(values := self._prepared(inputs, named))
+            return listing(self._program, shapes_for(self._program, values))
+        shapes: dict[str, str] = {}
+        if not any(value is REQUIRED for value in self._latest):
+            with suppress(ValueError, IndexError, TypeError):  # the sizes may be guesses
+                shapes = shapes_for(self._program, list(map(self._made, self._latest)))
+        return listing(self._program, shapes)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(x.name if x.contract is None else f"{x.name}: {x.contract}" for x in self._inputs)
+        return f"<{self._program.format or 'a'} model on {self.device}: {inputs}>"
+
+    def __str__(self) -> str:
+        return f"{self!r}\n{self.graph()}"
+
+    def _made(self, x: Any) -> Any:
+        return broadcast_to(empty((), x.dtype, device=self.device), x.shape) if type(x) is _Blank else x
+
+    def _traced(self, *inputs: Any) -> Any:
+        self._check_layouts(inputs)
+        with recognising():
+            return Tracing(self._program)(*inputs)
+
+    def _in_pieces(self, interpreter: Piecewise, *inputs: Any) -> Any:
+        self._check_layouts(inputs)
+        return interpreter(*inputs)
+
+    def _in_order(self, inputs: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         names = [x.name for x in self._inputs]
         if len(inputs) > len(names):
             raise TypeError(f"the model takes the inputs {names}, but was given {len(inputs)}")
@@ -61,10 +144,18 @@ class Model:
         values = [*inputs, *(named.get(x.name, x.default) for x in self._inputs[len(inputs) :])]
         if missing := [name for name, value in zip(names, values, strict=True) if value is REQUIRED]:
             raise TypeError(f"the model takes the inputs {names}, but was not given {missing}")
+        return values
+
+    def _prepared(self, inputs: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+        values = self._in_order(inputs, named) if named or len(inputs) != len(self._inputs) else list(inputs)
         for i, x in enumerate(self._inputs):
             if x.contract is not None and values[i] is not x.default:
-                values[i] = as_tensor_on(values[i], self.device)
-                x.contract.check_values(x.name, values[i])
+                try:
+                    values[i] = as_tensor_on(values[i], self.device)
+                except TypeError as error:
+                    raise TypeError(f"input {x.name!r} must be a tensor or an array: {error}") from None
+                if x.contract.values is not None:
+                    x.contract.check_values(x.name, values[i])
         return values
 
     def _check_layouts(self, values: Sequence[Any]) -> None:
@@ -76,3 +167,4 @@ class Model:
                         f"input {x.name!r} is on {value.device} and the model on {self.device}; "
                         f"move it with .to({self.device!r})"
                     )
+        self._latest = [_Blank(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in values]

@@ -40,7 +40,7 @@ def _damaged(fault: str) -> ModelFileError:
 
 
 class Scope(NamedTuple):
-    """`names` maps the file's names to the program's. `arguments` are the attributes of the function's call."""
+    """`names` maps the file's names to the program's. `arguments` are a function call's attributes."""
 
     names: ChainMap[str, Name | None]
     opset: int | None

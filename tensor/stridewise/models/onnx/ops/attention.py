@@ -31,7 +31,7 @@ def _restricted(mask: Tensor | None, allowed: Tensor) -> Tensor:
 def _mask(
     mask: Tensor | None, query: Tensor, keys: int, past: int, lengths: Tensor | None, window: tuple[int, int]
 ) -> Tensor | None:
-    """`window` is how far each query sees to the left and right of its own position, or -1 for all the way."""
+    """`window` is how far each query sees to the left and right of its own position, or -1 for no limit."""
     if mask is not None and mask.dtype != sw.bool:
         mask = mask.astype(query.dtype, copy=False)
     if mask is not None and mask.shape[-1] < keys:
