@@ -19,6 +19,22 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument(
         "images", nargs="*", type=Path, metavar="IMAGE", help="by default, a photo that is included"
     )
+    classify = commands.add_parser("classify", help="print the likeliest classes of images")
+    classify.add_argument("images", nargs="+", type=Path, metavar="IMAGE")
+    classify.add_argument(
+        "--model",
+        type=Path,
+        metavar="FILE",
+        help="an ONNX, TorchScript or .pt2 file; by default, a ResNet-18 from Hugging Face",
+    )
+    classify.add_argument(
+        "--labels",
+        type=Path,
+        metavar="FILE",
+        help="a class name on each line, or a config.json with id2label",
+    )
+    classify.add_argument("--top", type=int, default=5, metavar="N", help="how many classes to print (5)")
+    classify.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:N or auto")
     commands.add_parser("info", help="report CPU features, threads, the kernel cache and devices")
     commands.add_parser("warm", help="compile the common kernels into the cache")
     return parser
@@ -29,6 +45,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     options = _parser().parse_args(arguments)
     try:
+        if options.command == "classify":
+            from stridewise.cli import classify
+
+            return classify.run(options.images, options.model, options.labels, options.top, options.device)
         if options.command == "demo":
             return demo.run(options.images)
         return info.run() if options.command == "info" else warm.run()

@@ -1,0 +1,125 @@
+"""The likeliest classes of images, by a model file or by a pretrained ResNet."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import stridewise as sw
+from stridewise.data import vision
+from stridewise.device import Device, resolve
+from stridewise.models import Contract, Model
+from stridewise.models.resnet import resnet
+from stridewise_kernels.cuda.devices import CudaUnavailableError
+
+_WEIGHTS = "timm/resnet18.a1_in1k", "model.safetensors"
+_IMAGENET_LABELS, _IMAGENET_CLASSES = ("microsoft/resnet-50", "config.json"), 1000
+_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_SIZE, _CROPPED_SHARE = 224, 0.875
+
+
+def _fetched(repository: str, name: str) -> Path:
+    """From Hugging Face's cache if it is there, so that only the first run needs the network."""
+    try:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    except ImportError as error:
+        raise ImportError(
+            f"fetching {repository} needs huggingface_hub; in a clone, run pip install '.[hub]'"
+        ) from error
+    cached = try_to_load_from_cache(repository, name)
+    try:
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
+    except Exception as error:  # the kinds depend on which HTTP client its version uses
+        raise OSError(f"can't fetch {name} of {repository} from Hugging Face: {error}") from error
+
+
+def _read_labels(path: Path) -> list[str]:
+    text = path.read_text(encoding="utf-8-sig")
+    if path.suffix != ".json":
+        return text.rstrip().splitlines()
+    try:
+        names = json.loads(text)
+        names = names.get("id2label", names) if isinstance(names, dict) else dict(enumerate(names))
+        return [str(names[i] if i in names else names[str(i)]) for i in range(len(names))]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} must hold a list of names, or an id2label table from 0 up") from error
+
+
+def _default_labels(count: int) -> list[str]:
+    if count == _IMAGENET_CLASSES:
+        try:
+            return _read_labels(_fetched(*_IMAGENET_LABELS))
+        except (ImportError, OSError) as error:
+            print(f"stridewise classify: classes are shown by number: {error}", file=sys.stderr)
+    return [f"class {i}" for i in range(count)]
+
+
+def _input_contract(model: Model) -> Contract:
+    return next(iter(model.inputs.values()), None) or Contract()
+
+
+def _preparation(contract: Contract) -> vision.Compose:
+    """ImageNet's, at the model's own size if it has one."""
+    sizes = contract.shape[2:] if contract.shape and len(contract.shape) == 4 else (None, None)
+    height, width = (size if isinstance(size, int) else _SIZE for size in sizes)
+    resize = vision.Resize(round(max(height, width) / _CROPPED_SHARE), "bicubic")
+    crop = vision.CenterCrop((height, width))
+    return vision.Compose([resize, crop, vision.ToTensor(), vision.Normalize(_MEAN, _DEVIATION)])
+
+
+def _probabilities(model: Model, image: sw.Tensor) -> sw.Tensor:
+    result = model(image[None].to(model.device, _input_contract(model).dtype))
+    while isinstance(result, tuple | list | dict) and result:
+        result = next(iter(result.values() if isinstance(result, dict) else result))
+    if not isinstance(result, sw.Tensor) or result.size != max(result.shape, default=0):
+        raise ValueError(f"the model gives {getattr(result, 'shape', result)}, not one score for each class")
+    scores = result.cpu().reshape(-1).astype(sw.float32)
+    has_own_softmax = scores.min().item() >= 0 and abs(scores.sum().item() - 1) < 1e-3
+    return scores if has_own_softmax else scores.softmax()
+
+
+def _classify(images: Sequence[Path], model: Model, labels: list[str] | None, top: int) -> int:
+    prepare, status = _preparation(_input_contract(model)), 0
+    for path in images:
+        try:
+            image = vision.read_image(path)
+        except OSError as error:
+            print(f"stridewise classify: {error}", file=sys.stderr)
+            status = 1
+            continue
+        shares = _probabilities(model, prepare(image)).tolist()
+        labels = _default_labels(len(shares)) if labels is None else labels
+        if len(labels) != len(shares):
+            raise ValueError(f"there are {len(labels)} labels, but the model has {len(shares)} classes")
+        print(path)
+        for i in sorted(range(len(shares)), key=shares.__getitem__, reverse=True)[:top]:
+            print(f"  {shares[i]:6.1%}  {labels[i]}")
+    return status
+
+
+def run(
+    images: Sequence[Path], model_file: Path | None, label_file: Path | None, top: int, device: Device
+) -> int:
+    try:
+        if top < 1:
+            raise ValueError(f"--top must be at least 1, not {top}")
+        labels, device = label_file and _read_labels(label_file), resolve(device)
+        model = (
+            sw.load_model(model_file, device) if model_file else resnet(sw.load(_fetched(*_WEIGHTS)), device)
+        )
+        return _classify(images, model, labels, top)
+    except BrokenPipeError:
+        raise
+    except (
+        OSError,
+        ImportError,
+        ValueError,
+        TypeError,
+        IndexError,
+        NotImplementedError,
+        CudaUnavailableError,
+    ) as error:
+        print(f"stridewise classify: {error}", file=sys.stderr)
+        return 1
