@@ -154,3 +154,24 @@ def test_schedules(make, rates):
         seen += schedule.get_last_lr()
         schedule.step()
     assert seen == pytest.approx(rates)
+
+
+def test_a_subclass_keeps_state_by_parameter_and_is_traced_again_for_a_new_rate():
+    class Sign(sw.optim.Optimizer):
+        @sw.no_grad()
+        def step(self):
+            for group in self.param_groups:
+                for x in group["params"]:
+                    self.state[x]["total"].add_(x.grad)
+                    x -= group["lr"] * x.grad.sign()
+
+    x = parameter([8.0])
+    optimiser = Sign([x], {"lr": 1.0})
+    optimiser.state[x]["total"] = sw.zeros_like(x)
+    step = sw.compile(lambda: descend(optimiser, x))
+    for lr in (1.0, 1.0, 2.0):
+        optimiser.param_groups[0]["lr"] = lr
+        step()
+    other = Sign([y := parameter([0.0])], {"lr": 1.0})
+    other.load_state_dict(optimiser.state_dict())
+    assert (x.item(), other.state[y]["total"].item(), other.param_groups[0]["lr"]) == (4, 42, 2)

@@ -30,7 +30,19 @@ WIDENED = {
         "sinh",
         "cosh",
     ),
-    *("sum", "prod", "mean", "var", "std", "logsumexp", "cumulative_sum", "cumulative_prod", "softmax"),
+    *(
+        "sum",
+        "prod",
+        "mean",
+        "var",
+        "std",
+        "logsumexp",
+        "cumulative_sum",
+        "cumulative_prod",
+        "softmax",
+        "log_softmax",
+        "normalize",
+    ),
 }
 _DEVICE_TYPES = (CPU, "cuda", "emulator")
 

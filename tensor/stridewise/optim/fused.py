@@ -6,15 +6,22 @@ An update is a function of a `Batch`. It is compiled, so each parameter is read 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import stridewise as sw
 from stridewise import dispatch
+from stridewise.compiler.errors import at_users_line
+from stridewise.compiler.tracing import is_tracing
+from stridewise.custom.errors import CompileError
 from stridewise.device import Device
 from stridewise.dtypes import dtype_of
-from stridewise.optim.optimizer import Optimizer
+from stridewise.optim.optimizer import Optimizer, States
 from stridewise.tape.leaves import gradient_of
 from stridewise.tensor import Tensor
+
+_MOST_PROGRAMS = 4  # for a group. Where the parameters with gradients keep changing, tracing would not pay
 
 
 class Recipe(NamedTuple):
@@ -33,8 +40,22 @@ class Group(dict[str, Any]):
         self.recipe_for, self.recipe = recipe_for, recipe_for(options)
         self._numbers: dict[Device, Tensor] = {}
         self._steps: dict[Device, Tensor] = {}
+        self._guarded: tuple[str, ...] = ()  # options that a traced function has read as Python values
+        self.programs: dict[Hashable, Callable[..., None]] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if dispatch.hooked and name not in ("params", *self._guarded) and is_tracing():
+            self._guarded += (name,)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
     def update(self, *others: Any, **more: Any) -> None:  # type: ignore[override]
+        if dispatch.hooked and is_tracing():
+            raise at_users_line(
+                CompileError("a replay would not change the optimiser's options; set them outside sw.compile")
+            )
         changes = dict(*others, **more)
         self.recipe = self.recipe_for(self | changes)
         super().update(changes)
@@ -49,7 +70,7 @@ class Group(dict[str, Any]):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Group, (dict(self), self.recipe_for), vars(self)
+        return Group, (dict(self), self.recipe_for), vars(self) | {"programs": {}}
 
     def tensors_on(self, device: Device) -> tuple[Tensor, Tensor]:
         """The numbers, and each parameter's count of steps. Both are float64."""
@@ -60,7 +81,7 @@ class Group(dict[str, Any]):
         return self._numbers[device], self._steps[device]
 
     def _compile_state(self) -> Hashable:
-        return tuple(self["params"]), self.recipe.switches
+        return tuple(self["params"]), self.recipe.switches, self._guarded, *map(self.get, self._guarded)
 
 
 class Batch(NamedTuple):
@@ -70,9 +91,9 @@ class Batch(NamedTuple):
     steps: Tensor
     places: tuple[int, ...]
     parameters: Sequence[Tensor]
-    gradients: Sequence[Tensor]
     buffers: Sequence[Sequence[Tensor]]
-    skips: Tensor | bool
+    gradients: Sequence[Tensor] = ()
+    skips: Tensor | bool = False
 
     def narrowed(self, x: Tensor) -> Tensor:
         """In the dtype that the update computes in."""
@@ -94,10 +115,21 @@ def check_range(name: str, value: Any, below: float = float("inf")) -> float:
     return float(value)
 
 
+def _apply(update: Callable[..., None], batch: Batch, switches: Sequence[bool], *given: Tensor) -> None:
+    """`given` are the gradients and then `skips`, if any: all that is new at each step."""
+    count = len(batch.places)
+    update(batch._replace(gradients=given[:count], skips=given[count] if given[count:] else False), *switches)
+
+
 class FusedOptimizer(Optimizer):
     _recipe: Callable[[Mapping[str, Any]], Recipe]
     _update: Callable[..., None]  # takes a batch and the switches
     _buffer_names: tuple[str, ...]
+
+    @property
+    def state(self) -> Mapping[Tensor, Any]:
+        """Each parameter's buffers. Compiled steps hold them, so they may be written to but not replaced."""
+        return States((x, MappingProxyType(buffers)) for x, buffers in self._states.items())
 
     def _group(self, options: dict[str, Any]) -> Group:
         return Group(options, self._recipe)
@@ -105,7 +137,7 @@ class FusedOptimizer(Optimizer):
     def _buffers(self, group: Group, place: int, names: Sequence[str]) -> list[Tensor]:
         """Made at first need, and never replaced. Those of a half type are float32."""
         parameter = group["params"][place]
-        state = self.state[parameter]
+        state = self._states[parameter]
         try:
             return [state[name] for name in names]
         except KeyError:
@@ -127,16 +159,24 @@ class FusedOptimizer(Optimizer):
                 self._step_group(group, skips)
 
     def _step_group(self, group: Any, skips: Tensor | bool) -> None:
-        kinds: dict[Any, list[Any]] = {}
+        kinds: dict[Any, dict[int, Tensor]] = {}
         for place, parameter in enumerate(group["params"]):
             if (gradient := gradient_of(parameter)) is not None:
-                row = place, parameter, gradient, self._buffers(group, place, group.recipe.buffers)
-                kinds.setdefault((parameter._layout.device, parameter._layout.element), []).append(row)
-        for (device, _), rows in kinds.items():
-            places, parameters, gradients, buffers = zip(*rows, strict=True)
-            there = skips if isinstance(skips, bool) else skips.to(device)
-            batch = Batch(*group.tensors_on(device), places, parameters, gradients, buffers, there)
-            self._update(batch, *group.recipe.switches)
+                kinds.setdefault((parameter._layout.device, parameter._layout.element), {})[place] = gradient
+        for (device, _), gradients in kinds.items():
+            extra = () if isinstance(skips, bool) else (skips.to(device),)
+            self._program(group, device, tuple(gradients))(*gradients.values(), *extra)
+
+    def _program(self, group: Group, device: Device, places: tuple[int, ...]) -> Callable[..., None]:
+        key = device, places, group.recipe.switches
+        if (program := group.programs.get(key)) is None:
+            parameters = tuple(group["params"][place] for place in places)
+            buffers = tuple(tuple(self._buffers(group, place, group.recipe.buffers)) for place in places)
+            batch = Batch(*group.tensors_on(device), places, parameters, buffers)
+            program = partial(_apply, self._update, batch, group.recipe.switches)
+            if len(group.programs) < _MOST_PROGRAMS:
+                program = group.programs[key] = sw.compile(program)
+        return program
 
     def state_dict(self) -> dict[str, Any]:
         """The options and the state, laid out as PyTorch's are. The tensors are the optimiser's own."""
@@ -166,10 +206,11 @@ class FusedOptimizer(Optimizer):
         place = next(i for i, x in enumerate(group["params"]) if x is parameter)
         values = {name: value for name, value in saved.items() if name != "step" and value is not None}
         self._buffers(group, place, list(values))
-        for name, buffer in self.state[parameter].items():
+        for name, buffer in self._states[parameter].items():
             buffer.copy_(values.get(name, 0))
         # PyTorch's SGD keeps no count, and all that matters there is whether a step has been taken.
         group.tensors_on(parameter.device)[1][place].copy_(saved.get("step", int(bool(values))))
 
     def _compile_state(self) -> Hashable:
-        return tuple(self.param_groups)
+        options = [value for name, value in vars(self).items() if name not in ("_states", "defaults")]
+        return type(self), *options

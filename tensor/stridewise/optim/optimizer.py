@@ -13,8 +13,8 @@ from stridewise.tensor import Tensor
 class States(Mapping[Tensor, dict[str, Any]]):
     """Each parameter's state, found by identity, since tensors have no hash. It starts as an empty dict."""
 
-    def __init__(self) -> None:
-        self._entries: dict[int, tuple[Tensor, dict[str, Any]]] = {}
+    def __init__(self, entries: Iterable[tuple[Tensor, Any]] = ()) -> None:
+        self._entries = {id(entry[0]): entry for entry in entries}
 
     def __getitem__(self, parameter: Tensor) -> dict[str, Any]:
         return self._entries.setdefault(id(parameter), (parameter, {}))[1]
@@ -28,11 +28,8 @@ class States(Mapping[Tensor, dict[str, Any]]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def __getstate__(self) -> Any:
-        return (list(self._entries.values()),)
-
-    def __setstate__(self, state: Any) -> None:
-        self._entries = {id(entry[0]): entry for entry in state[0]}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return States, (list(self._entries.values()),)
 
 
 class Optimizer:
@@ -42,13 +39,18 @@ class Optimizer:
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor | set):
             raise TypeError(f"{self._name}: pass the parameters in a list, not a {type(params).__name__}")
-        self.defaults, self.state = defaults, States()
+        self.defaults, self._states = defaults, States()
         self.param_groups: list[dict[str, Any]] = []
         groups = list(params)
         if not groups:
             raise ValueError(f"{self._name}: there are no parameters to optimise")
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
+
+    @property
+    def state(self) -> Mapping[Tensor, Any]:
+        """A dict for each parameter."""
+        return self._states
 
     @property
     def _name(self) -> str:
@@ -95,7 +97,7 @@ class Optimizer:
         """The options and the state, laid out as PyTorch's are. The tensors are the optimiser's own."""
         numbers = {id(x): i for i, x in enumerate(self._parameters())}
         return {
-            "state": {numbers[id(x)]: dict(state) for x, state in self.state.items() if state},
+            "state": {numbers[id(x)]: dict(state) for x, state in self._states.items() if state},
             "param_groups": [
                 {**group, "params": [numbers[id(x)] for x in group["params"]]} for group in self.param_groups
             ],

@@ -1,0 +1,113 @@
+"""Training steps as wholes: compiled, in mixed precision, and resumed from a checkpoint."""
+
+import numpy as np
+import pytest
+
+import stridewise as sw
+from stridewise.nn import functional
+
+
+class Run:
+    """A small network with dropout, and all the state that training it has."""
+
+    def __init__(self, device, seed=0, is_compiled=False, half=None):
+        sw.random.seed(seed)
+        self.device, self.half = device, half
+        self.weights = [
+            sw.random.randn(*shape, device=device, requires_grad=True) for shape in [(6, 4), (2, 6)]
+        ]
+        self.optimiser = sw.optim.AdamW(self.weights, lr=0.1)
+        self.schedule = sw.optim.lr_scheduler.ExponentialLR(self.optimiser, 0.5)
+        self.scaler = sw.GradScaler(device, 2.0**17, growth_interval=2, enabled=half is not None)
+        self.traces = traces = []
+
+        def step(x):
+            traces.append(None)
+            self.optimiser.zero_grad()
+            with sw.autocast(dtype=self.half, enabled=self.half is not None):
+                hidden = functional.dropout(functional.linear(x, self.weights[0]).tanh(), 0.25)
+                loss = functional.linear(hidden, self.weights[1]).square().mean()
+            self.scaler.scale(loss).backward()
+            self.scaler.unscale_(self.optimiser)
+            sw.nn.utils.clip_grad_norm_(self.weights, 1.0)
+            self.scaler.step(self.optimiser)
+            self.scaler.update()
+            return loss.detach()
+
+        self.step = sw.compile(step) if is_compiled else step
+
+    def train(self, steps):
+        losses = []
+        for _ in range(steps):
+            losses.append(self.step(sw.random.randn(5, 4, device=self.device)).item())
+            self.schedule.step()
+        return losses
+
+    def state_dict(self):
+        return {"weights": self.weights}
+
+    def load_state_dict(self, state):
+        for weight, saved in zip(self.weights, state["weights"], strict=True):
+            weight.detach().copy_(saved)
+
+    def parts(self):
+        return {"model": self, "optimiser": self.optimiser, "schedule": self.schedule, "scaler": self.scaler}
+
+
+@pytest.mark.parametrize("half", [None, "float16"])
+def test_a_compiled_step_follows_the_eager_one_and_its_schedule_in_one_trace(half, device):
+    eager = Run(device, half=half)
+    expected = eager.train(6)
+    compiled = Run(device, is_compiled=True, half=half)
+    np.testing.assert_allclose(compiled.train(6), expected, rtol=1e-5)
+    assert len(compiled.traces) == 1 and compiled.scaler.get_scale() == eager.scaler.get_scale()
+    for ours, theirs in zip(compiled.weights, eager.weights, strict=True):
+        np.testing.assert_allclose(ours.tolist(), theirs.tolist(), rtol=1e-5)
+        np.testing.assert_allclose(ours.grad.tolist(), theirs.grad.tolist(), rtol=1e-4, atol=1e-7)
+    taken = compiled.optimiser.state_dict()["state"][0]["step"].item()
+    assert taken == 6 if half is None else 0 < taken < 6
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_checkpoint_resumes_to_the_same_bits(is_compiled, device, tmp_path):
+    path, first = tmp_path / "run.safetensors", Run(device, 0, is_compiled, "float16")
+    first.train(4)
+    sw.save_checkpoint(path, **first.parts(), notes={"epoch": 3, 1: (None, float("inf"))})
+    expected = first.train(3), [x.tolist() for x in first.weights]
+    for resumed in (Run(device, 1, is_compiled, "float16"), first):
+        assert sw.load_checkpoint(path, **resumed.parts()) == {"notes": {"epoch": 3, 1: (None, float("inf"))}}
+        assert (resumed.train(3), [x.tolist() for x in resumed.weights]) == expected
+
+
+def test_what_a_checkpoint_refuses(tmp_path):
+    path = tmp_path / "run.safetensors"
+    with pytest.raises(TypeError, match=r"notes\.0"):
+        sw.save_checkpoint(path, notes=[object()])
+    sw.save(path, {"x": sw.ones(1)})
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        sw.load_checkpoint(path)
+    sw.save_checkpoint(path, epoch=1)
+    with pytest.raises(KeyError, match="scaler"):
+        sw.load_checkpoint(path, scaler=sw.GradScaler())
+
+
+def test_a_traced_function_sees_options_change_and_may_not_change_them():
+    x = sw.ones(1, requires_grad=True)
+    (group,) = sw.optim.SGD([x], lr=1.0).param_groups
+    scaled = sw.compile(lambda y: y * group["lr"])
+    for lr in (1.0, 1.0, 1.0, 2.0):
+        group["lr"] = lr
+        assert scaled(sw.ones(1)).item() == lr
+    with pytest.raises(sw.CompileError, match="outside"):
+        sw.compile(lambda: group.update(lr=3.0))()
+
+
+def test_an_update_spoils_a_graph_that_saved_the_parameter():
+    x = sw.ones(1, requires_grad=True)
+    optimiser = sw.optim.SGD([x])
+    for _ in range(3):
+        loss = x * x
+        loss.backward(retain_graph=True)
+        optimiser.step()
+        with pytest.raises(RuntimeError, match="changed in place"):
+            loss.backward()
