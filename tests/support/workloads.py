@@ -5,6 +5,8 @@ from unittest import mock
 
 import stridewise as sw
 from stridewise.nn.functional.convolution import Convolution, conv_weight_gradient, convolve
+from stridewise.ops.accumulating import index_sums
+from stridewise.ops.attention import Options, attention, attention_gradients
 from stridewise_kernels.cuda import probes, records
 from stridewise_kernels.cuda.devices import runtime_for
 from stridewise_kernels.cuda.emulator import machine
@@ -24,6 +26,18 @@ def convolution(x_shape, weight_shape, dtype):
     ones = (1,) * (x.ndim - 2)
     options = Convolution(ones, ((1, 1),) * len(ones), ones, x_shape[1] // weight_shape[1])
     conv_weight_gradient(convolve(x, weight, bias, options), x, weight_shape, options)
+
+
+def attend(queries, width, dtype, mask=None):
+    q, k = blank(2, 8, queries, width, dtype=dtype), blank(2, 8, 512, width, dtype=dtype)
+    operands = q, k, k, *([blank(queries, 512, dtype=mask)] if mask else [])
+    options = Options(mask is None, 0.125, 1)
+    attention_gradients(options, q, attention(options, *operands), *operands)
+
+
+def linear(dtype, k=2048, n=2048):
+    with matmul_options(cublas=False):
+        sw.nn.functional.linear(blank(2048, k, dtype=dtype), blank(n, k, dtype=dtype), blank(n, dtype=dtype))
 
 
 def with_wide_indices(call):
@@ -112,6 +126,14 @@ WORKLOADS = {
             ("depthwise", [(8, 96, 56, 56), (96, 1, 3, 3)], "float32"),
         ]
     },
+    "linear": lambda: linear("float32"),
+    "linear float16": lambda: linear("float16"),
+    "linear small": lambda: linear("float32", 16, 16),
+    "attention": lambda: attend(512, 64, "float32"),
+    "attention float16": lambda: attend(512, 128, "float16", "bool"),
+    "attention float64": lambda: attend(512, 128, "float64", "float64"),
+    "attention of one query": lambda: attend(1, 32, "float32"),
+    "index sums": lambda: index_sums(blank(4096, 128), blank(4096, dtype="int64"), 1000),
     "probes": lambda: [probes.run_probe(runtime_for("emulator"), name) for name in probes.PROBES],
 }
 
