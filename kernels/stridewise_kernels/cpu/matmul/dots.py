@@ -31,7 +31,7 @@ from stridewise_kernels.scalar.value import Number, Value, constant, lesser
 
 _MOST_DEPTH, _MOST_TILED_DEPTH = 1 << 15, 1024
 _MOST_VECTOR_BYTES = 256 << 10  # all the vectors should stay in L2
-_LEAST_ROWS = 4
+_LEAST_ROWS, _LEAST_TILED_COLUMNS = 4, 256
 _LEAST_ROWS_PER_PACKING = 256
 _FOLD_TIME = 0.5
 
@@ -148,30 +148,35 @@ def build(spec: Spec) -> Callable[..., Any]:
     return product_task(LEAVES + len(spec.finish.accesses), multiply_block, Detail)
 
 
-def _suits(plan: Matmul) -> bool:
-    """With B as the narrow operand. Folding each result must cost less than a tile's idle lanes."""
+def _suits(plan: Matmul, saves_transposing: bool = False) -> bool:
+    """With B as the narrow operand. Folding each result must cost less than a tile's idle lanes.
+
+    `saves_transposing` is for an A that a tile would have to pack across its rows, as in `x @ weight.T`.
+    """
     dtype, n, k = sum_dtype(plan.dtypes[C]), plan.n.size, plan.k.size
     lanes = target.current().lanes(dtype)
+    is_few = n <= SHORT_AXIS and SHORT_AXIS * n * (1 + 2 * n // lanes) < k
+    is_plain = set(plan.dtypes) == {dtype} and plan.is_dense(B, plan.k)
+    is_cheaper = saves_transposing and is_plain and n <= min(lanes, plan.m.size // 4) and k >= lanes * n
     return (
         plan.is_dense(A, plan.k)
         and plan.dtypes[C].kind != "b"
-        and n <= SHORT_AXIS
         and plan.m.size >= _LEAST_ROWS
-        and SHORT_AXIS * n * (1 + 2 * n // lanes) < k <= _MOST_DEPTH
+        and (is_few or (is_cheaper and n > SHORT_AXIS))
+        and k <= _MOST_DEPTH
         and n * k * dtype.size <= _MOST_VECTOR_BYTES
     )
 
 
 def applies(plan: Matmul) -> str | None:
     fills_vectors = plan.n.size >= target.current().lanes(sum_dtype(plan.dtypes[C])) * 3 // 4
-    if (_suits(plan) and not fills_vectors) or _suits(swapped(plan)):
+    if (_suits(plan) and not fills_vectors) or _suits(swapped(plan), saves_transposing=True):
         return f"one operand is only {min(plan.m.size, plan.n.size)} vectors, so each result is a dot product"
     return None
 
 
 def prepare(plan: Matmul) -> Run:
-    if not _suits(plan):
-        return prepare(swapped(plan))
+    plan = plan if _suits(plan) else swapped(plan)
     cpu, m, n, k, dtype = target.current(), plan.m, plan.n, plan.k, sum_dtype(plan.dtypes[C])
     sums = cpu.registers // (4 if dtype.kind == "c" else 2)
     width = even_block(n.size, sums // 4)
@@ -190,13 +195,16 @@ def prepare(plan: Matmul) -> Run:
 
 
 def prepare_matrix_vector(plan: Matmul) -> Run:
-    """Other layouts are sums of elementwise products, which the reduction kernels do in one pass.
+    """A wide matrix with dense rows takes a tile of one row, as does any small product with an epilogue.
 
-    Those know no epilogue, so a small product that has one takes a tile instead of a second launch.
+    The rest are sums of elementwise products, which the reduction kernels do in one pass.
     """
     if _suits(plan) or _suits(swapped(plan)):
         return prepare(plan)
-    if plan.epilogue and plan.k.size <= _MOST_TILED_DEPTH and not plan.batch:
-        row = plan if plan.m.size == 1 else swapped(plan)
+    row = plan if plan.m.size == 1 else swapped(plan)
+    is_wide = (
+        row.n.size >= _LEAST_TILED_COLUMNS and plan.k.size <= _MOST_DEPTH and packed.reads_b_in_place(row)
+    )
+    if is_wide or (plan.epilogue and plan.k.size <= _MOST_TILED_DEPTH and not plan.batch):
         return direct.prepare(row) if direct.fits(row) else packed.prepare(row)
     return registry.choose("reduce", "cpu", as_reduction(plan)).run

@@ -175,7 +175,7 @@ def build(spec: Spec) -> Callable[..., Any]:
     return product_task(LEAVES + (len(spec.finish.accesses) - 2 if spec.finish else 0), multiply_block, Depth)
 
 
-def _reads_b_in_place(plan: Matmul) -> bool:
+def reads_b_in_place(plan: Matmul) -> bool:
     """With few rows to multiply it by, packing B would take longer than the product."""
     return (
         plan.m.size <= _MOST_ROWS_FOR_B_IN_PLACE
@@ -217,7 +217,7 @@ def spec_for(plan: Matmul, shape: tuple[int, int], b_in_place: bool) -> Spec:
 
 def _spec(plan: Matmul) -> Spec:
     shape = blocking.tile_shape(target.current(), sum_dtype(plan.dtypes[C]), plan.m.size, plan.n.size)
-    return spec_for(plan, shape, _reads_b_in_place(plan))
+    return spec_for(plan, shape, reads_b_in_place(plan))
 
 
 def _depth(plan: Matmul, spec: Spec) -> tuple[Depth, int]:
