@@ -87,6 +87,7 @@ def test_any_batches_and_layouts_multiply_as_in_numpy(device, data):
         ("matrix_vector", (500_003,), (500_003,)),
         ("matrix_vector", (1031, 523), (523,)),
         ("matrix_vector", (1031,), (1031, 523)),
+        ("matrix_vector", (3, 1, 131), (3, 131, 259)),
         ("small", (20_011, 8), (8, 8)),
         ("batched", (20_011, 3, 3), (20_011, 3, 3)),
         *[("packed", (13, k), (k, 70)) for k in (255, 256, 257, 512, 513, 1024, 1025, 1537)],

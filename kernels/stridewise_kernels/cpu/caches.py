@@ -8,6 +8,7 @@ from pathlib import Path
 # A server's whole last level is rarely one process's to use, least of all in a virtual machine.
 _MOST_SHARED_BYTES = 32 << 20
 _ASSUMED_SHARED_BYTES = 16 << 20
+CROWDED_STRIDE = 4096  # lines that lie a multiple of this apart share one set of L1
 
 
 @cache

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from stridewise_kernels.cpu import simd
+from stridewise_kernels.cpu import caches, simd
 from stridewise_kernels.cpu.attention.operands import most_rows, scale_of, tile_of
 from stridewise_kernels.cpu.matmul import blocking, packing
 from stridewise_kernels.cpu.matmul import tile as tiles
@@ -28,7 +28,6 @@ from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.value import Value, constant, fma, greater, lesser, quotient, select
 
 _MOST_KEYS = 96  # their scores stay in L1
-_CROWDED_STRIDE = 4096  # rows that lie a multiple of this apart share one set of L1, so V is better copied
 SLOT = 200 << 10  # bytes of scratch that hold any one matrix
 QUERIES, KEYS, VALUES, SCORES, MASK, SUMS, SPARE = range(0, 7 * SLOT, SLOT)
 
@@ -232,7 +231,7 @@ def spec_for(plan: Attention, turned_size: int) -> Spec:
     vectors = _vectors_for(plan.queries.size, target.current().lanes(dtype))
     rows = most_rows(vectors)
     is_mask_shared = not plan.mask or plan.queries.size == 1 or not plan.stride("mask", plan.queries)
-    is_v_crowded = plan.stride("v", plan.keys) % _CROWDED_STRIDE == 0 and vectors > 1
+    is_v_crowded = plan.stride("v", plan.keys) % caches.CROWDED_STRIDE == 0 and vectors > 1
     return Spec(
         plan.dtype,
         tile_of(rows, vectors, dtype),

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from stridewise_kernels import registry
-from stridewise_kernels.cpu import copy, simd, threads
+from stridewise_kernels.cpu import caches, copy, simd, threads
 from stridewise_kernels.cpu.access import Access, access_for, accesses_for
 from stridewise_kernels.cpu.epilogue import Finish, finish_for
 from stridewise_kernels.cpu.matmul import direct, packed
@@ -33,6 +33,7 @@ _MOST_DEPTH, _MOST_TILED_DEPTH = 1 << 15, 1024
 _MOST_VECTOR_BYTES = 256 << 10  # all the vectors should stay in L2
 _LEAST_ROWS, _LEAST_TILED_COLUMNS = 4, 256
 _LEAST_ROWS_PER_PACKING = 256
+_MOST_CACHED_BYTES = 32 << 20
 _FOLD_TIME = 0.5
 
 
@@ -194,6 +195,18 @@ def prepare(plan: Matmul) -> Run:
     return product_launcher(build, spec, axes, block, time, Detail(*k, *n, plan.is_swapped))
 
 
+def _is_wide(row: Matmul) -> bool:
+    """Rows that share one set of L1 evict each other's prefetches, which matters if they come from memory."""
+    stride, k = abs(row.k.strides[B]), row.k.size
+    is_crowded = stride % caches.CROWDED_STRIDE == 0 and k * stride > _MOST_CACHED_BYTES
+    return (
+        row.n.size >= _LEAST_TILED_COLUMNS
+        and k <= _MOST_DEPTH
+        and packed.reads_b_in_place(row)
+        and not is_crowded
+    )
+
+
 def prepare_matrix_vector(plan: Matmul) -> Run:
     """A wide matrix with dense rows takes a tile of one row, as does any small product with an epilogue.
 
@@ -202,9 +215,6 @@ def prepare_matrix_vector(plan: Matmul) -> Run:
     if _suits(plan) or _suits(swapped(plan)):
         return prepare(plan)
     row = plan if plan.m.size == 1 else swapped(plan)
-    is_wide = (
-        row.n.size >= _LEAST_TILED_COLUMNS and plan.k.size <= _MOST_DEPTH and packed.reads_b_in_place(row)
-    )
-    if is_wide or (plan.epilogue and plan.k.size <= _MOST_TILED_DEPTH and not plan.batch):
+    if _is_wide(row) or (plan.epilogue and plan.k.size <= _MOST_TILED_DEPTH and not plan.batch):
         return direct.prepare(row) if direct.fits(row) else packed.prepare(row)
     return registry.choose("reduce", "cpu", as_reduction(plan)).run
