@@ -219,7 +219,7 @@ class Tensor(TensorBase):
         """Nested lists of Python numbers."""
         return transfers.mirrored(leaves.without_gradient(self), CPU).numpy().tolist()
 
-    requires_grad = property(leaves.requires_grad, leaves.requires_grad_)
+    requires_grad = property(leaves.requires_grad, leaves.requires_grad_)  # type: ignore[arg-type]
     grad, is_leaf = property(leaves.gradient_of, leaves.set_gradient), property(leaves.is_leaf)
     requires_grad_, detach, backward = leaves.requires_grad_, leaves.detach, engine.backward
     numpy, item = host.numpy, host.item

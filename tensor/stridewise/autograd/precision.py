@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from stridewise import dispatch
 from stridewise.device import CPU
@@ -47,7 +48,8 @@ WIDENED = {
 _DEVICE_TYPES = (CPU, "cuda", "emulator")
 
 
-class _Policy(NamedTuple):
+@dataclass(frozen=True)
+class _Policy:
     halves: tuple[tuple[str, Element], ...]  # for each kind of device that is autocast
 
     def __call__(self, primitive: dispatch.Primitive, operands: tuple[Any, ...]) -> tuple[Any, ...]:

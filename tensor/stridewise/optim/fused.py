@@ -51,7 +51,7 @@ class Group(dict[str, Any]):
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
 
-    def update(self, *others: Any, **more: Any) -> None:  # type: ignore[override]
+    def update(self, *others: Any, **more: Any) -> None:
         if dispatch.hooked and is_tracing():
             raise at_users_line(
                 CompileError("a replay would not change the optimiser's options; set them outside sw.compile")
@@ -80,7 +80,7 @@ class Group(dict[str, Any]):
                 self._numbers[device] = sw.asarray(self.recipe.numbers, sw.float64, device=device)
         return self._numbers[device], self._steps[device]
 
-    def _compile_state(self) -> Hashable:
+    def _compile_state(self) -> tuple[Any, ...]:
         return tuple(self["params"]), self.recipe.switches, self._guarded, *map(self.get, self._guarded)
 
 
@@ -211,6 +211,6 @@ class FusedOptimizer(Optimizer):
         # PyTorch's SGD keeps no count, and all that matters there is whether a step has been taken.
         group.tensors_on(parameter.device)[1][place].copy_(saved.get("step", int(bool(values))))
 
-    def _compile_state(self) -> Hashable:
+    def _compile_state(self) -> tuple[Any, ...]:
         options = [value for name, value in vars(self).items() if name not in ("_states", "defaults")]
         return type(self), *options

@@ -131,7 +131,7 @@ def _writing(site: Site, recipe: Recipe, run: Runner, skipped: int) -> Runner:
         destination, inputs = operands[0], operands[skipped:]
         base = aliases.base_for_writing(destination, site.name)
         edges = [node_of(inputs[i]) for i in tracked]
-        saved = [None if at in kept_results else inputs[i] for at, i in enumerate(recipe.saves)]
+        saved: list[Any] = [None if at in kept_results else inputs[i] for at, i in enumerate(recipe.saves)]
         with no_grad():  # an overlap makes the runner call other primitives
             for at in tensors:
                 if at not in kept_results and version_of(saved[at])[0] is destination._storage:
