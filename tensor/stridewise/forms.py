@@ -80,6 +80,7 @@ class Pieces(NamedTuple):
 class Plain(Enum):
     VIEW = "touches no data"
     CHECK = "gives nothing, but may raise"
+    EFFECT = "gives nothing, but may raise or change other state"
     SIZED_BY_DATA = "gives a result whose length depends on values"
 
 

@@ -15,6 +15,7 @@ from stridewise.base import TensorBase
 from stridewise.device import CPU, Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
+from stridewise.forms import Plain
 from stridewise.layout import Layout, common_shape, strided
 from stridewise.ops import counters, creation, elementwise, gathering, host, transfers
 from stridewise_kernels.dtypes import float16, int64
@@ -46,6 +47,8 @@ def _draw_rule(parameters: tuple[str, Layout], _: type) -> Plan:
 
 
 _draw = Primitive("random", _draw_rule)
+# A compiled function repeats this at each replay, among its draws. So those look their generator up late.
+_in_turn = Primitive("seed", lambda *_: Plan(None, lambda: Bound(operator.call), Plain.EFFECT))
 
 
 def _draw_in_pieces(name: str, out: Layout, draw: Callable[[int], object]) -> Tensor:
@@ -82,6 +85,9 @@ class Generator:
 
     def seed(self, seed: Any = None) -> None:
         """Restart the stream from a seed, or from the system's entropy."""
+        _in_turn(None, partial(self._restart, seed))
+
+    def _restart(self, seed: Any) -> None:
         self._numpy = np.random.default_rng(seed)
 
     def state_dict(self) -> dict[str, Any]:
@@ -103,10 +109,12 @@ class Generator:
 
     def standard_normal(self, size: Any = None, dtype: Any = None, *, device: Device | None = None) -> Tensor:
         """Normal with mean 0 and standard deviation 1."""
-        out, normal = _float_layout("normal", size, dtype, device), self._numpy.standard_normal
+        out = _float_layout("normal", size, dtype, device)
         if out.element.is_half:
-            return _draw_in_pieces("normal", out, lambda count: normal(count, np.float32))
-        return _draw(("normal", out), lambda array: normal(out=array, dtype=array.dtype))
+            return _draw_in_pieces(
+                "normal", out, lambda count: self._numpy.standard_normal(count, np.float32)
+            )
+        return _draw(("normal", out), lambda array: self._numpy.standard_normal(out=array, dtype=array.dtype))
 
     def uniform(
         self,
@@ -153,7 +161,7 @@ class Generator:
         if out.element.kind not in "biu":
             raise TypeError(f"integers: {out.element} is not an integer dtype; use `uniform` for floats")
         start, stop = map(operator.index, (0, low) if high is None else (low, high))
-        return _draw_in_pieces("integers", out, partial(self._numpy.integers, start, stop, dtype=out.dtype))
+        return _draw_in_pieces("integers", out, lambda n: self._numpy.integers(start, stop, n, out.dtype))
 
     def permutation(self, x: Any, *, device: Device | None = None) -> Tensor:
         """The integers below `x` in random order, or a tensor's first axis shuffled."""
@@ -190,7 +198,7 @@ def default_rng(seed: Any = None) -> Generator:
 def seed(seed: Any = None) -> None:
     """Restart this module's functions and dropout's masks from a seed, or from the system's entropy."""
     _shared.seed(seed)
-    counters.restart(int(_shared._numpy.spawn(1)[0].integers(-(2**63), 2**63)))
+    _in_turn(None, lambda: counters.restart(int(_shared._numpy.spawn(1)[0].integers(-(2**63), 2**63))))
 
 
 class _PrivateStream(threading.local):

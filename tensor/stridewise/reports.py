@@ -26,7 +26,7 @@ class Launch(NamedTuple):
 
 
 class Report:
-    """The launches in order. `graphs` lists what compiled functions ran; `result` is what `explain`'s gave."""
+    """The launches in order. `graphs` are those of compiled functions, and `result` is `explain`'s."""
 
     def __init__(self, is_timed: bool) -> None:
         self.launches: list[Launch] = []

@@ -1,5 +1,6 @@
 """The CUDA launch and memory layer, against CuPy with imaginary GPUs behind it."""
 
+import functools
 import gc
 import sys
 import threading
@@ -68,6 +69,30 @@ def test_ops_are_queued_on_the_current_stream_and_do_not_wait(machine):
         x += 1
     sw.synchronize("cuda")
     assert x.tolist() == [2] * 100
+
+
+def test_a_compiled_program_becomes_one_graph_once_its_addresses_repeat(machine):
+    x, total = sw.asarray(small((300, 300)), device="cuda"), sw.zeros((), device="cuda")
+    expected = small((300, 300))
+
+    @sw.compile
+    def step(scale):
+        x[0] *= scale
+        total.add_(x[:, 1:].sum())
+
+    arena = mock.patch.object(
+        cupy.cuda, "alloc", functools.cache(cupy.cuda.alloc)
+    )  # as a pool repeats itself
+    counts, exact = [], 0
+    with arena:
+        for scale in (2.0, 2.0, 2.0, -1.0, 2.0):
+            sw.synchronize()
+            step(scale)
+            counts.append(pending(machine.streams[0][0]))
+            expected[0] *= scale
+            exact += expected[:, 1:].sum()
+    assert counts[0] == counts[3] > 1 == counts[1] == counts[2] == counts[4]
+    assert total.item() == exact
 
 
 def test_an_op_runs_on_its_operands_gpu_and_leaves_the_current_one_alone(machine):

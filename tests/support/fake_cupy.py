@@ -78,8 +78,26 @@ def imitating(real):
 
 @imitating(cupy.cuda.Stream)
 class Stream:
-    def __init__(self, ptr):
-        self.ptr, self.queue, self.finished = ptr, [], 0
+    def __init__(self, machine, ptr):
+        self.machine, self.ptr, self.queue, self.finished = machine, ptr, [], 0
+
+    def __enter__(self):
+        self.machine.thread.entered += (self,)
+        return self
+
+    def __exit__(self, *_):
+        self.machine.thread.entered = self.machine.thread.entered[:-1]
+
+    def begin_capture(self, mode=None):
+        assert self.ptr and not self.queue, "the default stream can't be captured"
+
+    def end_capture(self):
+        captured, self.queue = self.queue, []
+
+        def launch(self, stream=None):
+            stream.queue.append(lambda: [work() for work in captured])
+
+        return imitating(cupy.cuda.Graph)(type("Graph", (), {"launch": launch}))()
 
     def synchronize(self):
         while self.finished < len(self.queue):
@@ -103,7 +121,7 @@ class _Pinned:
 
 
 class _ThreadState(threading.local):
-    index, context, stream = 0, None, None
+    index, context, stream, entered = 0, None, None, ()
 
 
 class Machine:
@@ -111,7 +129,7 @@ class Machine:
 
     def __init__(self):
         self.thread, self.gpus = _ThreadState(), [Emulator(), Emulator()]
-        self.streams = [[Stream(0), Stream(0xABC0)], [Stream(0), Stream(0xDEF0)]]
+        self.streams = [[Stream(self, 0), Stream(self, ptr)] for ptr in (0xABC0, 0xDEF0)]
         self.functions, self.kept, self.pinned, self.products, self.exports = {}, [], [], [], []
         self.releases = 0
 
@@ -174,7 +192,14 @@ class Machine:
         self.pinned.append(np.empty(size, "uint8"))
         return _Pinned(self.pinned[-1])
 
+    def new_stream(self, null=False, non_blocking=False, ptds=False):
+        streams = self.streams[self.thread.index]
+        streams.append(Stream(self, 0x1000 + len(streams)))
+        return streams[-1]
+
     def get_current_stream(self, device_id=-1):
+        if self.thread.entered:
+            return self.thread.entered[-1]
         return self.streams[self.thread.index if device_id == -1 else device_id][self.thread.stream or 0]
 
     def get_elapsed_time(self, start_event, end_event):
@@ -339,7 +364,7 @@ def installed(**settings):
         pools = {"get_default_memory_pool": lambda: pool, "get_default_pinned_memory_pool": lambda: pool}
         for patch in (
             mock.patch.multiple(cupy, ndarray=array, **pools),
-            mock.patch.multiple(cuda, Module=module, Event=event),
+            mock.patch.multiple(cuda, Module=module, Event=event, Stream=machine.new_stream),
             mock.patch("stridewise_kernels.cuda.cubins.cubin_for", machine.cubin_for),
             mock.patch.object(cublas_variant, "_handles", cublas_variant._Handles()),
             forgetting_gpus(),

@@ -12,7 +12,7 @@ from typing import Any
 
 import cupy
 
-from stridewise_kernels.cuda import cubins
+from stridewise_kernels.cuda import cubins, graphs
 from stridewise_kernels.cuda.devices import CudaUnavailableError
 from stridewise_kernels.cuda.runtime import WORD, Runtime, Source, Usage
 from stridewise_kernels.jit.loader import lock
@@ -59,6 +59,7 @@ class _ThreadState(threading.local):
     """The driver reads a launch's parameters with the GIL released, so each thread has its own."""
 
     parameters: tuple[Any, int] | None = None
+    capture: tuple[Any, list[Any]] | None = None  # the stream that the graph will run on, and its workspaces
 
     def start(self, index: int) -> tuple[Any, int]:
         """Gives room for the words, and the address of a pointer to each."""
@@ -131,9 +132,40 @@ class CudaDevice(Runtime):
                 raise
             raise self.out_of_memory(action) from error
 
+    def replayer(self, launch_all: Callable[[list[Any]], object]) -> Callable[[list[Any]], object]:
+        return graphs.replayer(self, launch_all)
+
+    def capture(self, work: Callable[[], object]) -> Callable[[Any], object]:
+        """Records on a stream of its own, because the default one can't. The result launches on a stream."""
+
+        def record() -> Any:
+            with cupy.cuda.Stream(non_blocking=True) as recorder:
+                recorder.begin_capture()
+                try:
+                    work()
+                finally:
+                    graph = recorder.end_capture()
+            return graph
+
+        workspaces: list[Any] = []
+        self._thread.capture = self.stream(), workspaces
+        try:
+            graph = self.call(record)
+        finally:
+            self._thread.capture = None
+        return lambda stream, _=workspaces: self.call(graph.launch, stream)  # type: ignore[misc]
+
+    def _memory(self, nbytes: int) -> Any:
+        if self._thread.capture is None:
+            return cupy.cuda.alloc(nbytes)
+        stream, workspaces = self._thread.capture
+        with stream:  # the pool then reuses it only behind the graph's launches
+            workspaces.append(cupy.cuda.alloc(nbytes))
+        return workspaces[-1]
+
     def allocate(self, nbytes: int) -> tuple[Any, int]:
         try:
-            memory = self.call(cupy.cuda.alloc, nbytes)
+            memory = self.call(self._memory, nbytes)
         except cupy.cuda.memory.OutOfMemoryError:  # by now CuPy has emptied its pool and collected garbage
             raise self.out_of_memory(nbytes) from None
         lease = _Lease()

@@ -29,7 +29,7 @@ def _overlap_test(spans: list[Span]) -> Callable[[int, int], bool]:
 
 
 def write_guard(graph: Graph) -> Callable[[Sequence[Any]], bool] | None:
-    """Tells from the arguments whether the program may run, and if so counts its writes. None if it has none."""
+    """Tells from the arguments whether the program may run, and counts its writes. None if it has none."""
     written = {x.buffer for node in graph.nodes for x in node.outputs if x.buffer.is_external}
     if not written:
         return None

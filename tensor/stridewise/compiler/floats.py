@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
+import numpy as np
+
 from stridewise.base import TensorBase
 from stridewise.compiler.graph import Symbol
 
@@ -80,6 +82,13 @@ class TracedFloat:
     def __float__(self) -> float:
         self.arithmetic.apply(float.hex, self)
         return self.value
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(float(self), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+        """As an array it would be a float64, where a float takes the other operands' dtype."""
+        return getattr(ufunc, method)(*untraced(operands), **keywords)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(float(self), name)

@@ -42,7 +42,7 @@ class _Signature:
 
 
 class Compiled:
-    """What `sw.compile` gives. A model's surroundings never change, and the compiler may choose its layouts."""
+    """What `sw.compile` gives. A model's surroundings never change, and its layouts may be chosen."""
 
     __slots__ = ("__dict__", "__weakref__", "_function", "_is_model", "_quick", "_signatures")
 
@@ -110,9 +110,9 @@ class Compiled:
         signature.misses += 1
         if signature.misses == _WARNING_AT:
             warnings.warn(
-                f"{name_of(self._function)} is traced again at every call, which is slow: Python state that it "
-                "uses keeps changing, or it stores a tensor. Pass what changes as a float or tensor argument, "
-                "and return what it stores",
+                f"{name_of(self._function)} is traced again at every call, which is slow: Python state "
+                "that it uses keeps changing, or it stores a tensor. Pass what changes as a float or tensor "
+                "argument, and return what it stores",
                 RuntimeWarning,
                 stacklevel=4,
             )

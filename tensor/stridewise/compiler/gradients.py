@@ -1,4 +1,4 @@
-"""What a traced function does with `.grad`: what it finds there is an argument, and what it leaves a result."""
+"""`.grad` in a trace: what the function finds there is an argument, and what it leaves is a result."""
 
 from __future__ import annotations
 

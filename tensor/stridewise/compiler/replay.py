@@ -1,7 +1,7 @@
 """A graph made runnable: memory for its buffers, and a step for each node.
 
-A run fills a list of slots: the tensors that it allocates, its arguments, the results of opaque nodes, and last
-a zero. Every argument of a launch is one slot's address or value, plus a fixed number.
+A run fills a list of slots: the tensors that it allocates, its arguments, the results of opaque nodes, and
+last a zero. Every argument of a launch is one slot's address or value, plus a fixed number.
 """
 
 from __future__ import annotations
@@ -193,7 +193,7 @@ class Program:
         return self.runner(self.steps(), self._allocators)
 
     def as_one_launch(self) -> Callable[..., Tensor] | None:
-        """For a small program with one new result: allocates it and runs all, in one call into compiled code."""
+        """For a small program with one new result: one native call that allocates it and runs all."""
         graph, parts = self.graph, self.parts
         if self._alone != 1 or len(graph.results) != 1 or not 0 < len(parts) <= _MOST_IN_A_BATCH:
             return None

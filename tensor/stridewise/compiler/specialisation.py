@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from stridewise import dispatch
 from stridewise.compiler import showing, trees
 from stridewise.compiler.aliasing import write_guard
@@ -73,11 +75,17 @@ class Specialisation:
             gradients = self._gradients.take_back()
         if trees.identities(given) != before:
             raise CompileError(
-                f"{name_of(self._function)} changes a list or dict that it was given, which a replay would not. "
-                "Return the new values, or update the tensors in place"
+                f"{name_of(self._function)} changes a list or dict that it was given, which a replay would "
+                "not. Return the new values, or update the tensors in place"
             )
         outputs: list[Any] = []
-        self._template = trees.flatten(result, _is_traced, outputs, [])
+        fixed: list[Any] = []
+        self._template = trees.flatten(result, _is_traced, outputs, fixed)
+        # Each replay would hand out these same objects, where the function may have made new ones.
+        self._returns_arrays = any(
+            isinstance(x, np.ndarray) or (type(x) is Tensor and tracer.ref(x).buffer in tracer.shared)
+            for x in fixed
+        )
         self._output_count = len(outputs)
         return outputs + gradients
 
@@ -121,10 +129,10 @@ class Specialisation:
 
     def _build(self, tracer: Tracer, has_survivors: bool) -> None:
         graph, self._arithmetic = tracer.graph, tracer.arithmetic
-        touched = graph.kept | {x.buffer for node in graph.nodes for x in node.outputs}
+        written = {x.buffer for node in graph.nodes for x in node.outputs}
         self.is_reusable = self._is_model or (
-            not (has_survivors or tracer.arithmetic.has_survivors)
-            and touched.isdisjoint(tracer.shared)  # the function may make such an array anew at each call
+            not (has_survivors or tracer.arithmetic.has_survivors or self._returns_arrays)
+            and written.isdisjoint(tracer.shared)  # the function may make such an array anew at each call
             and self._surroundings.are_unchanged()
         )
         if captured := list(tracer.captured.values()):

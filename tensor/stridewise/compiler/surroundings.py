@@ -89,7 +89,7 @@ class Surroundings(Guards):
         kind = type(value)
         if kind in _PARTS:
             self._follow(*[getattr(value, name) for name in _PARTS[kind]])
-        elif kind is FunctionType and not is_library(value.__globals__.get("__name__")):
+        elif kind is FunctionType and not is_library(value.__globals__.get("__name__", "")):
             self._visit_function(value)
         elif hasattr(kind, "_compile_state"):
             self._follow(self._read((id(value), "state"), value._compile_state))
@@ -110,7 +110,7 @@ class Surroundings(Guards):
         self._has_iterator |= isinstance(value, Iterator) and not isinstance(value, io.IOBase)
         attributes, module = getattr(value, "__dict__", {}), type(value).__module__
         self._follow(type(value), attributes.get("__wrapped__"), attributes.get("py_func"))
-        if module.startswith(_OUR_STATEFUL) or module in ("types", "argparse") or not is_library(module):
+        if str(module).startswith(_OUR_STATEFUL) or module in ("types", "argparse") or not is_library(module):
             self._owners.append(value)
 
     def _visit_function(self, function: FunctionType) -> None:
@@ -152,6 +152,9 @@ class Surroundings(Guards):
 def _names_in_our_classes(kind: type) -> set[str]:
     """What the methods of layers and optimisers read from themselves."""
     methods = [
-        x for base in kind.__mro__ if base.__module__.startswith(_OUR_STATEFUL) for x in vars(base).values()
+        x
+        for base in kind.__mro__
+        if str(base.__module__).startswith(_OUR_STATEFUL)
+        for x in vars(base).values()
     ]
     return {name for x in methods if type(x) is FunctionType for name in names_in(x.__code__).attributes}

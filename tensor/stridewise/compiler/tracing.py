@@ -140,7 +140,7 @@ class Tracer:
         return self.own_ref(x)
 
     def _write(self, primitive: Any, key: Any, form: Any, operands: tuple[Any, ...]) -> None:
-        """A temporary that is overwritten whole becomes a new buffer, which the passes can then do without."""
+        """A temporary that is overwritten whole becomes a new buffer, which fusion can then do without."""
         out, inputs = self._written(operands[0], primitive.name), self._operands(operands)
         if isinstance(form, forms.Map) and fills_buffer(out):
             storage: Any = operands[0]._storage

@@ -128,7 +128,7 @@ def _refuse_negative(exponent: Tensor) -> None:
 
 
 _check_exponent = Primitive(
-    "check_exponent", lambda *_: Plan(None, lambda: Bound(_refuse_negative), Plain.CHECK)
+    "check_exponent", lambda *_: Plan(None, lambda: Bound(_refuse_negative), Plain.EFFECT)
 )
 
 

@@ -177,7 +177,7 @@ def _range_test_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
 
         return Bound(run, [kernel for _, kernel, _ in tests])
 
-    return Plan(None, bind, Plain.CHECK)
+    return Plan(None, bind, Plain.EFFECT)
 
 
 check_indices = Primitive("check_indices", _range_test_rule)

@@ -45,7 +45,7 @@ share, own = Primitive("asarray", _wrap_rule), Primitive("asarray", _wrap_rule)
 def _leaf_types(items: Any) -> set[Any]:
     """In nested lists, the class of each Python number and the dtype of each array."""
     if not isinstance(items, list | tuple):
-        return {getattr(items, "dtype", type(items))}
+        return {getattr(items, "dtype", items.__class__)}
     types = set(map(type, items))
     return types if types <= _PYTHON_NUMBERS else set().union(*map(_leaf_types, items))
 

@@ -1,4 +1,4 @@
-"""Folds a model's batch norm into the constant weights and bias of the convolution or linear layer before it."""
+"""Folds a model's batch norm into the constant weights and bias of the conv or linear layer before it."""
 
 from __future__ import annotations
 

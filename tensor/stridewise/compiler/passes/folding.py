@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def constant_buffers(graph: Graph) -> set[Buffer]:
-    """Those given as constants, and temporaries that constant nodes finish before any other node reads them."""
+    """Given constants, and temporaries that constant nodes finish before any other node reads them."""
     buffers = {x.buffer for node in graph.nodes for x in node.refs if not x.buffer.is_external}
     buffers -= {buffer for buffer in graph.kept if buffer.kind is Kind.TEMPORARY}
     while True:

@@ -65,7 +65,7 @@ def _launches(node: Node, has_constant_weights: bool) -> list[Node] | None:
 
 
 def fuse_epilogues(graph: Graph) -> None:
-    """Turns each product into a launch, at its finisher's place. Of two with one finisher, the later takes it."""
+    """Each product becomes a launch, at its finisher's place. Of two with one finisher, the later has it."""
     nodes = [[node] for node in graph.nodes]
     places = {node: place for place, node in enumerate(graph.nodes)}
     readers, writers, kept, constants = graph.readers(), graph.writers(), graph.kept, constant_buffers(graph)
