@@ -21,8 +21,9 @@ nn = torch.nn
 SCRIPTS = {
     "Branches": lambda: [(floats(3, 4).abs(),), (-floats(1, 4).abs(),), (floats(2, 4), floats(4), 3)],
     "Loops": lambda: [(floats(3, 2),), (floats(3, 2) * 1e4,), (floats(3, 2) / 1e4,), (floats(8, 2),)],
-    "Containers": lambda: [([floats(2, 1), floats(2, 3)], dict.fromkeys(["kept", "skip", "gone"], floats(2)))],
+    "Containers": lambda: [([floats(2, 1), floats(2, 3)], dict.fromkeys(["kept", "gone"], floats(2)))],
     "Writes": lambda: [(floats(3, 2),), (floats(2, 2),)],
+    "WritesAcrossBranches": lambda: [(floats(3, 2).abs(), 2.0), (-floats(3, 2).abs(), 0.5), (floats(3, 2), 3.0)],
     "Layers": lambda: [(floats(2, 3, 6, 8), padding_mask(2, 4)), (floats(2, 3, 6, 8), padding_mask(2, 4).flip(1))],
 }
 

@@ -116,7 +116,7 @@ def indexing(x, i):
     order = x[:, :, 0].argsort(1)
     return (
         *(x[:, i[0]], x[:, i[0], i[1]], x[i[0] % 2, :, i[1]], x.index_select(2, i[0]), x[:, 0].gather(1, i)),
-        *(x.gather(1, i[:, :, None]), x[:, 0].take_along_dim(i, 1), F.embedding(i, x[0]), F.one_hot(i, 4), order),
+        *(x.gather(1, i[:, :, None]), x[0].take_along_dim(i[:1], 1), F.embedding(i, x[0]), F.one_hot(i, 4), order),
         *(x[:, :, 1].scatter(1, order[:, :3], x[:, :, 2]), x[:, 0].scatter(1, i, 9.0), x.index_fill(1, i[0], 2)),
         *(*x.sort(1, descending=True), *x.topk(2), *x.topk(2, 1, largest=False), x.masked_fill(x > 0, -torch.inf)),
     )

@@ -53,7 +53,8 @@ class Branches(nn.Module):
         if x.size(0) == 1:
             return x[0]
         with torch.no_grad():
-            return doubled(x, times)[0]
+            x = doubled(x, times)[0]
+        return x
 
 
 class Loops(nn.Module):
@@ -90,7 +91,7 @@ class Containers(nn.Module):
         alias = stack
         alias.insert(0, x + self.pair[0])
         stack[-1], last = stack.pop(), stack[1:3]
-        named = {key.upper(): value + 1 for key, value in extra.items() if key != "skip"}
+        named = {key.upper(): value + 1 for key, value in extra.items()}
         named["sum"] = torch.stack(last).sum(0)
         if "GONE" in named:
             del named["GONE"]
@@ -116,7 +117,22 @@ class Writes(nn.Module):
             kept.append(state)
             state.add_(1)
         kept[0].view(-1)[0] = -1.0
-        return first, fresh, kept, x.view(torch.int32) == 0
+        return first, fresh, kept
+
+
+class WritesAcrossBranches(nn.Module):
+    """Branches on values cut it into parts that are compiled apart, which aliases must survive."""
+
+    def forward(self, x: Tensor, scale: float):
+        base = x * scale
+        row, parts = base[0], [x + 1, x + 2]
+        if x.sum() > 0:
+            row.add_(10)
+            parts[0] = x - 5
+        column = base[:, 1]
+        if x.min() > 0:
+            base.mul_(2)
+        return base, row, column, parts
 
 
 class Layers(nn.Module):

@@ -252,8 +252,8 @@ def settle_writes(
     tensor_inputs: set[Name],
     device: Device,
     budget: Budget,
-) -> bool:
-    """Changes the body, and returns whether any of its steps then changes an operand."""
+) -> None:
+    """Changes the body. `state` names the constants that are the model's own attributes."""
     containers = {name for name, value in constants.items() if isinstance(value, list | tuple | dict)}
     numbers = {name for name, value in constants.items() if name not in containers and not is_tensor(value)}
     containers |= set(body.inputs) - tensor_inputs
@@ -288,7 +288,6 @@ def settle_writes(
     body.steps = [*copies, *body.steps]
     for name in state.keys() & (settler.changed | (settler.stored_in & containers)):
         warn_of_state(state[name])
-    return bool(settler.written or settler.stored_in)
 
 
 def warn_of_state(name: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import stridewise as sw
+from stridewise.dtypes import DType
 from stridewise.models.pytorch.aten.products import linear
 from stridewise.models.pytorch.aten.table import aten, first_result_of
 from stridewise.models.pytorch.aten.values import cast
@@ -46,6 +47,14 @@ class Nested(NamedTuple):
 
     padded: Tensor
     is_real: Tensor
+
+    @property
+    def dtype(self) -> DType:
+        return self.padded.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.padded.ndim
 
 
 aten("is_nested", on_host=True)(lambda x: isinstance(x, Nested))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import math
 import operator
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -143,13 +144,18 @@ def read_guards(texts: Sequence[str]) -> list[ast.expr]:
     return guards
 
 
+class _Parameters(dict[Any, Any]):
+    """Guards know the inputs `args_0` and `mask` as `args[0]` and `kwargs["mask"]`, if so they were passed."""
+
+    def __missing__(self, name: str) -> dict[Any, Any]:
+        return self | {i: self[key] for i in range(len(self)) if (key := f"{name}_{i}") in self}
+
+
 def check_guards(guards: Sequence[ast.expr], inputs: Mapping[str, Any]) -> None:
     for guard in guards:
         holds = True
         with suppress(*_OPAQUE):
-            holds = _worked_out(guard, {"L": inputs}) is not False
+            holds = _worked_out(guard, {"L": _Parameters(inputs)}) is not False
         if not holds:
-            condition = ast.unparse(guard).replace(".size()", ".shape")
-            for name in inputs:
-                condition = condition.replace(f"L[{name!r}]", name)
+            condition = re.sub(r"L\['(\w+)'\]", r"\1", ast.unparse(guard)).replace(".size()", ".shape")
             raise ValueError(f"the model was exported only for inputs where {condition}")
