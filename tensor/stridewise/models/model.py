@@ -8,6 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from stridewise.compiler import trees
 from stridewise.compiler.errors import ValueNeeded
 from stridewise.compiler.function import Compiled
 from stridewise.device import CPU, Device
@@ -156,6 +159,10 @@ class Model:
                     raise TypeError(f"input {x.name!r} must be a tensor or an array: {error}") from None
                 if x.contract.values is not None:
                     x.contract.check_values(x.name, values[i])
+            elif x.contract is None:
+                arrays: list[Any] = []
+                template = trees.flatten(values[i], lambda item: isinstance(item, np.ndarray), arrays, [])
+                values[i] = trees.rebuild(template, (as_tensor_on(array, self.device) for array in arrays))
         return values
 
     def _check_layouts(self, values: Sequence[Any]) -> None:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import stridewise as sw
 from stridewise.device import Device
 from stridewise.models.pytorch.aten.shapes import check_layout, to
@@ -77,7 +75,7 @@ def tensor(dtype: Any, on: Device, data: Any) -> Any:
     if isinstance(data, list | tuple):
         return sw.asarray(data, dtype, device=on)
     dtype = result_type(data) if dtype is None else dtype
-    return np.array(data).astype(dtype)[()] if dtype in (sw.int64, sw.float32) else full(dtype, on, (), data)
+    return dtype.type(cast(data, dtype)) if dtype in (sw.int64, sw.float32) else full(dtype, on, (), data)
 
 
 _factory("scalar_tensor")(lambda dtype, on, value: tensor(sw.float32 if dtype is None else dtype, on, value))

@@ -44,7 +44,7 @@ _row("is_scripting", lambda: True, folds=True)
 _row("set_grad_enabled", lambda enabled: None, folds=True)
 _row("warn", lambda message, stacklevel=2: None, folds=True)
 
-_row("NumToTensor", lambda x: _HOST_SCALARS[type(x)](x))
+_row("NumToTensor", lambda x: _HOST_SCALARS[x.__class__](x))
 _row("item _local_scalar_dense ScalarImplicit", number)
 _row("Int IntImplicit int sym_int", lambda x: int(number(x)), folds=True)
 _row("Float FloatImplicit float sym_float", lambda x: float(number(x)), folds=True)

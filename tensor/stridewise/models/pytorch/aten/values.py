@@ -75,8 +75,8 @@ def result_type(*operands: Any) -> DType:
     for x in operands:
         if is_tensor(x):
             tiers[not x.ndim].append(element_of(x.dtype))
-        elif type(x) in _PYTHON_KINDS:
-            tiers[2].append(default_for(_PYTHON_KINDS[type(x)]))
+        elif x.__class__ in _PYTHON_KINDS:  # not `type(x)`, which sees through the compiler's floats
+            tiers[2].append(default_for(_PYTHON_KINDS[x.__class__]))
         else:
             raise TypeError(f"expected a tensor or a number, not {type(x).__name__}")
     result, *lesser = (reduce(_promoted, tier) for tier in tiers if tier)
@@ -97,7 +97,8 @@ def cast(x: Any, dtype: DType) -> Any:
     if isinstance(x, Tensor):
         return sw.astype(x, dtype, copy=False)
     element = element_of(dtype)
-    value = _PYTHON_TYPES[element.kind](number(x))
+    kind = _PYTHON_TYPES[element.kind]
+    value = x if x.__class__ is kind else kind(number(x))
     if element.is_integer:
         low, high = element.bounds
         return (value - low) % (high - low + 1) + low

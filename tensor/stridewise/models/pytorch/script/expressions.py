@@ -64,7 +64,7 @@ def _has_type(value: Any, kind: ast.expr) -> bool:
         case ast.Name("Tensor"):
             return is_tensor(value)
         case ast.Name(name) if name in _TYPES:
-            return type(value) is _TYPES[name]
+            return value.__class__ is _TYPES[name]
     raise NotImplementedError(f"isinstance with {ast.unparse(kind)} is not supported")
 
 
