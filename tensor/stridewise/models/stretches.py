@@ -6,6 +6,7 @@ interpreted; the steps on either side are stretches again.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -109,8 +110,9 @@ class _Stretch:
                     except ValueNeeded:
                         raise _CutAt(position) from None
             containers: set[int] = set()
-            if _outline(inputs, [], containers) != outline:  # a step changed a list
-                raise _Unkeyable
+            held: list[Tensor] = []
+            if _outline(inputs, held, containers) != outline or any(map(operator.is_not, held, tensors)):
+                raise _Unkeyable  # a step changed a list
             found: list[Tensor] = []
             results[0] = _outline([values[name] for name in self.outputs], found, containers)
             return found
