@@ -23,8 +23,15 @@ SCRIPTS = {
     "Loops": lambda: [(floats(3, 2),), (floats(3, 2) * 1e4,), (floats(3, 2) / 1e4,), (floats(8, 2),)],
     "Containers": lambda: [([floats(2, 1), floats(2, 3)], dict.fromkeys(["kept", "gone"], floats(2)))],
     "Writes": lambda: [(floats(3, 2),), (floats(2, 2),)],
-    "WritesAcrossBranches": lambda: [(floats(3, 2).abs(), 2.0), (-floats(3, 2).abs(), 0.5), (floats(3, 2), 3.0)],
-    "Layers": lambda: [(floats(2, 3, 6, 8), padding_mask(2, 4)), (floats(2, 3, 6, 8), padding_mask(2, 4).flip(1))],
+    "WritesAcrossBranches": lambda: [
+        (floats(3, 2).abs(), 2.0),
+        (-floats(3, 2).abs(), 0.5),
+        (floats(3, 2), 3.0),
+    ],
+    "Layers": lambda: [
+        (floats(2, 3, 6, 8), padding_mask(2, 4)),
+        (floats(2, 3, 6, 8), padding_mask(2, 4).flip(1)),
+    ],
 }
 
 

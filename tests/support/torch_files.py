@@ -16,7 +16,11 @@ def save(module, inputs, form, path):
         torch.export.save(program.run_decompositions() if form == "decomposed" else program, path)
         return program.module()
     with torch.no_grad():
-        script = torch.jit.trace(module, inputs, check_trace=False) if "traced" in form else torch.jit.script(module)
+        script = (
+            torch.jit.trace(module, inputs, check_trace=False)
+            if "traced" in form
+            else torch.jit.script(module)
+        )
     torch.jit.save(torch.jit.freeze(script) if "frozen" in form else script, path)
     return torch.jit.load(path)
 

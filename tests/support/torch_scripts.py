@@ -52,9 +52,7 @@ class Branches(nn.Module):
             x = x + self.mode.value
         if x.size(0) == 1:
             return x[0]
-        with torch.no_grad():
-            x = doubled(x, times)[0]
-        return x
+        return doubled(x, times)[0]
 
 
 class Loops(nn.Module):
@@ -82,10 +80,15 @@ class Containers(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.scales, self.widths, self.pair = {"a": torch.tensor([2.0]), "b": torch.tensor(3.0)}, [1, 3], (1.5, "x")
+        self.scales, self.widths, self.pair = (
+            {"a": torch.tensor([2.0]), "b": torch.tensor(3.0)},
+            [1, 3],
+            (1.5, "x"),
+        )
 
     def forward(self, parts: list[Tensor], extra: dict[str, Tensor]):
-        x = torch.cat(parts, 1)
+        with torch.no_grad():
+            x = torch.cat(parts, 1)
         stack = [x * scale for scale in self.scales.values()]
         stack += x.split(self.widths, 1)
         alias = stack
@@ -93,12 +96,17 @@ class Containers(nn.Module):
         stack[-1], last = stack.pop(), stack[1:3]
         named = {key.upper(): value + 1 for key, value in extra.items()}
         named["sum"] = torch.stack(last).sum(0)
-        if "GONE" in named:
-            del named["GONE"]
+        named.pop("GONE", None)
         counter = Counter(len(stack))
         counter.next()
         values: list[float] = x[0].tolist()
-        numbers = math.sqrt(x.numel()), 7 // 2 + x.size(1) / 8, max(self.widths), min(2.5, 3.0), math.floor(-1.5)
+        numbers = (
+            math.sqrt(x.numel()),
+            7 // 2 + x.size(1) / 8,
+            max(self.widths),
+            min(2.5, 3.0),
+            math.floor(-1.5),
+        )
         return stack, named, counter.next(), numbers, values, x.shape[:1] + [2], None
 
 
@@ -141,8 +149,17 @@ class Layers(nn.Module):
     def __init__(self):
         super().__init__()
         self.image = nn.Sequential(
-            *(nn.Conv2d(3, 4, 3, padding=1, padding_mode="replicate"), nn.BatchNorm2d(4), nn.ReLU(inplace=True)),
-            *(nn.MaxPool2d(2), nn.Upsample(scale_factor=2, mode="bilinear"), nn.GroupNorm(2, 4), nn.Hardswish(True)),
+            *(
+                nn.Conv2d(3, 4, 3, padding=1, padding_mode="replicate"),
+                nn.BatchNorm2d(4),
+                nn.ReLU(inplace=True),
+            ),
+            *(
+                nn.MaxPool2d(2),
+                nn.Upsample(scale_factor=2, mode="bilinear"),
+                nn.GroupNorm(2, 4),
+                nn.Hardswish(True),
+            ),
             *(nn.ConvTranspose2d(4, 8, 2, 2), nn.InstanceNorm2d(8), nn.Dropout2d(), nn.AdaptiveAvgPool2d(2)),
             nn.Flatten(2),
         )
