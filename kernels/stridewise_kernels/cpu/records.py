@@ -1,7 +1,7 @@
 """Hands a plan's numbers to its kernel: one NamedTuple class describes them on both sides.
 
-A field is an int, `Strides` (one int for each operand), a `Nest` (any number of axes) or bytes, which compiled
-code sees as their address.
+A field is an int, `Strides` (one int for each operand), a `Nest` (any number of axes) or bytes, which
+compiled code sees as their address.
 """
 
 from __future__ import annotations

@@ -17,6 +17,7 @@ from stridewise_kernels.scalar import (
     exponential,
     hyperbolic,
     logarithm,
+    losses,
     noise,
     power,
     trigonometric,
@@ -161,21 +162,27 @@ _ACTIVATION_ROWS = [
     Op("softplus", 3, FLOAT, "f", 54, "log1p(exp(x * x2)) / x2, or x past x3", activations.softplus),
     Op("mish", 1, FLOAT, "f", 26, "x * tanh(softplus(x))", activations.mish),
 ]
+_LOSS_ROWS = [
+    Op("squared_error", 2, FLOAT, "f", 2, "(x1 - x2)²", losses.squared_error),
+    Op("smooth_error", 3, FLOAT, "f", 7, "|x1 - x2|, rounded off within x3 of 0", losses.smooth_error),
+    Op("binary_entropy", 2, FLOAT, "f", 50, "The cross-entropy of a probability", losses.binary_entropy),
+    Op("logit_entropy", 3, FLOAT, "f", 52, "The cross-entropy of a logit", losses.logit_entropy),
+]
 # fmt: on
 
 
-def _gradient_of(op: Op) -> Op:
+def _gradient_of(op: Op, module: object) -> Op:
     name = f"{op.name}_gradient"
-    return Op(
-        name, op.arity + 1, FLOAT, "f", op.cost + 2, f"{op.name}'s gradient", getattr(activations, name)
-    )
+    return Op(name, op.arity + 1, FLOAT, "f", op.cost + 2, f"{op.name}'s gradient", getattr(module, name))
 
 
 # These are functions of `stridewise` and methods of its tensors. The others serve `stridewise.nn`.
 PUBLIC_OPS = {op.name: op for op in _ROWS}
 ACTIVATIONS = {op.name: op for op in _ACTIVATION_ROWS}
 _OTHER_ROWS = [
-    *map(_gradient_of, _ACTIVATION_ROWS),
+    *_LOSS_ROWS,
+    *(_gradient_of(op, activations) for op in _ACTIVATION_ROWS),
+    *(_gradient_of(op, losses) for op in _LOSS_ROWS),
     Op("random_bits", 1, SAME, "iu", 12, "Random bits for a 64-bit counter", noise.random_bits),
 ]
 OPS = PUBLIC_OPS | ACTIVATIONS | {op.name: op for op in _OTHER_ROWS}

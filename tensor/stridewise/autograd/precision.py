@@ -44,6 +44,7 @@ WIDENED = {
         "log_softmax",
         "normalize",
     ),
+    *("class_loss", "squared_error", "smooth_error", "binary_entropy", "logit_entropy"),
 }
 _DEVICE_TYPES = (CPU, "cuda", "emulator")
 

@@ -24,9 +24,10 @@ _MODES = ("constant", "reflect", "replicate", "circular")
 def _borders(out: Layout, starts: list[int], kept: Shape) -> Iterator[tuple[Shape, int]]:
     """The shapes and offsets of slabs that cover all but the kept box. The slowest axis gets the largest."""
     shape, offset = list(out.shape), 0
-    for axis in sorted(range(out.ndim), key=lambda axis: -out.strides[axis]):
+    for axis in sorted(range(out.ndim), key=out.strides.__getitem__, reverse=True):
         stop = starts[axis] + kept[axis]
-        for first, shape[axis] in ((0, starts[axis]), (stop, out.shape[axis] - stop)):
+        for first, size in ((0, starts[axis]), (stop, out.shape[axis] - stop)):
+            shape[axis] = size
             if all(shape):
                 yield tuple(shape), offset + first * out.strides[axis]
         shape[axis], offset = kept[axis], offset + starts[axis] * out.strides[axis]

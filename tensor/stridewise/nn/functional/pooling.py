@@ -66,7 +66,7 @@ def _images(op: str, rank: int, x: Any) -> Tensor:
     tensor = as_tensor(x)
     if len(tensor._layout.shape) - rank not in (1, 2):
         raise ValueError(
-            f"{op}: expected {rank + 2} axes, or {rank + 1} without the batch, but the shape is {tensor.shape}"
+            f"{op}: expected {rank + 2} axes, or {rank + 1} without a batch, not shape {tensor.shape}"
         )
     return tensor
 
