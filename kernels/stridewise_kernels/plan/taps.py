@@ -49,7 +49,7 @@ def _in_order(length: int, size: int, results: Array, positions: Array, weights:
     return Taps(length, size, results[order], positions[order], weights[order])
 
 
-def _check_count(count: int) -> None:
+def check_count(count: int) -> None:
     if count > MOST_TAPS:
         raise ValueError(
             f"pooling or resizing would read {count:,} positions along one axis, and the limit is "
@@ -58,7 +58,7 @@ def _check_count(count: int) -> None:
 
 
 def _spread(starts: Array, count: int, step: int = 1) -> Array:
-    _check_count(len(starts) * count)
+    check_count(len(starts) * count)
     return starts[:, None] + np.arange(count) * step
 
 
@@ -75,7 +75,7 @@ def identity(size: int) -> Taps:
 
 def crossed(outer: Taps, inner: Taps) -> Taps:
     """Two axes as one, in C's order."""
-    _check_count(len(outer.results) * len(inner.results))
+    check_count(len(outer.results) * len(inner.results))
     return _in_order(
         outer.length * inner.length,
         outer.size * inner.size,
@@ -191,7 +191,6 @@ class Scaling(NamedTuple):
         return np.where(distance < 1, near, far * (distance < 2))
 
     def taps(self, size: int) -> Taps:
-        _check_count(self.length)
         at = self._coordinates(size)
         if self.mode == "nearest":
             return _nonzero(size, ROUNDINGS[self.rounding](at).clip(0, size - 1)[:, None], 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from stridewise_kernels.dtypes import DType, int64, signed
 from stridewise_kernels.scalar.arithmetic import maximum
 from stridewise_kernels.scalar.casts import cast
-from stridewise_kernels.scalar.value import Value, constant, fma, rint, select, splat
+from stridewise_kernels.scalar.value import Value, constant, fma, lesser, rint, select, splat
 
 SUM = "sum"  # weighted
 COPY = "copy"  # of the only tap
@@ -40,6 +40,10 @@ class Blend(NamedTuple):
     def results(self) -> tuple[DType, ...]:
         return (self.stored, int64) if self.kind == PEAK else (self.stored,)
 
+    @property
+    def sources(self) -> tuple[DType, ...]:
+        return (self.stored, int64) if self.kind == ROUTE else (self.stored,)
+
     def start(self, lanes: int) -> State:
         if self.kind not in (MAX, PEAK):
             return (constant(0, self.held, lanes),)
@@ -52,6 +56,7 @@ class Blend(NamedTuple):
         return tuple(splat(part, lanes) for part in parts[: len(self.parts)])
 
     def absorb(self, state: State, tap: State, weight: Value) -> State:
+        """Taps come in the order of their positions."""
         if self.kind == COPY:
             return tap
         if self.kind == MAX:
@@ -59,9 +64,20 @@ class Blend(NamedTuple):
         if self.kind != PEAK:
             return (fma(tap[0], weight, state[0]),)
         (best, best_at), (x, at) = state, tap
+        wins = (x > best) | (x != x)
+        return select(wins, x, best), select(wins, at, lesser(at, best_at))
+
+    def merge(self, state: State, tap: State, weight: Value) -> State:
+        """`absorb`, for taps in any order."""
+        if self.kind != PEAK:
+            return self.absorb(state, tap, weight)
+        (best, best_at), (x, at) = state, tap
         is_earlier = at < best_at
         wins = (x > best) | ((x == best) & is_earlier) | ((x != x) & ((best == best) | ~is_earlier))
         return select(wins, x, best), select(wins, at, best_at)
+
+    def route(self, state: State, gradient: Value, index: Value, position: Value) -> State:
+        return (state[0] + select(index == position.to(int64), cast(gradient, self.held), 0),)
 
     def finish(self, state: State) -> State:
         """A value for each of `results`. A window that holds nothing has the index -1."""

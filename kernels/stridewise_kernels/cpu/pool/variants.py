@@ -1,9 +1,12 @@
 """The CPU's variants of pooling."""
 
 from stridewise_kernels.cpu.pool import scatter
-from stridewise_kernels.cpu.resample import variants
+from stridewise_kernels.cpu.resample import channels, variants
 
 VARIANTS = {
     "pool": variants.VARIANTS["resample"],
-    "pool_route": [("scatter", scatter.applies, scatter.prepare)],
+    "pool_route": [
+        ("channels", channels.routes, channels.prepare),
+        ("scatter", scatter.applies, scatter.prepare),
+    ],
 }

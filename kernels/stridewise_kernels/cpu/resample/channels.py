@@ -12,14 +12,22 @@ from stridewise_kernels.cpu import threads
 from stridewise_kernels.cpu.access import Access, accesses_for, nanoseconds_to_move, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
 from stridewise_kernels.cpu.records import Pointers, advance
-from stridewise_kernels.cpu.resample.tables import Tap, column_table, fold_taps, row_table, with_counters
+from stridewise_kernels.cpu.resample.tables import (
+    Tap,
+    column_table,
+    fold_taps,
+    row_table,
+    with_counters,
+    without_sources,
+)
+from stridewise_kernels.dtypes import int64
 from stridewise_kernels.expr import MEMORY, Node
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import Axis, Strides, ceil_div, even_block
 from stridewise_kernels.plan.resample import Resampling
 from stridewise_kernels.registry import Run
-from stridewise_kernels.scalar.blends import Blend, State
+from stridewise_kernels.scalar.blends import ROUTE, Blend, State
 from stridewise_kernels.scalar.value import Value
 
 _MOST_VECTORS = 4
@@ -35,6 +43,7 @@ class Spec(NamedTuple):
 
 class Detail(NamedTuple):
     channels: int
+    width: int
     strides: Strides
     rows: bytes
     columns: bytes
@@ -42,7 +51,7 @@ class Detail(NamedTuple):
 
 def build(spec: Spec) -> Callable[..., Any]:
     blend, accesses, lanes, vectors = spec
-    group = lanes * vectors
+    group, source, widening = lanes * vectors, len(blend.results), int64.size // blend.stored.size
 
     @staged
     def combine(pointers: Pointers, detail: Any, channel: Value, count: Value | None) -> None:
@@ -54,15 +63,17 @@ def build(spec: Spec) -> Callable[..., Any]:
         def along_row(down: Tap, states: list[State]) -> list[State]:
             def absorb(across: Tap, states: list[State]) -> list[State]:
                 offset, position = down.offset + across.offset, down.position + across.position
-                weight = down.weight * across.weight
-                values = [
-                    accesses[-1].read(at[-1] + offset, strides[-1], lanes, left)
-                    for at, left in zip(places, counts, strict=True)
-                ]
-                return [
-                    blend.absorb(state, blend.lift(x, position, lanes), weight)
-                    for state, x in zip(states, values, strict=True)
-                ]
+
+                def step(state: State, at: Pointers, left: Value | None) -> State:
+                    x = accesses[source].read(at[source] + offset, strides[source], lanes, left)
+                    if blend.kind != ROUTE:
+                        return blend.absorb(
+                            state, blend.lift(x, position, lanes), down.weight * across.weight
+                        )
+                    index = accesses[-1].read(at[-1] + offset * widening, strides[-1], lanes, left)
+                    return blend.route(state, x, index, row * detail.width + column)
+
+                return list(map(step, states, places, counts))
 
             return fold_taps(detail.columns, column, blend.held, states, absorb)
 
@@ -87,9 +98,25 @@ def build(spec: Spec) -> Callable[..., Any]:
     return block_task(len(accesses) + 2, resample_channels, Detail, counters=2)
 
 
+def routes(plan: Resampling) -> str | None:
+    """The taps' offsets are the gradient's, so the indices must lie as it does."""
+    size, walked = (
+        plan.blend.stored.size,
+        [s for s, t in zip(plan.strides, plan.taps, strict=True) if t.size > 1],
+    )
+    is_alike = all(index * size == gradient * int64.size for _, gradient, index in walked)
+    if (
+        is_alike
+        and plan.channels.strides[0] == size
+        and 2 * plan.channels.size >= target.current().lanes(plan.blend.held)
+    ):
+        return "channels are last, so vectors across them gather from the windows that chose each position"
+    return None
+
+
 def prepare(plan: Resampling) -> Run:
     blend, channels, width = plan.blend, plan.channels, plan.taps[2]
-    operands = [Node(MEMORY, dtype) for dtype in (*blend.results, blend.stored)]
+    operands = [Node(MEMORY, dtype) for dtype in (*blend.results, *blend.sources)]
     accesses = accesses_for(operands, channels.strides, 0, len(blend.results))
     lanes = target.current().lanes(blend.held) if channels.size > 1 else 1
     is_gathered = any(access.is_gathered for access in accesses)
@@ -99,10 +126,12 @@ def prepare(plan: Resampling) -> Run:
     taps = taps_in_row * len(width.results) / width.length
     time = _RESULT_TIME + channels.size * nanoseconds_to_move(accesses)
     time += taps * _TAP_TIME * len(blend.parts) * (2 + (channels.size if is_gathered else needed))
-    columns = Axis(width.length, (*plan.strides[2][:-1], 0, 0, 1))
+    columns = Axis(width.length, (*without_sources(plan, 2), 0, 1))
     share = int(threads.TASK_TIME / time)
     block = even_block(rows.size, share // columns.size), even_block(columns.size, share)
     axes = [columns, rows, *map(with_counters, plan.batches)]
-    detail = Detail(channels.size, with_counters(channels).strides, row_taps, column_table(plan))
+    detail = Detail(
+        channels.size, width.length, with_counters(channels).strides, row_taps, column_table(plan)
+    )
     grid = grid_for(axes, (0,) * len(columns.strides), block, time)
     return grid_launcher(build, Spec(blend, accesses, lanes, vectors), *grid, detail)

@@ -121,7 +121,7 @@ def build(spec: Spec) -> Callable[..., Any]:
                 ]
 
             return [
-                select(picks >= 0, tuple(blend.absorb(state, read(row), weights)), tuple(state))
+                select(picks >= 0, tuple(blend.merge(state, read(row), weights)), tuple(state))
                 for row, state in zip(chosen, states, strict=True)
             ]
 

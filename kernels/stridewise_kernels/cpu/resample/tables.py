@@ -10,7 +10,7 @@ import numpy as np
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.native import WORD, fixed_word, repeat
 from stridewise_kernels.dtypes import DType
-from stridewise_kernels.plan.axes import Axis
+from stridewise_kernels.plan.axes import Axis, Strides
 from stridewise_kernels.plan.resample import Resampling
 from stridewise_kernels.plan.taps import Array, Taps, crossed
 from stridewise_kernels.scalar.blends import State
@@ -63,21 +63,30 @@ def _tap_table(taps: Taps, offsets: Array, positions: Array, held: DType) -> byt
     return table_of(taps.bounds, entries)
 
 
+def _source_stride(plan: Resampling, axis: int) -> int:
+    return plan.strides[axis][len(plan.blend.results)]
+
+
+def without_sources(plan: Resampling, axis: int) -> Strides:
+    """The strides from one result to the next, along which the sources stand still."""
+    return plan.strides[axis][: len(plan.blend.results)] + (0,) * len(plan.blend.sources)
+
+
 def column_table(plan: Resampling) -> bytes:
     taps = plan.taps[2]
-    return _tap_table(taps, taps.positions * plan.strides[2][-1], taps.positions, plan.blend.held)
+    return _tap_table(taps, taps.positions * _source_stride(plan, 2), taps.positions, plan.blend.held)
 
 
 def row_table(plan: Resampling) -> tuple[Axis, bytes, float]:
     """Depth and height as one axis of rows, its table, and the mean number of taps in a row.
 
-    The axis has the results' strides, none for the source, and two counters: of rows, and of columns.
+    After the operands' strides, the axis has two counters: of rows, and of columns.
     """
     depth, height, width = plan.taps
     rows = crossed(depth, height)
     planes, lines = np.divmod(rows.positions, height.size)
-    offsets = planes * plan.strides[0][-1] + lines * plan.strides[1][-1]
-    axis = Axis(rows.length, (*plan.strides[int(height.length > 1)][:-1], 0, 1, 0))
+    offsets = planes * _source_stride(plan, 0) + lines * _source_stride(plan, 1)
+    axis = Axis(rows.length, (*without_sources(plan, int(height.length > 1)), 1, 0))
     table = _tap_table(rows, offsets, rows.positions * width.size, plan.blend.held)
     return axis, table, len(offsets) / rows.length
 

@@ -22,7 +22,7 @@ from stridewise_kernels.plan.axes import Axis, ceil_div, reorder
 from stridewise_kernels.plan.resample import SPATIAL_AXES, Resampling
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.blends import ROUTE, Blend, State
-from stridewise_kernels.scalar.value import Value, constant, select
+from stridewise_kernels.scalar.value import Value, constant
 
 _TABLE_ALIGNMENT = 16
 
@@ -62,11 +62,10 @@ def combine_taps(spec: Spec, arguments: Sequence[Value], work: Work) -> None:
             own_position = own_position * table.length + counter
 
         def absorb(at: Sequence[Value], position: Value, weight: Value, state: State) -> State:
-            tap = blend.lift(load(moved(pointers[outputs], at[0]), blend.stored)[0], position, 1)
+            x = load(moved(pointers[outputs], at[0]), blend.stored)[0]
             if blend.kind == ROUTE:
-                is_chosen = load(moved(pointers[-1], at[1]), int64)[0] == own_position.to(int64)
-                return (state[0] + select(is_chosen, tap[0], 0),)
-            return blend.absorb(state, tap, weight)
+                return blend.route(state, x, load(moved(pointers[-1], at[1]), int64)[0], own_position)
+            return blend.absorb(state, blend.lift(x, position, 1), weight)
 
         def walk(axis: int, at: Sequence[Value], position: Value, weight: Value, state: State) -> Any:
             if axis == spec.rank:

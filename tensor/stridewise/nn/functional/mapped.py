@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from stridewise import dispatch
@@ -15,7 +16,7 @@ from stridewise_kernels import registry
 from stridewise_kernels.dtypes import complex128, int64
 from stridewise_kernels.plan.axes import Shape
 from stridewise_kernels.plan.resample import SPATIAL_AXES, plan_resampling
-from stridewise_kernels.plan.taps import AxisMap, Taps
+from stridewise_kernels.plan.taps import AxisMap, Taps, check_count
 from stridewise_kernels.registry import Kernel
 from stridewise_kernels.scalar.blends import COPY, PEAK, SUM
 
@@ -24,6 +25,19 @@ Maps = tuple[AxisMap, ...]
 _MOST_INDEXED_POSITIONS = 2**31 - 2
 _MOST_PLANNED_TAPS = 1 << 23  # in all cached plans, each of which holds its tables
 _planned_taps = 0
+
+
+def remembered(function: Callable[..., Maps]) -> Callable[..., Maps]:
+    """Checking a call's options takes longer than many a kernel, so keep the maps that they gave."""
+    cached = lru_cache(maxsize=512, typed=True)(function)
+
+    def call(*options: Any) -> Maps:
+        try:
+            return cached(*options)
+        except TypeError:  # a list or a tensor can't be a key
+            return function(*options)
+
+    return call
 
 
 def per_axis(value: Any, count: int, op: str, name: str) -> tuple[int, ...]:
@@ -71,6 +85,7 @@ def forward_plan(op: str, family: str, kind: str, maps: Maps, x: Layout) -> Plan
         raise ValueError(
             f"{op}: sizes {sizes} of shape {x.shape} would become {lengths}; all must be positive"
         )
+    check_count(max(lengths))
     if kind == PEAK and math.prod(sizes) > _MOST_INDEXED_POSITIONS:
         raise ValueError(f"{op}: a plane of {sizes} has too many positions to index; the limit is 2**31 - 2")
     outs = tuple(in_order_of(x, lengths, element) for element in (x.element, int64)[: 1 + (kind == PEAK)])

@@ -8,6 +8,7 @@ from typing import Any
 from stridewise import runners
 from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor
 from stridewise.layout import Layout, dense, integers, strided
+from stridewise.nn.functional.mapped import remembered
 from stridewise.nn.functional.resampling import resample
 from stridewise.ops import mapping
 from stridewise.tensor import Tensor
@@ -77,29 +78,38 @@ def constant_pad_gradient(amounts: Amounts, gradient: Tensor) -> Tensor:
     return constant_pad(tuple((-before, -after) for before, after in amounts), gradient, 0)
 
 
+@remembered
+def _amounts(shape: Shape, flat: Shape, mode: str) -> Any:
+    """Pairs for "constant", or else a `Border` for each axis."""
+    if mode not in _MODES:
+        raise ValueError(f"pad: mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    if len(flat) % 2 or len(flat) > 2 * len(shape):
+        raise ValueError(f"pad: {flat} must hold two amounts for each of some last axes of shape {shape}")
+    amounts = tuple(zip(flat[-2::-2], flat[::-2], strict=True))
+    if mode == "constant" or not any(flat):
+        return amounts
+    while amounts[0] == (0, 0):
+        amounts = amounts[1:]
+    if len(amounts) < len(shape) - 2 <= 3:  # so that axis 1 is seen as the channels
+        amounts = ((0, 0),) * (len(shape) - 2 - len(amounts)) + amounts
+    for size, (before, after) in zip(shape[-len(amounts) :], amounts, strict=True):
+        most = size - 1 if mode == "reflect" else size + min(before, 0) + min(after, 0)
+        if mode != "replicate" and max(before, after) > most:
+            raise ValueError(f"pad: {mode!r} can add at most {most} to a size of {size}, but got {flat}")
+    return tuple(Border(*pair, mode) for pair in amounts)
+
+
 def pad(input: Any, pad: Any, mode: str = "constant", value: float | None = None) -> Tensor:
     """Add (before, after) to the last axis, then to the one before it, and so on. A negative amount crops.
 
     "constant" fills with `value`. "reflect", "replicate" and "circular" take up to three axes.
     """
     x, flat = as_tensor(input), integers(pad, "pad")
-    if mode not in _MODES:
-        raise ValueError(f"pad: mode must be one of {', '.join(_MODES)}, not {mode!r}")
-    if len(flat) % 2 or len(flat) > 2 * x.ndim:
-        raise ValueError(f"pad: {flat} must hold two amounts for each of some last axes of shape {x.shape}")
-    amounts = tuple(zip(flat[-2::-2], flat[::-2], strict=True))
-    if mode == "constant" or not any(flat):
-        if isinstance(value, Tensor):
-            raise TypeError("pad: the value must be a number, not a tensor; use .item()")
-        return constant_pad(amounts, x, 0 if value is None else value)
-    if value:
+    amounts = _amounts(x._layout.shape, flat, mode)
+    if isinstance(value, Tensor):
+        raise TypeError("pad: the value must be a number, not a tensor; use .item()")
+    if value and mode != "constant":
         raise ValueError(f"pad: mode {mode!r} takes no value")
-    while amounts[0] == (0, 0):
-        amounts = amounts[1:]
-    if len(amounts) < x.ndim - 2 <= 3:  # so that axis 1 is seen as the channels
-        amounts = ((0, 0),) * (x.ndim - 2 - len(amounts)) + amounts
-    for size, (before, after) in zip(x.shape[-len(amounts) :], amounts, strict=True):
-        most = size - 1 if mode == "reflect" else size + min(before, 0) + min(after, 0)
-        if mode != "replicate" and max(before, after) > most:
-            raise ValueError(f"pad: {mode!r} can add at most {most} to a size of {size}, but got {flat}")
-    return resample.unary(tuple(Border(*pair, mode) for pair in amounts), x)
+    if mode == "constant" or not any(flat):
+        return constant_pad(amounts, x, 0 if value is None else value)
+    return resample.unary(amounts, x)

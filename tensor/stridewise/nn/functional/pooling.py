@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from stridewise.dispatch import Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
-from stridewise.layout import Layout
-from stridewise.nn.functional.mapped import Maps, backward_plan, forward_plan, linear_gradient, per_axis
+from stridewise.layout import Layout, integers
+from stridewise.nn.functional.mapped import (
+    Maps,
+    backward_plan,
+    forward_plan,
+    linear_gradient,
+    per_axis,
+    remembered,
+)
+from stridewise.tape.modes import is_grad_enabled
 from stridewise.tensor import Tensor
 from stridewise_kernels.dtypes import int64
 from stridewise_kernels.plan.axes import Shape
@@ -71,13 +79,13 @@ def _images(op: str, rank: int, x: Any) -> Tensor:
     return tensor
 
 
-@lru_cache(maxsize=512, typed=True)
-def _checked_windows(
+@remembered
+def _windows(
     op: str, rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, *options: Any
 ) -> Maps:
     ceil_mode, counts_padding, divisor = options
     widths = per_axis(kernel_size, rank, op, "kernel_size")
-    strides = widths if stride is None or stride == () else per_axis(stride, rank, op, "stride")
+    strides = widths if stride is None or not integers(stride, op) else per_axis(stride, rank, op, "stride")
     pads, dilations = per_axis(padding, rank, op, "padding"), per_axis(dilation, rank, op, "dilation")
     if min(widths + strides + dilations) < 1:
         raise ValueError(
@@ -94,17 +102,19 @@ def _checked_windows(
     )
 
 
-def _windows(*arguments: Any) -> Maps:
-    try:
-        return _checked_windows(*arguments)
-    except TypeError:  # lists can't be keys
-        return _checked_windows.__wrapped__(*[tuple(x) if type(x) is list else x for x in arguments])
+@remembered
+def _adaptive_windows(op: str, sizes: Shape, output_size: Any) -> Maps:
+    if isinstance(output_size, tuple | list) and len(output_size) == len(sizes):
+        output_size = [own if n is None else n for n, own in zip(output_size, sizes, strict=True)]
+    return tuple(map(Adaptive, per_axis(output_size, len(sizes), op, "output_size")))
 
 
-def _adaptive_windows(op: str, rank: int, x: Tensor, output_size: Any) -> Maps:
-    if isinstance(output_size, tuple | list) and len(output_size) == rank:
-        output_size = [own if n is None else n for n, own in zip(output_size, x.shape[-rank:], strict=True)]
-    return tuple(map(Adaptive, per_axis(output_size, rank, op, "output_size")))
+def _largest(maps: Maps, x: Tensor, return_indices: bool) -> Any:
+    if return_indices:
+        return max_pool_with_indices.unary(maps, x)
+    if x.requires_grad and is_grad_enabled():  # the backward pass would have to find the indices again
+        return max_pool_with_indices.unary(maps, x)[0]
+    return max_pool.unary(maps, x)
 
 
 def _named(function: Callable[..., Any], op: str, summary: str) -> Callable[..., Any]:
@@ -117,6 +127,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
     """The four functions for so many axes."""
     names = [f"{kind}_pool{rank}d" for kind in ("max", "avg", "adaptive_max", "adaptive_avg")]
     axes = f"(N, C, {', '.join('DHW'[-rank:])})"
+    whole, last_axes = (Adaptive(1),) * rank, tuple(range(-rank, 0))
 
     def largest(
         input: Any,
@@ -128,9 +139,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
         return_indices: bool = False,
     ) -> Any:
         maps = _windows(names[0], rank, kernel_size, stride, padding, dilation, ceil_mode, True, None)
-        return (max_pool_with_indices if return_indices else max_pool).unary(
-            maps, _images(names[0], rank, input)
-        )
+        return _largest(maps, _images(names[0], rank, input), return_indices)
 
     def average(
         input: Any,
@@ -147,14 +156,13 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
 
     def adaptive_largest(input: Any, output_size: Any, return_indices: bool = False) -> Any:
         x = _images(names[2], rank, input)
-        maps = _adaptive_windows(names[2], rank, x, output_size)
-        return (max_pool_with_indices if return_indices else max_pool).unary(maps, x)
+        return _largest(_adaptive_windows(names[2], x._layout.shape[-rank:], output_size), x, return_indices)
 
     def adaptive_average(input: Any, output_size: Any) -> Tensor:
         x = _images(names[3], rank, input)
-        maps = _adaptive_windows(names[3], rank, x, output_size)
-        if maps == (Adaptive(1),) * rank and x._layout.element.kind == "f" and x._layout.size:
-            return x.mean(tuple(range(-rank, 0)), keepdims=True)
+        maps = _adaptive_windows(names[3], x._layout.shape[-rank:], output_size)
+        if maps == whole and x._layout.element.kind == "f" and x._layout.size:
+            return x.mean(last_axes, keepdims=True)
         return avg_pool.unary(maps, x)
 
     summaries = [

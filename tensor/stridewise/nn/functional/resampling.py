@@ -8,7 +8,14 @@ from typing import Any
 
 from stridewise.dispatch import Plan, Primitive, as_tensor
 from stridewise.layout import Layout
-from stridewise.nn.functional.mapped import Maps, forward_plan, in_order_of, linear_gradient, per_axis
+from stridewise.nn.functional.mapped import (
+    Maps,
+    forward_plan,
+    in_order_of,
+    linear_gradient,
+    per_axis,
+    remembered,
+)
 from stridewise.nn.functional.pooling import avg_pool
 from stridewise.tensor import Tensor
 from stridewise_kernels.dtypes import float64
@@ -80,6 +87,36 @@ def _filtered(
     return Scaling(length, mode, scale, is_single=is_single)
 
 
+@remembered
+def _maps_for(shape: Shape, is_single: bool, size: Any, scale_factor: Any, mode: str, *flags: Any) -> Maps:
+    align_corners, recompute_scale_factor, antialias = flags
+    sizes = shape[2:]
+    if mode not in _FILTERS and mode not in _NEAREST_COORDINATES and mode != "area":
+        modes = ", ".join([*_NEAREST_COORDINATES, *_FILTERS, "area"])
+        raise ValueError(f"interpolate: mode must be one of {modes}, not {mode!r}")
+    if not 1 <= len(sizes) <= 3 or (mode in _FILTERS and len(sizes) != _FILTERS[mode][1]):
+        wanted = _FILTERS[mode][1] if mode in _FILTERS else "1 to 3"
+        raise ValueError(f"interpolate: {mode!r} needs (N, C) and {wanted} more axes, not shape {shape}")
+    if align_corners is not None and mode not in _FILTERS:
+        raise ValueError(f"interpolate: align_corners means nothing to {mode!r}; leave it out")
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ValueError(f"interpolate: antialias needs 'bilinear' or 'bicubic', not {mode!r}")
+    lengths, scales = _lengths_and_scales(sizes, size, scale_factor, recompute_scale_factor)
+    if mode == "area":
+        return tuple(map(Adaptive, lengths))
+    if mode in _FILTERS:
+        options = bool(align_corners), bool(antialias), is_single
+        maps = [
+            _filtered(_FILTERS[mode][0], *axis, *options) for axis in zip(sizes, lengths, scales, strict=True)
+        ]
+    else:
+        maps = [
+            Scaling(length, "nearest", scale, _NEAREST_COORDINATES[mode], "floor", is_single=True)
+            for length, scale in zip(lengths, scales, strict=True)
+        ]
+    return tuple(maps)
+
+
 def interpolate(
     input: Any,
     size: Any = None,
@@ -94,32 +131,9 @@ def interpolate(
     The modes are "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" and "area".
     Integer results are rounded, and saturate.
     """
-    x = as_tensor(input)
-    sizes = x._layout.shape[2:]
-    if mode not in _FILTERS and mode not in _NEAREST_COORDINATES and mode != "area":
-        modes = ", ".join([*_NEAREST_COORDINATES, *_FILTERS, "area"])
-        raise ValueError(f"interpolate: mode must be one of {modes}, not {mode!r}")
-    if not 1 <= len(sizes) <= 3 or (mode in _FILTERS and len(sizes) != _FILTERS[mode][1]):
-        wanted = _FILTERS[mode][1] if mode in _FILTERS else "1 to 3"
-        raise ValueError(f"interpolate: {mode!r} needs (N, C) and {wanted} more axes, not shape {x.shape}")
-    if align_corners is not None and mode not in _FILTERS:
-        raise ValueError(f"interpolate: align_corners means nothing to {mode!r}; leave it out")
-    if antialias and mode not in ("bilinear", "bicubic"):
-        raise ValueError(f"interpolate: antialias needs 'bilinear' or 'bicubic', not {mode!r}")
-    lengths, scales = _lengths_and_scales(sizes, size, scale_factor, recompute_scale_factor)
-    if mode == "area":
-        return avg_pool.unary(tuple(map(Adaptive, lengths)), x)
-    if mode in _FILTERS:
-        options = bool(align_corners), bool(antialias), x._layout.element is not float64
-        maps = [
-            _filtered(_FILTERS[mode][0], *axis, *options) for axis in zip(sizes, lengths, scales, strict=True)
-        ]
-    else:
-        maps = [
-            Scaling(length, "nearest", scale, _NEAREST_COORDINATES[mode], "floor", is_single=True)
-            for length, scale in zip(lengths, scales, strict=True)
-        ]
-    return resample.unary(tuple(maps), x)
+    x, flags = as_tensor(input), (align_corners, recompute_scale_factor, antialias)
+    maps = _maps_for(x._layout.shape, x._layout.element is not float64, size, scale_factor, mode, *flags)
+    return (avg_pool if mode == "area" else resample).unary(maps, x)
 
 
 def _regrouped(x: Tensor, split: Shape, channel_axes: Shape, pixel_axes: Shape, merged: Shape) -> Tensor:
