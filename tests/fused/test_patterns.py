@@ -24,6 +24,8 @@ LAYOUTS = [
     pytest.param((100_003, 3), [0], marks=huge),
     pytest.param((67, 2, 3001), [0, 2], marks=huge),
     pytest.param((40, 9001), [0], marks=huge),
+    pytest.param((1031, 13), [1], marks=huge),
+    pytest.param((1031, 37), [1], marks=huge),
 ]
 
 
@@ -62,6 +64,17 @@ def test_several_reductions_in_one_pass(shape, axes, device):
     p.store(p.reduce("argmin", x))
     p.store(p("negative", x))
     p.check(3e-7)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(2, 9, 5, 3), pytest.param((3, 70, 90, 7), marks=huge), pytest.param((1, 9000, 4, 6), marks=huge)],
+)
+def test_groups_of_channels_that_come_last(shape, device):
+    p = Program(shape, [1, 3], device)
+    x = p.leaf(small(shape))
+    p.store(p("multiply", p("subtract", x, p.reduce("mean", x)), p.leaf(small(shape[2:], seed=1))))
+    assert p.check() == "fused.grouped" or device != "cpu"
 
 
 @pytest.mark.parametrize(

@@ -90,9 +90,16 @@ def repeat(
     count: Value, state: Sequence[Number], step: Callable[[Value, Any], Sequence[Number]]
 ) -> list[Number]:
     """A loop inside staged code: `state = step(i, state)` for each i below `count`, all in registers."""
+    return stepping(0, count, 1, state, step)
+
+
+def stepping(
+    start: Integer, stop: Value, stride: Integer, state: Sequence[Number], step: Callable[[Value, Any], Any]
+) -> list[Number]:
+    """The same for each i in a range with a positive stride. A step with no state need return none."""
     builder, before = cpu().builder, cpu().builder.block
     body, after = builder.append_basic_block(), builder.append_basic_block()
-    builder.cbranch((count > 0).handle, body, after)
+    builder.cbranch((stop > start).handle, body, after)
 
     def phi(first: Value) -> Value:
         node = builder.phi(first.handle.type)
@@ -104,11 +111,11 @@ def repeat(
         return node
 
     builder.position_at_end(body)
-    index, *carried = (by_part(phi, item) for item in (constant(0, int64), *state))
-    following, result, last = index + 1, step(index, carried), builder.block
+    index, *carried = (by_part(phi, item) for item in (_integer(handle(start)), *state))
+    following, result, last = index + stride, step(index, carried) or (), builder.block
     for pair in zip((index, *carried), (following, *result), strict=True):
         by_part(close, *pair)
-    builder.cbranch((following < count).handle, body, after)
+    builder.cbranch((following < stop).handle, body, after)
     builder.position_at_end(after)
     return [by_part(close, by_part(phi, first), final) for first, final in zip(state, result, strict=True)]
 

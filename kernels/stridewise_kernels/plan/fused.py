@@ -12,6 +12,8 @@ from stridewise_kernels.plan.elementwise import SHORT_AXIS
 from stridewise_kernels.plan.reduce import POSITIONAL
 from stridewise_kernels.plan.stages import Scope
 
+_LONGEST_SPLIT_RUN = 128
+
 
 class Fused(NamedTuple):
     """A row is the elements at one point of the kept axes.
@@ -26,6 +28,7 @@ class Fused(NamedTuple):
     offsets: Strides
     leader: int  # the operand whose memory order the loops follow
     arguments: tuple[int, ...]  # for each operand, its place among the kernel's arguments
+    siblings: int = 1  # neighbouring rows whose reductions are one
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -56,7 +59,7 @@ def plan_fused(
 
     leader = max(range(len(operands)), key=extent)
     kept, offsets = flip(kept, leader, (0,) * len(operands))
-    if not any(node.op == REDUCE and node.literal in POSITIONAL for node in expr):
+    if not _counts_positions(expr):
         reduced, offsets = flip(reduced, leader, offsets)
         reduced = reorder(reduced, leader)
     kept, reduced = coalesce(reorder(kept, leader)), coalesce(reduced)
@@ -88,6 +91,28 @@ def side_by_side(plan: Fused) -> str | None:
 
 def end_to_end(plan: Fused) -> str:
     return f"vectors follow rows of {plan.count} elements"
+
+
+def as_siblings(plan: Fused) -> Fused | None:
+    """Where a row's short runs alternate with its neighbours', each place in a run becomes a row of its own.
+
+    That is so for group norm with channels last. The plan's rows are then channels, in groups of siblings.
+    """
+    run, *others = plan.reduced
+    if (
+        others
+        and run.size < _LONGEST_SPLIT_RUN
+        and not _counts_positions(plan.expr)
+        and not is_in_order(plan)
+    ):
+        merged = coalesce([run, plan.kept[0]])
+        if len(merged) == 1:
+            return plan._replace(kept=[*merged, *plan.kept[1:]], reduced=others, siblings=run.size)
+    return None
+
+
+def _counts_positions(expr: Expr) -> bool:
+    return any(node.op == REDUCE and node.literal in POSITIONAL for node in expr)
 
 
 def reduces(plan: Fused) -> bool:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from stridewise_kernels.cpu.access import step_along
-from stridewise_kernels.cpu.fused.loops import stepping
-from stridewise_kernels.cpu.fused.tile import Spec, Tile, task_for
-from stridewise_kernels.cpu.native import least
+from stridewise_kernels.cpu.fused.loops import each
+from stridewise_kernels.cpu.fused.packing import PackingTile
+from stridewise_kernels.cpu.fused.tile import Spec, task_for
+from stridewise_kernels.cpu.native import least, stepping, when
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.plan.stages import Scope
 from stridewise_kernels.scalar.value import Value, splat
@@ -16,7 +17,7 @@ from stridewise_kernels.scalar.value import Value, splat
 _PREFETCH_BYTES = 1024
 
 
-class _Across(Tile):
+class _Across(PackingTile):
     def run_pass(self, level: int) -> None:
         lanes, wide, span = self.spec.lanes, self.spec.lanes * self.spec.vectors, self.detail.span
         states, identity = self.states(level, self.chunk), self.bundles[level].identity(lanes)
@@ -57,7 +58,7 @@ class _Across(Tile):
 
         def feed(first: Value, running: Any, depth: int) -> Any:
             values = [element(first + j) for j in range(depth)]
-            terms = {i: [splat(each[i], lanes) for each in values] for i in bundle.inputs}
+            terms = {i: [splat(known[i], lanes) for known in values] for i in bundle.inputs}
             return bundle.feed(running, terms, [position + first + j for j in range(depth)])
 
         states, depth = self.states(level, self.chunk), spec.depth
@@ -68,7 +69,18 @@ class _Across(Tile):
         states.store_all(row, bundle.close(state, running), lanes)
 
     def collect(self, level: int) -> None:
+        states, siblings = self.states(level, 0), self.detail.siblings
         self.merge_chunks(level, self.rows)
+
+        def share(first: Value, _: object) -> None:
+            def merge(row: Value, state: Any) -> Any:
+                return self.bundles[level].merge(state, states.load_all(row, 1))
+
+            whole = stepping(first + 1, first + siblings, 1, states.load_all(first, 1), merge)
+            each(siblings, lambda i: states.store_all(first + i, whole, 1))
+
+        with when(siblings > 1):
+            stepping(0, self.rows, siblings, (), share)
 
 
 def build(spec: Spec) -> Callable[..., Any]:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import step_along
-from stridewise_kernels.cpu.fused.loops import each, stepping
+from stridewise_kernels.cpu.fused.loops import each
 from stridewise_kernels.cpu.fused.tile import Spec, Tile, task_for
-from stridewise_kernels.cpu.native import least, repeat
+from stridewise_kernels.cpu.native import least, most, repeat, stepping
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import int32, int64
-from stridewise_kernels.plan.stages import Scope
 from stridewise_kernels.scalar.value import Value, constant, select, splat
 
 _STEPS_IN_A_SPAN = 8  # before a sum is widened
+_ENDLESS = 1 << 60
 _PREFETCH_BYTES = 4096
 
 
@@ -29,7 +30,7 @@ class _Along(Tile):
         fixed = self.row_values(stage, row, 1)
 
         def sweep_run(state: Any, start: Pointers, origin: Value, first: Value, stop: Value) -> Any:
-            def feed(column: Value, running: Any, width: int, count: Value | None = None) -> Any:
+            def feed(width: int, count: Value | None, column: Value, running: Any) -> Any:
                 at, position = step_along(spec.accesses, start, strides, column), origin + column
                 self._prefetch(level, at, width)
                 place = row * self.detail.pitch + position
@@ -40,26 +41,25 @@ class _Along(Tile):
                 fed = bundle.feed(running, terms, [] if positions is None else simd.split(positions, lanes))
                 return fed if count is None else select(simd.first_lanes(count, lanes), fed, tuple(running))
 
-            def sweep_span(first: Value, stop: Value, running: Any) -> Any:
-                rest = first + (stop - first & -wide)
-                running = stepping(first, rest, wide, running, lambda at, held: feed(at, held, wide))
-                return stepping(
-                    rest,
-                    stop,
-                    lanes,
-                    running,
-                    lambda at, held: feed(at, held, lanes, least(stop - at, lanes)),
+            rest, tail = first + (stop - first & -wide), first + (stop - first & -lanes)
+
+            def take_span(at: Value, state: Any) -> Any:
+                end = least(at + span, rest)
+                return bundle.close(
+                    state, stepping(at, end, wide, bundle.open(state), partial(feed, wide, None))
                 )
 
-            if not any(reducer.adds_up for reducer in bundle.reducers):
-                return sweep_span(first, stop, state)
-            span = _STEPS_IN_A_SPAN * wide
+            def take_rest(_: Value, state: Any) -> Any:
+                running = bundle.open(state)
+                if wide > lanes:
+                    running = stepping(rest, tail, lanes, running, partial(feed, lanes, None))
+                return bundle.close(
+                    state, stepping(tail, stop, lanes, running, partial(feed, lanes, stop - tail))
+                )
 
-            def add_span(at: Value, state: Any) -> Any:
-                return bundle.close(state, sweep_span(at, least(at + span, stop), bundle.open(state)))
+            return stepping(rest, stop, wide, stepping(first, rest, span, state, take_span), take_rest)
 
-            return stepping(first, stop, span, state, add_span)
-
+        span = _STEPS_IN_A_SPAN * wide if any(reducer.adds_up for reducer in bundle.reducers) else _ENDLESS
         state = self.over_runs(advance(self.pointers, self.strides, row), bundle.identity(lanes), sweep_run)
         self.states(level, self.chunk).store_all(row * lanes, state, lanes)
 
@@ -69,10 +69,9 @@ class _Along(Tile):
         if len(passes) == 1 and passes[0].stores:
             return
         if level == max(range(len(passes)), key=lambda i: passes[i].cost):
-            for i, access in enumerate(self.spec.accesses):
-                if self.spec.scopes[i] == Scope.ELEMENT:
-                    ahead = self.rows * self.strides[i] if len(passes) > 1 else _PREFETCH_BYTES
-                    access.prefetch(at[i], lanes, ahead)
+            for i in self.spec.fetched:
+                ahead = most(self.rows * self.strides[i] * (len(passes) > 1), _PREFETCH_BYTES)
+                self.spec.accesses[i].prefetch(at[i], lanes, ahead)
 
     def collect(self, level: int) -> None:
         """Each round merges neighbouring lanes, and packs two vectors' results into one."""

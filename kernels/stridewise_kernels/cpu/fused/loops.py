@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from stridewise_kernels.cpu import simd
-from stridewise_kernels.cpu.native import Integer, repeat, when
+from stridewise_kernels.cpu.native import Integer, stepping, when
 from stridewise_kernels.dtypes import DType
-from stridewise_kernels.scalar.value import Number, Value, quotient, splat
-
-
-def stepping(
-    start: Integer, stop: Value, stride: Integer, state: Sequence[Number], step: Callable[[Value, Any], Any]
-) -> list[Number]:
-    """`state = step(i, state)` for each i in the range. A step with no state need return none."""
-    count = quotient(stop - start + (stride - 1), stride)
-    return repeat(count, state, lambda i, held: step(start + i * stride, held) or ())
+from stridewise_kernels.scalar.value import Number, Value, splat
 
 
 def each(count: Value, step: Callable[[Value], object]) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import step_along
 from stridewise_kernels.cpu.fused.loops import vectors
-from stridewise_kernels.cpu.fused.tile import Spec, Tile, Values, task_for
+from stridewise_kernels.cpu.fused.packing import PackingTile
+from stridewise_kernels.cpu.fused.tile import Spec, Values, task_for
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import int64
 from stridewise_kernels.expr import STORE, evaluate_part
@@ -18,7 +19,7 @@ from stridewise_kernels.scalar.reducers import tree
 from stridewise_kernels.scalar.value import Number, Value, constant, splat
 
 
-class _Short(Tile):
+class _Short(PackingTile):
     def run_steps(self) -> None:
         vectors(self.rows, self.spec.lanes, self._run_vector)
 

@@ -14,8 +14,8 @@ from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import Access, step_along
 from stridewise_kernels.cpu.blocks import Grid, block_of
 from stridewise_kernels.cpu.entry import SCRATCH_BYTES
-from stridewise_kernels.cpu.fused.loops import Planes, each, stepping, vectors
-from stridewise_kernels.cpu.native import fixed_word, least, most, when
+from stridewise_kernels.cpu.fused.loops import Planes, each, vectors
+from stridewise_kernels.cpu.native import Integer, fixed_word, least, most, stepping, when
 from stridewise_kernels.cpu.records import Nest, Pointers, advance, divide, locate, reader
 from stridewise_kernels.dtypes import DType, int64
 from stridewise_kernels.expr import MEMORY, Expr, evaluate_part
@@ -43,8 +43,9 @@ class Spec(NamedTuple):
     keeps: bool
     is_huge: bool
     has_runs: bool  # whether there are several reduced axes
-    packed: tuple[int, ...] = ()  # operands that are copied to scratch once for many tiles
-    dense: tuple[int, ...] = ()  # operands whose short rows follow each other
+    packed: tuple[int, ...] = ()  # operands that a block keeps in scratch, with a row in each lane
+    fetched: tuple[int, ...] = ()  # operands that are worth prefetching
+    dense: tuple[int, ...] = ()  # operands that are moved a whole row at a time
 
 
 class Detail(NamedTuple):
@@ -52,6 +53,7 @@ class Detail(NamedTuple):
 
     steps: int  # a bit for each step that this launch takes
     elements: int
+    siblings: int  # neighbouring rows that are parts of one
     chunk_length: int
     chunks: int
     tiles: int
@@ -107,8 +109,6 @@ class Tile:
             is_shared, (workspace + tile * detail.home_bytes, chunk), (self.scratch, 0)
         )
         self.saved = Planes(saved_by(self.spec.expr, self.schedule.rows), self.home, detail.width)
-        if self.spec.packed:
-            self._pack(block)
 
         def run_line(line: Value) -> None:
             pointers = advance(block.pointers, block.row_strides, line)
@@ -121,22 +121,6 @@ class Tile:
             stepping(0, block.columns, detail.tile_rows, (), run_tile)
 
         each(block.rows, run_line)
-
-    def _pack(self, block: Any) -> None:
-        lanes = self.spec.lanes
-
-        def pack_vector(column: Value, count: Value | None) -> None:
-            start = step_along(self.spec.accesses, block.pointers, self.strides, column)
-
-            def pack(position: Value) -> None:
-                at = advance(start, self.detail.run_strides, position)
-                for i in self.packed.dtypes:
-                    value = self.read(i, at, self.strides, lanes, count)
-                    self.packed.store(i, position * self.detail.pitch + column, value, lanes)
-
-            each(self.detail.elements, pack)
-
-        vectors(block.columns, lanes, pack_vector)
 
     def run_steps(self) -> None:
         for level, stage in enumerate(self.schedule.rows):
@@ -185,7 +169,7 @@ class Tile:
             at, given = step_along(self.spec.accesses, self.pointers, self.strides, row), dict(self.uniform)
             if follows_reductions:
                 state = self.states(level - 1, 0).load_all(row, lanes)
-                given |= self.bundles[level - 1].finish(state, self.detail.elements)
+                given |= self.bundles[level - 1].finish(state, self.detail.elements * self.detail.siblings)
             for i in stage.given:
                 if i not in given:
                     is_leaf = i in self.operand_of
@@ -206,11 +190,21 @@ class Tile:
         return self.spec.accesses[operand].read(at[operand], strides[operand], lanes, count)
 
     def write(
-        self, stage: Stage, values: Values, at: Pointers, strides: Any, lanes: int, count: Value | None
+        self,
+        stage: Stage,
+        values: Values,
+        at: Pointers,
+        strides: Any,
+        lanes: int,
+        count: Value | None,
+        place: Integer = 0,
     ) -> None:
         for node in stage.stores:
             operand, value = self.operand_of[node], values[self.spec.expr[node].inputs[0]]
-            self.spec.accesses[operand].write(at[operand], strides[operand], value, lanes, count)
+            if operand in self.spec.packed:
+                self.packed.store(node, place, value, lanes)
+            else:
+                self.spec.accesses[operand].write(at[operand], strides[operand], value, lanes, count)
 
     def row_values(self, stage: Stage, row: Value, lanes: int) -> Values:
         """What a pass is given that does not change along a row."""
@@ -230,7 +224,7 @@ class Tile:
         values = evaluate_part(self.spec.expr, stage.computed, given, count)
         for i in stage.saved:
             self.kept.store(i, place, values[i], lanes)
-        self.write(stage, values, at, strides, lanes, count)
+        self.write(stage, values, at, strides, lanes, count, place)
         return values
 
     def over_runs(self, pointers: Pointers, state: Sequence[Number], step: Callable[..., Any]) -> Any:
