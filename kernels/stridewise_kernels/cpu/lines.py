@@ -1,4 +1,4 @@
-"""What scans and softmax share: launching over lines, and sweeping many lines side by side."""
+"""Launching over lines, and sweeping many lines side by side."""
 
 from __future__ import annotations
 

@@ -13,6 +13,7 @@ from stridewise_kernels.cpu.fused.tile import Spec, Tile, task_for
 from stridewise_kernels.cpu.native import least, most, repeat, stepping
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import int32, int64
+from stridewise_kernels.plan.stages import Scope
 from stridewise_kernels.scalar.value import Value, constant, select, splat
 
 _STEPS_IN_A_SPAN = 8  # before a sum is widened
@@ -69,7 +70,7 @@ class _Along(Tile):
         if len(passes) == 1 and passes[0].stores:
             return
         if level == max(range(len(passes)), key=lambda i: passes[i].cost):
-            for i in self.spec.fetched:
+            for i in (i for i, scope in enumerate(self.spec.scopes) if scope == Scope.ELEMENT):
                 ahead = most(self.rows * self.strides[i] * (len(passes) > 1), _PREFETCH_BYTES)
                 self.spec.accesses[i].prefetch(at[i], lanes, ahead)
 

@@ -44,7 +44,6 @@ class Spec(NamedTuple):
     is_huge: bool
     has_runs: bool  # whether there are several reduced axes
     packed: tuple[int, ...] = ()  # operands that a block keeps in scratch, with a row in each lane
-    fetched: tuple[int, ...] = ()  # operands that are worth prefetching
     dense: tuple[int, ...] = ()  # operands that are moved a whole row at a time
 
 

@@ -33,9 +33,7 @@ def _padded(length: int) -> int:
 def _moving(plan: Fused) -> list[int]:
     """The operands that change both along a row and from one row to the next."""
     scopes, rows = scopes_of(plan), plan.kept[0]
-    return [
-        i for i, scope in enumerate(scopes) if scope == Scope.ELEMENT and (rows.strides[i] or rows.size == 1)
-    ]
+    return [i for i, scope in enumerate(scopes) if scope == Scope.ELEMENT and rows.strides[i]]
 
 
 def _prepare_along(plan: Fused) -> Run:
@@ -50,7 +48,7 @@ def _prepare_along(plan: Fused) -> Run:
     if are_interleaved and chunks > 1:  # the rows of a chunk read the same lines, which must stay in cache
         chunks = min(max(chunks, row_bytes * rows.size // _SECOND_CACHE_BYTES), MOST_CHUNKS)
     keeps = chunks == 1 and tile_rows * pitch * problem.kept_bytes <= KEPT_BYTES
-    spec = problem.spec(problem.unrolling, 1, keeps)._replace(fetched=tuple(_moving(plan)))
+    spec = problem.spec(problem.unrolling, 1, keeps)
     sizes = {
         "width": lanes,
         "state_width": lanes * tile_rows,
@@ -187,9 +185,9 @@ VARIANTS = {
     "fused": [
         ("pairs", _pairs, _prepare_pairs),
         ("short", _short, _prepare_short),
+        ("grouped", _grouped, lambda plan: _prepare_across(layouts.as_siblings(plan) or plan)),
         ("across", _side_by_side, _prepare_across),
         ("turned", _turned, lambda plan: _prepare_across(plan, tuple(_moving(plan)))),
-        ("grouped", _grouped, lambda plan: _prepare_across(layouts.as_siblings(plan) or plan)),
         ("along", layouts.end_to_end, _prepare_along),
     ]
 }

@@ -79,8 +79,9 @@ def _inference_rule(eps: float, x: Layout, *others: Signature) -> Plan:
 
     out = mapping.like_inputs(x.shape, x.element, [x], "batch_norm")
     plan = mapping.fresh(_mapped("batch_norm", formula, x.element, [x, *others]), out, [x, *others])
-    # On its own it runs as rows, one for each channel, so that in any layout a scale is worked out once.
-    return plan._replace(bind=row_plan("batch_norm", formula, (0, *range(2, x.ndim)), x, *others).bind)
+    # On its own it runs as rows within a channel, so that in any layout a row's scale is worked out once.
+    axes = (0, *range(2, x.ndim)) if out.strides[1] == x.element.size else range(2, x.ndim)
+    return plan._replace(bind=row_plan("batch_norm", formula, axes, x, *others).bind)
 
 
 def _update_rule(_: None, out: Layout, *signatures: Signature) -> Plan:
