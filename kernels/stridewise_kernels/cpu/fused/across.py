@@ -14,8 +14,6 @@ from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.plan.stages import Scope
 from stridewise_kernels.scalar.value import Value, splat
 
-_PREFETCH_BYTES = 1024
-
 
 class _Across(PackingTile):
     def run_pass(self, level: int) -> None:
@@ -49,11 +47,9 @@ class _Across(PackingTile):
         def element(step: Value) -> Any:
             at, place = advance(start, self.detail.run_strides, step), (position + step) * self.detail.pitch
             if count is None and not spec.packed:
-                for i in stage.given:
-                    if i in self.operand_of and self.schedule.scopes[i] == Scope.ELEMENT:
-                        spec.accesses[self.operand_of[i]].prefetch(
-                            at[self.operand_of[i]], lanes, _PREFETCH_BYTES
-                        )
+                for node, i in self.operand_of.items():
+                    if spec.scopes[i] == Scope.ELEMENT and node in stage.given + stage.stores:
+                        spec.accesses[i].prefetch(at[i], lanes, self.detail.ahead[i])
             return self.run_elements(stage, fixed, at, self.strides, place + row, lanes, count)
 
         def feed(first: Value, running: Any, depth: int) -> Any:

@@ -10,7 +10,7 @@ from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import step_along
 from stridewise_kernels.cpu.fused.loops import each
 from stridewise_kernels.cpu.fused.tile import Spec, Tile, task_for
-from stridewise_kernels.cpu.native import least, most, repeat, stepping
+from stridewise_kernels.cpu.native import least, repeat, stepping
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import int32, int64
 from stridewise_kernels.plan.stages import Scope
@@ -18,7 +18,6 @@ from stridewise_kernels.scalar.value import Value, constant, select, splat
 
 _STEPS_IN_A_SPAN = 8  # before a sum is widened
 _ENDLESS = 1 << 60
-_PREFETCH_BYTES = 4096
 
 
 class _Along(Tile):
@@ -65,14 +64,22 @@ class _Along(Tile):
         self.states(level, self.chunk).store_all(row * lanes, state, lanes)
 
     def _prefetch(self, level: int, at: Pointers, lanes: int) -> None:
-        """With several passes, the costliest fetches the next tile, so that memory is not idle meanwhile."""
+        """So that memory is not idle between the first pass's loads and the last one's stores.
+
+        The costliest pass fetches what will be read next, and the last but one what is about to be written.
+        """
         passes = self.schedule.passes
         if len(passes) == 1 and passes[0].stores:
             return
-        if level == max(range(len(passes)), key=lambda i: passes[i].cost):
-            for i in (i for i, scope in enumerate(self.spec.scopes) if scope == Scope.ELEMENT):
-                ahead = most(self.rows * self.strides[i] * (len(passes) > 1), _PREFETCH_BYTES)
-                self.spec.accesses[i].prefetch(at[i], lanes, ahead)
+        costliest = max(range(len(passes)), key=lambda i: passes[i].cost)
+        for node, i in self.operand_of.items():
+            if node in passes[-1].stores:
+                if level == len(passes) - 2:
+                    self.spec.accesses[i].prefetch(
+                        select(self.detail.ahead[i] == 0, at[i], self.scratch), lanes, 0
+                    )
+            elif level == costliest and self.spec.scopes[i] == Scope.ELEMENT:
+                self.spec.accesses[i].prefetch(at[i], lanes, self.detail.ahead[i])
 
     def collect(self, level: int) -> None:
         """Each round merges neighbouring lanes, and packs two vectors' results into one."""

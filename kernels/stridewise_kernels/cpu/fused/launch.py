@@ -117,7 +117,7 @@ class Problem:
     def is_elementwise(self) -> bool:
         return not self.state_bytes and not self.schedule.rows[-1].stores
 
-    def launch(self, build: Callable[[Spec], Any], spec: Spec, chunks: int, **sizes: int) -> Run:
+    def launch(self, build: Callable[[Spec], Any], spec: Spec, chunks: int, **sizes: Any) -> Run:
         """`sizes` are the fields of `Detail` that depend on the form."""
         plan, tile_rows, (run, *outer) = self.plan, sizes["tile_rows"], self.plan.reduced
         chunk_length = even_block(plan.count, ceil_div(plan.count, chunks), ROW_MULTIPLE)

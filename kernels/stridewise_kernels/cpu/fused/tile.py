@@ -62,6 +62,7 @@ class Detail(NamedTuple):
     kept_width: int
     pitch: int  # between rows or positions in the planes of kept and packed values
     span: int  # elements of a row between visits to its state
+    ahead: Strides  # bytes to prefetch by. Along rows, a result is fetched only if this is zero
     values_bytes: int
     states_bytes: int
     home_bytes: int  # of each tile in the workspace; zero if there is none

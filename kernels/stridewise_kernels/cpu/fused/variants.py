@@ -22,6 +22,7 @@ _FIRST_CACHE_BYTES, _SECOND_CACHE_BYTES = 16 << 10, 256 << 10  # what a tile may
 _ALONG_TILE_BYTES = 96 << 10  # several rows hide the wait for a fold, which matters more than the first cache
 _MOST_SHORT_COST = 640
 _LEAST_CHUNK = 128
+_NEAR, _FAR = 1024, 4096  # bytes ahead to prefetch
 _LEAST_TURNED_ROWS = 1024
 
 
@@ -55,7 +56,15 @@ def _prepare_along(plan: Fused) -> Run:
         "kept_width": tile_rows * pitch,
         "pitch": pitch,
     }
-    return problem.launch(along.build, spec, chunks, tile_rows=tile_rows, span=0, **sizes)
+    ahead = [_FAR] * len(plan.operands)
+    if (
+        passes > 1 and chunks == 1 and row_bytes <= 4 * _SECOND_CACHE_BYTES
+    ):  # the next tile, and this one's results
+        ahead = [
+            (x.op != STORE) * max(tile_rows * step, _FAR)
+            for x, step in zip(plan.operands, rows.strides, strict=True)
+        ]
+    return problem.launch(along.build, spec, chunks, tile_rows=tile_rows, span=0, ahead=tuple(ahead), **sizes)
 
 
 def _launch_across(
@@ -70,7 +79,9 @@ def _launch_across(
     if build is across.build and (chunks > 1 or kept_width * problem.kept_bytes > KEPT_BYTES):
         spec = spec._replace(keeps=False)
     sizes = {"width": width, "state_width": width, "kept_width": kept_width, "pitch": width}
-    return problem.launch(build, spec, chunks, tile_rows=tile_rows, span=span, **sizes)
+    is_wide = width * plan.operands[plan.leader].dtype.size >= _FAR  # else the next span is what comes next
+    ahead = tuple(_NEAR if is_wide else max(span * step, _FAR) for step in plan.reduced[0].strides)
+    return problem.launch(build, spec, chunks, tile_rows=tile_rows, span=span, ahead=ahead, **sizes)
 
 
 def _packed_bytes(plan: Fused, packed: tuple[int, ...]) -> int:
