@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
+from stridewise.constants import frozen
 from stridewise.dtypes import element_of
 from stridewise.nn import functional as F
 from stridewise.ops import matmul as products
@@ -131,6 +132,24 @@ def test_weights_packed_once_give_the_same_product(leading, k, n, dtype):
     packed.kernel.run(*[each.tensor.data_ptr() for each in (out, x, panels, bias)])
     out.check_holds((x.array.astype(float) @ weight.array.T).astype(dtype) + bias.array)
     panels.check_holds(read(panels.tensor))
+
+
+def test_a_compiled_layer_is_one_launch_and_packs_only_constant_weights(device):
+    x, weight, bias = (
+        guarded(s, "float32", device, seed=i) for i, s in enumerate([(38, 35), (70, 35), (70,)])
+    )
+    constant = frozen(weight.tensor.clone())
+    for given in (weight.tensor, constant):
+        layer = sw.compile(lambda x, given=given: F.relu(F.linear(x, given, bias.tensor)))
+        assert_same(layer(x.tensor), np.maximum(x.array @ weight.array.T + bias.array, 0))
+        (kernel,) = launched(layer, x.tensor)[1]
+        assert (kernel == "matmul.constant") == (given is constant and device == "cpu")
+
+
+def test_a_variant_that_the_user_forces_is_not_replaced_by_packing():
+    x, weight = sw.ones((38, 35)), frozen(sw.ones((35, 70)))
+    with sw.lab.use("matmul.packed"):
+        assert launched(sw.compile(lambda x: x @ weight), x)[1] == ["matmul.packed"]
 
 
 def test_one_packing_serves_every_number_of_rows():

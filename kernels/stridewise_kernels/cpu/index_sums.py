@@ -31,7 +31,7 @@ _WORK_PER_SCAN = 8  # each task's own work should take this many times as long a
 class Spec(NamedTuple):
     result: DType
     values: Access
-    index: DType
+    indices: DType
     lanes: int
 
 
@@ -48,7 +48,7 @@ class Work(NamedTuple):
 def build(spec: Spec) -> Callable[..., Any]:
     dtype, size, lanes = spec.result, spec.result.size, spec.lanes
     read_work, full = reader((Work,), 3), target.current().lanes(dtype)
-    row_at = staged(lambda address, rows: position_in(simd.load(address, spec.index, 1), rows)[0])
+    row_at = staged(lambda address, rows: position_in(simd.load(address, spec.indices, 1), rows)[0])
     clear = staged(lambda address, count: simd.store(address, constant(0, dtype, full), count))
 
     @staged

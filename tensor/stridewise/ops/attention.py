@@ -109,13 +109,7 @@ def _rule(options: Options, q: Layout, k: Layout, v: Layout, *mask: Layout) -> P
 
 def _backward_rule(options: Options, *inputs: Layout) -> Plan:
     batch, (q, k, v) = inputs[0].shape[:-2], inputs[3:6]
-    # Keys that a group shares have too few heads to give an order, so their gradients follow C's.
-    outs = tuple(
-        _like(x, (*batch, *x.shape[-2:]), q.element.arithmetic)
-        if x is q or options.groups == 1
-        else dense((*batch, *x.shape[-2:]), q.element.arithmetic, q.device)
-        for x in (q, k, v)
-    )
+    outs = tuple([_like(x, (*batch, *x.shape[-2:]), q.element.arithmetic) for x in (q, k, v)])
     return _launch(Backward, options, batch, outs, inputs)
 
 

@@ -166,7 +166,11 @@ def prepare(plan: Attention) -> Run:
     dtype, features, channels = plan.dtype.arithmetic, plan.features.size, plan.channels.size
     tile = operands.tile_of(1, operands.dividing_vectors(channels, dtype, 8), dtype)
     tile = tile._replace(b=Access(MEMORY, plan.dtype, 1))
-    mask = plan.mask and access_for(Node(MEMORY, plan.mask), plan.stride("mask", plan.keys), shuffles=False)
+    mask = (
+        access_for(Node(MEMORY, plan.mask), plan.stride("mask", plan.keys), shuffles=False)
+        if plan.mask
+        else None
+    )
     spec = Spec(tile, features % tile.lanes > 0, channels % tile.lanes > 0, mask, plan.is_causal)
     time = plan.keys.size * (features + channels) * dtype.size * _BYTE_TIME + _QUERY_TIME
     grid = grid_for([plan.queries, *plan.batch], (0,) * len(plan.keys.strides), (1, plan.queries.size), time)

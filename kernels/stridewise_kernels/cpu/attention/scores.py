@@ -70,7 +70,12 @@ def filled(tile: Tile, number: float) -> list[Value]:
 
 def for_each(count: Value, step: int, body: Callable[[Value], None]) -> None:
     """A loop in staged code over `range(0, count, step)`."""
-    repeat(quotient(count + (step - 1), step), [], lambda i, _: body(i * step) or [])
+
+    def take_step(i: Value, _: object) -> list[Value]:
+        body(i * step)
+        return []
+
+    repeat(quotient(count + (step - 1), step), [], take_step)
 
 
 def clear(spec: Spec, at: Value, rows: Value) -> None:

@@ -111,7 +111,7 @@ def _finisher(spec: Spec) -> Any:
     run_rows = elementwise.block_function(spec.finish)
 
     @staged
-    def as_block(block: Any, sums: Any, top: Value, rows: Value) -> Block:
+    def as_block(block: Any, sums: Any, top: Value, rows: Any) -> Block:
         at = advance(block.pointers, block.row_strides, top)
         fields = zip((at, block.row_strides, block.column_strides), panel_at(sums, top, 0), strict=True)
         pointers, *strides = ((items[C], own, *items[LEAVES:]) for items, own in fields)

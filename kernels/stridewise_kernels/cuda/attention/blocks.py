@@ -128,7 +128,7 @@ class Block:
         sums: Matrix = loop(constant(0, self.index), depth.size, SIDE, add_slab, self.zeros(_COLUMNS_EACH))[1]
         return sums
 
-    def pairs(self, first_column: Value) -> list[list[tuple[Value, Value]]]:
+    def pairs(self, first_column: Value) -> list[list[tuple[Value, ...]]]:
         """The query and the key of each of this thread's scores."""
         order, columns = -1 if self.spec.owns_keys else 1, self.own_columns(first_column)
         return [[(row, column)[::order] for column in columns] for row in self.own_rows]

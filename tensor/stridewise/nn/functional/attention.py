@@ -55,10 +55,12 @@ def _composed(options: Options, dropout_p: float, q: Tensor, k: Tensor, v: Tenso
             scores = (
                 where(part, scores, -math.inf) if is_bool else scores + cast(part, scores._layout.element)
             )
-        if keys:
+        if masks:
             is_blind = reductions.all_(scores == -math.inf, axis=-1, keepdims=True)
-            scores = where(is_blind, 0.0, lines.softmax(where(is_blind, 0.0, scores)))
-        return cast(regularisation.dropout(scores, dropout_p) @ v, element)
+            weights = where(is_blind, 0.0, lines.softmax(where(is_blind, 0.0, scores)))
+        else:
+            weights = lines.softmax(scores)
+        return cast(regularisation.dropout(weights, dropout_p) @ v, element)
 
     blocks = [attend(first) for first in range(0, max(queries, 1), step)]
     return blocks[0] if len(blocks) == 1 else joining.concat(blocks, axis=-2)
