@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
+from stridewise.lab.registration import provisionally
 
 DATA = np.random.default_rng(0).standard_normal((4, 5, 6))
 
@@ -129,3 +130,17 @@ def test_mistakes_are_explained():
         sw.exp(x)
     assert str(caught.value).split("\n")[2].strip() == "out[0] = x.no_such_thing"
     assert len(str(caught.value).split("\n")) == 3
+
+
+def test_a_product_is_fused_only_while_it_has_no_variant_of_the_users():
+    def compiled_kernels():
+        return kernels_of(sw.compile(lambda x: x @ x + 1), sw.asarray(DATA[0, :, :5]))
+
+    with provisionally():
+
+        @sw.lab.variant("matmul")
+        def own(out, a, b):
+            out += a[:, :1] * b[0]
+
+        assert "matmul.own" in compiled_kernels()
+    assert compiled_kernels() == ["matmul.small"]

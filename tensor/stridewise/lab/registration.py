@@ -140,10 +140,10 @@ def _choose(op: str, parameters: Any, result: Layout, signatures: Sequence[Signa
 def _rule(primitive: Primitive, usual: Callable[..., Plan], parameters: Any, *signatures: Signature) -> Plan:
     op, plan, fresh = primitive.name, usual(parameters, *signatures), _primitives(primitive.name)[0]
     inputs = signatures[primitive.writes_first :]
+    if not any(v.op == op for v, _ in _registered):
+        return plan  # with its form, so that the compiler may fuse it again
 
     def bind() -> Bound:
-        if not any(v.op == op for v, _ in _registered):
-            return plan.bind()
         result: Any = fresh.rule(parameters, *inputs).result
         chosen, reason = _choose(op, parameters, result, inputs)
         if chosen is None:
