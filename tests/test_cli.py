@@ -19,13 +19,13 @@ def picture():
 def test_demo_checks_the_included_photo_and_names_its_kernels(capsys):
     assert main(["demo"]) == 0
     printed = capsys.readouterr().out
-    for expected in ("public domain", "1040 patches", "matmul.packed", "softmax.along", "NumPy: passed"):
+    for expected in ("public domain", "1040 patches", "matmul.packed", "softmax+argmax", "NumPy: passed"):
         assert expected in printed
 
 
 def test_demo_fails_when_the_answer_is_wrong(monkeypatch, capsys, picture, tmp_path):
     picture.save(tmp_path / "a.png")
-    monkeypatch.setattr(demo.sw, "rsqrt", demo.sw.reciprocal)
+    monkeypatch.setattr(demo, "attend", lambda pixels, patch, attend=demo.attend: attend(pixels // 2, patch))
     assert main(["demo", str(tmp_path / "a.png")]) == 1
     assert "FAILED" in capsys.readouterr().out
 

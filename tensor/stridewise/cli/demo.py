@@ -1,4 +1,4 @@
-"""Cuts a photo into patches and lets each attend to the others, in Stridewise and in NumPy."""
+"""Cuts a photo into patches and lets each attend to the others, compiled by Stridewise and in NumPy."""
 
 from __future__ import annotations
 
@@ -29,9 +29,10 @@ _TOLERANCE = 1e-3
 _TIMING_SECONDS = 0.3
 
 
-def attend(pixels: Any, patch: int) -> tuple[sw.Tensor, sw.Tensor]:
+@sw.compile
+def attend(pixels: sw.Tensor, patch: int) -> tuple[sw.Tensor, sw.Tensor]:
     """The attention of each patch to every other, by cosine similarity, and the patch that it likes best."""
-    image = sw.asarray(pixels).permute(2, 0, 1).contiguous().div(255).sub(_MEAN).div(_STD)
+    image = pixels.permute(2, 0, 1).contiguous().div(255).sub(_MEAN).div(_STD)
     patches = image.unfold(1, patch, patch).unfold(2, patch, patch).permute(1, 2, 0, 3, 4)
     patches = patches.reshape(-1, 3 * patch * patch)
     patches = patches * sw.rsqrt(patches.square().sum(axis=1, keepdims=True))
@@ -101,7 +102,7 @@ def _show(path: Path, pixels: np.ndarray[Any, Any]) -> bool:
     report = sw.explain(attend, pixels, patch)
     first_call = time.perf_counter() - started
     for launch in report.launches:
-        print(f"  {launch.op:9} {launch.kernel:23} {launch.reason}")
+        print(f"  {launch.op}\n    {launch.kernel:23} {launch.reason}")
     attention, best = (x.numpy() for x in report.result)
     print()
     for index in sorted({0, len(best) // 2, len(best) - 1}):

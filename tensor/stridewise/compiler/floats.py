@@ -122,13 +122,8 @@ for _name in _ARITHMETIC + _COMPARISONS:
     setattr(TracedFloat, f"__{_name}__", _binary(_name, False))
 for _name in _ARITHMETIC:
     setattr(TracedFloat, f"__r{_name}__", _binary(_name, True))
-for _name, _function in {
-    "neg": operator.neg,
-    "pos": operator.pos,
-    "abs": abs,
-    "bool": bool,
-    "int": int,
-}.items():
+_UNARY: dict[str, Any] = {"neg": operator.neg, "pos": operator.pos, "abs": abs, "bool": bool, "int": int}
+for _name, _function in _UNARY.items():
     setattr(TracedFloat, f"__{_name}__", _traced(_function))
 for _name in ("ceil", "divmod", "floor", "format", "hash", "rdivmod", "repr", "round", "str", "trunc"):
     setattr(TracedFloat, f"__{_name}__", _by_value(f"__{_name}__"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Hashable
 from functools import update_wrapper
+from operator import is_
 from types import MethodType
 from typing import Any
 from weakref import WeakSet
@@ -18,6 +19,7 @@ from stridewise.compiler.tracing import is_tracing
 from stridewise.custom.ops import check_callable
 from stridewise.custom.tracing import name_of
 from stridewise.dispatch import hooked
+from stridewise.layout import TrackedLayout
 from stridewise.ops.host import asarray
 from stridewise.tape.leaves import is_leaf
 from stridewise.tape.modes import state
@@ -27,11 +29,8 @@ from stridewise_kernels import registry
 _MOST_SIGNATURES = 128
 _MOST_TRACES = 4  # for one signature
 _WARNING_AT = 32  # traces in a row for one signature
+_ARGUMENTS = {Tensor, float, np.ndarray}
 _NEEDS_TAPE = "its result requires a gradient; call it under sw.no_grad(), or put backward() inside it"
-
-
-def _is_argument(x: Any) -> bool:
-    return type(x) in (Tensor, float, np.ndarray)
 
 
 class _Signature:
@@ -71,28 +70,34 @@ class Compiled:
     def _call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], quick_key: Hashable) -> Any:
         if hooked and is_tracing():
             return self._function(*arguments, **keywords)
-        given: list[Any] = []
+        leaves: list[Any] = []
         fixed: list[Any] = []
-        template = trees.flatten((arguments, keywords), _is_argument, given, fixed)
-        leaves = [asarray(x) if type(x) is np.ndarray else x for x in given]
-        layouts = [None if type(x) is float else x._layout for x in leaves]
-        signature = self._signature((template, state.is_enabled, dispatch.current_cast(), *layouts))
-        if signature.needs_tape or (
-            state.is_enabled and not all(type(x) is float or is_leaf(x) for x in leaves)
-        ):
-            return self._eagerly(template, leaves, _NEEDS_TAPE)
+        template = trees.flatten((arguments, keywords) if keywords else arguments, _ARGUMENTS, leaves, fixed)
+        key = [template, bool(keywords), state.is_enabled, dispatch.current_cast() if hooked else None]
+        has_history = False
+        for i, x in enumerate(leaves):
+            if type(x) is np.ndarray:
+                x = leaves[i] = asarray(x)
+            key.append(None if type(x) is float else x._layout)
+            has_history |= type(key[-1]) is TrackedLayout and not is_leaf(x)
+        signature = self._signature(tuple(key))
+        if signature.needs_tape or (has_history and state.is_enabled):
+            return self._eagerly(arguments, keywords, _NEEDS_TAPE)
         for trace in signature.traces:
-            if trace.hold() and (result := trace.call(*leaves)) is not MISSED:
+            if (
+                trace.hold()
+                and (result := (trace.call if hooked else trace.quick_call)(*leaves)) is not MISSED
+            ):
                 signature.misses = 0
+                if quick_key and len(leaves) == len(arguments) and all(map(is_, leaves, arguments)):
+                    self._quick[quick_key] = None if self._is_model else trace.hold, trace.quick_call
                 break
         else:
             trace = Specialisation(self._function, fixed, self._is_model)
-            result = trace.first_call(template, leaves)
+            result = trace.first_call(trees.flatten((arguments, keywords), _ARGUMENTS, [], []), leaves)
             self._keep(signature, trace)
         if result is OVERLAPS:
-            return self._eagerly(template, leaves, "a tensor that it writes shares memory with another")
-        if quick_key and trace.is_reusable and all(type(x) in (Tensor, float) for x in arguments):
-            self._quick[quick_key] = None if self._is_model else trace.hold, trace.quick_call
+            return self._eagerly(arguments, keywords, "a tensor that it writes shares memory with another")
         return result
 
     def _signature(self, key: Hashable) -> _Signature:
@@ -117,10 +122,13 @@ class Compiled:
                 stacklevel=4,
             )
 
-    def _eagerly(self, template: trees.Template, leaves: list[Any], why: str) -> Any:
+    def _eagerly(self, arguments: tuple[Any, ...], keywords: dict[str, Any], why: str) -> Any:
         if dispatch.current_hooks():
             showing.announce(f"{name_of(self._function)} ran eagerly, because {why}")
-        arguments, keywords = trees.rebuild(template, iter(leaves))
+        leaves: list[Any] = []
+        template = trees.flatten((arguments, keywords), {np.ndarray}, leaves, [])
+        if leaves:
+            arguments, keywords = trees.rebuild(template, map(asarray, leaves))
         return self._function(*arguments, **keywords)
 
     def forget(self) -> None:

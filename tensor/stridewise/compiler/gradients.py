@@ -44,8 +44,9 @@ class Gradients:
         """Undoes the trace, and gives the gradients that it left."""
         left = [leaf.gradient for leaf in self._written]
         self._written = {leaf: leaf.gradient is not None for leaf in self._written}
-        while self._before:
-            leaf, leaf.gradient = self._before.popitem()
+        for leaf, found in self._before.items():
+            leaf.gradient = found
+        self._before.clear()
         return [x for x in left if x is not None]
 
     def found(self) -> list[Tensor] | None:

@@ -182,7 +182,7 @@ def buffers_of(operands: Iterable[Any]) -> set[Buffer]:
     return {x.buffer for x in operands if type(x) is Ref}
 
 
-def operand_key(operand: Any) -> Hashable:
+def operand_key(operand: Any) -> Any:
     """As numbers 1 equals 1.0, and 0.0 equals -0.0."""
     return operand if type(operand) in (Ref, Symbol) else (type(operand), repr(operand))
 

@@ -172,7 +172,7 @@ class Program:
         blanks, results, tensor = self._blanks, self._results, dispatch.tensor_class
 
         def run(*arguments: Any) -> list[Tensor]:
-            holders = [allocate() for allocate in allocators]
+            holders: list[Any] = [allocate() for allocate in allocators]
             holders += arguments
             slots = [x._address if type(x) is tensor else x for x in holders]
             holders += blanks

@@ -30,11 +30,9 @@ from stridewise_kernels.jit import loader
 
 MISSED: Any = object()  # the trace doesn't hold for this call
 OVERLAPS: Any = object()  # it holds, but what the program writes is read-only or shares memory
+_RESULT, _ARGUMENT, _ITSELF = range(3)  # where an output is found
+_TRACED = {Tensor, TracedFloat}
 _place = attrgetter("_layout", "_address")  # a layout changes with `requires_grad_`
-
-
-def _is_traced(x: Any) -> bool:
-    return type(x) is TracedFloat or (type(x) is Tensor and x._address >= NO_DATA)
 
 
 class Specialisation:
@@ -50,7 +48,7 @@ class Specialisation:
         self.needs_tape = False
 
     def _stand_ins(self, tracer: Tracer, leaves: Sequence[Any]) -> list[Any]:
-        stand_ins = []
+        stand_ins: list[Any] = []
         for i, x in enumerate(leaves):
             if type(x) is float:
                 stand_ins.append(traced := tracer.arithmetic.new(x))
@@ -66,26 +64,23 @@ class Specialisation:
     def _trace(self, tracer: Tracer, template: Template, leaves: Sequence[Any]) -> list[Any]:
         """Gives the leaves of the function's result, and then the gradients that it left."""
         arguments, keywords = given = trees.rebuild(template, iter(self._stand_ins(tracer, leaves)))
-        before = trees.identities(given)
+        before = trees.identities(given, _TRACED)
         try:
             with dispatch.hook(tracer), modes.observing(partial(self._gradients.observe, tracer)):
                 result = self._function(*arguments, **keywords)
         finally:
             tracer.arithmetic.is_open = False
             gradients = self._gradients.take_back()
-        if trees.identities(given) != before:
+        if trees.identities(given, _TRACED) != before:
             raise CompileError(
                 f"{name_of(self._function)} changes a list or dict that it was given, which a replay would "
                 "not. Return the new values, or update the tensors in place"
             )
         outputs: list[Any] = []
         fixed: list[Any] = []
-        self._template = trees.flatten(result, _is_traced, outputs, fixed)
-        # Each replay would hand out these same objects, where the function may have made new ones.
-        self._returns_arrays = any(
-            isinstance(x, np.ndarray) or (type(x) is Tensor and tracer.ref(x).buffer in tracer.shared)
-            for x in fixed
-        )
+        self._template = trees.flatten(result, _TRACED, outputs, fixed)
+        # Each replay would hand out the same arrays, where the function may have made new ones.
+        self._returns_arrays = np.ndarray in map(type, fixed)
         self._output_count = len(outputs)
         return outputs + gradients
 
@@ -115,20 +110,26 @@ class Specialisation:
         return result
 
     def _note_outputs(self, tracer: Tracer, outputs: list[Any]) -> None:
-        """Each is a place among the program's results or its arguments. One tensor given twice stays one."""
+        """One tensor that is given twice stays one."""
         graph, floats = tracer.graph, sum(type(x) is Symbol for x in tracer.graph.arguments)
         graph.arguments += map(Symbol, range(floats, tracer.arithmetic.count))
         graph.arguments += self._gradients.buffers
-        tensors = {id(x): x for x in outputs if type(x) is Tensor}
+        tensors = {id(x): x for x in outputs if type(x) is Tensor and x._address >= NO_DATA}
         graph.results = list(map(tracer.own_ref, tensors.values()))
         places = {key: i for i, key in enumerate(tensors)}
-        self._outputs = [
-            (False, places[id(x)]) if type(x) is Tensor else (True, graph.arguments.index(x.symbol))
-            for x in outputs
-        ]
+        self._outputs: list[tuple[int, Any]] = []
+        for x in outputs:
+            if id(x) in places:
+                self._outputs.append((_RESULT, places[id(x)]))
+            elif type(x) is TracedFloat and x.arithmetic is tracer.arithmetic:
+                self._outputs.append((_ARGUMENT, graph.arguments.index(x.symbol)))
+            else:
+                self._outputs.append((_ITSELF, x))
+                self._returns_arrays |= type(x) is Tensor and tracer.ref(x).buffer in tracer.shared
 
     def _build(self, tracer: Tracer, has_survivors: bool) -> None:
         graph, self._arithmetic = tracer.graph, tracer.arithmetic
+        self._has_arithmetic, self._has_gradients = bool(self._arithmetic), bool(self._gradients)
         written = {x.buffer for node in graph.nodes for x in node.outputs}
         self.is_reusable = self._is_model or (
             not (has_survivors or tracer.arithmetic.has_survivors or self._returns_arrays)
@@ -147,11 +148,13 @@ class Specialisation:
         """None if the trace doesn't hold for them."""
         if self._pinned and any(leaves[i] is not x for i, x in self._pinned):
             return None
-        if self._arithmetic:
+        if self._has_arithmetic:
             given = [x for x in leaves if type(x) is float]
             if (floats := self._arithmetic.replay(given)) is None:
                 return None
             leaves = [*leaves, *floats[len(given) :]]
+        if not self._has_gradients:
+            return leaves
         found = self._gradients.found()
         return None if found is None else [*leaves, *found]
 
@@ -165,8 +168,9 @@ class Specialisation:
         )
 
     def _delivered(self, results: Sequence[Tensor], arguments: Sequence[Any]) -> Any:
-        outputs = [(arguments if is_float else results)[i] for is_float, i in self._outputs]
-        self._gradients.leave(outputs[self._output_count :])
+        outputs = [x if source == _ITSELF else (results, arguments)[source][x] for source, x in self._outputs]
+        if self._has_gradients:
+            self._gradients.leave(outputs[self._output_count :])
         return trees.rebuild(self._template, iter(outputs))
 
     def call(self, *leaves: Any) -> Any:
@@ -180,8 +184,12 @@ class Specialisation:
     @cached_property
     def quick_call(self) -> Callable[..., Any]:
         """`call`, for when no thread has a hook."""
-        has_steps = self._pinned or self._arithmetic or self._gradients or self._may_run
-        if has_steps or self._template is not trees.LEAF or self._outputs != [(False, 0)]:
+        has_steps = self._pinned or self._has_arithmetic or self._has_gradients or self._may_run
+        if has_steps or self._outputs != [(_RESULT, i) for i in range(len(self._outputs))]:
             return self.call
-        run = self._program.run
-        return self._program.as_one_launch() or (lambda *leaves: run(*leaves)[0])
+        run, template = self._program.run, self._template
+        if template is trees.LEAF:
+            return self._program.as_one_launch() or (lambda *leaves: run(*leaves)[0])
+        if template == (tuple, None, (trees.LEAF,) * len(self._outputs)):
+            return lambda *leaves: tuple(run(*leaves))
+        return lambda *leaves: trees.rebuild(template, iter(run(*leaves)))

@@ -106,7 +106,8 @@ class Surroundings(Guards):
 
     def _visit_instance(self, value: Any) -> None:
         if isinstance(value, (dict, *_CONTAINERS)):
-            self._follow(*(value.values() if isinstance(self.contents(value), dict) else value))
+            self.contents(value)
+            self._follow(*(value.values() if isinstance(value, dict) else value))
         self._has_iterator |= isinstance(value, Iterator) and not isinstance(value, io.IOBase)
         attributes, module = getattr(value, "__dict__", {}), type(value).__module__
         self._follow(type(value), attributes.get("__wrapped__"), attributes.get("py_func"))

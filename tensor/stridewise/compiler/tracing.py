@@ -118,7 +118,7 @@ class Tracer:
         if primitive.writes_first:
             self._write(primitive, key, plan.form, operands)
             return operands[0]
-        layouts = plan.result if isinstance(plan.result, tuple) else [plan.result] * bool(plan.result)
+        layouts = plan.result if isinstance(plan.result, tuple) else [plan.result] if plan.result else []
         if isinstance(plan.form, forms.Product) and self.graph.is_model:
             layouts = [plan.form.best]
         results = [self._stand_in(Buffer(Kind.TEMPORARY, x.device, x), x) for x in layouts]

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
 
-from stridewise.base import TensorBase
-
-Template = Hashable
+Template = Any  # hashable
 LEAF = None
+_SIMPLE = {type(None), bool, int, str}
 
 
 class Fixed:
@@ -42,22 +41,32 @@ def _is_record(value: Any) -> bool:
     return not isinstance(value, type | dict) and getattr(value, "__dict__", {"": None}).keys() == names
 
 
-def flatten(value: Any, is_leaf: Callable[[Any], bool], leaves: list[Any], fixed: list[Any]) -> Template:
-    """Appends to `leaves`, and to `fixed` all else that is no container."""
+def flatten(value: Any, kinds: Container[type], leaves: list[Any], fixed: list[Any]) -> Template:
+    """Appends to `leaves` what is of those kinds, and to `fixed` any other objects that may have state."""
     kind = type(value)
-    if is_leaf(value):
+    if kind in kinds:
         leaves.append(value)
         return LEAF
-    if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
+    if kind in _SIMPLE:
+        return kind, value
+    if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(value, "_make")):
         keys, items = None, value
-    elif kind in (dict, OrderedDict) or _is_record(value):
-        entries = value if isinstance(value, dict) else vars(value)
-        keys, items = tuple([key if type(key) is str else Fixed(key) for key in entries]), entries.values()
-        fixed += [kind] * (entries is not value)
+    elif kind is dict or kind is OrderedDict:
+        keys, items = tuple([key if type(key) is str else Fixed(key) for key in value]), value.values()
+    elif _is_record(value):
+        keys, items = tuple(vars(value)), vars(value).values()
+        fixed.append(kind)
     else:
         fixed.append(value)
         return Fixed(value)
-    return kind, keys, tuple([flatten(item, is_leaf, leaves, fixed) for item in items])
+    parts = []
+    for item in items:  # spelled out, since this runs at every call
+        if type(item) in kinds:
+            leaves.append(item)
+            parts.append(LEAF)
+        else:
+            parts.append(flatten(item, kinds, leaves, fixed))
+    return kind, keys, tuple(parts)
 
 
 def rebuild(template: Any, leaves: Iterator[Any]) -> Any:
@@ -65,10 +74,12 @@ def rebuild(template: Any, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     if type(template) is Fixed:
         return template.value
+    if len(template) == 2:
+        return template[1]
     kind, keys, parts = template
     items = [next(leaves) if part is LEAF else rebuild(part, leaves) for part in parts]
     if keys is None:
-        return getattr(kind, "_make", kind)(items)
+        return kind(items) if kind is tuple or kind is list else kind._make(items)
     entries = zip([key.value if type(key) is Fixed else key for key in keys], items, strict=True)
     if issubclass(kind, dict):
         return kind(entries)
@@ -77,8 +88,7 @@ def rebuild(template: Any, leaves: Iterator[Any]) -> Any:
     return record
 
 
-def identities(value: Any) -> Hashable:
+def identities(value: Any, kinds: Container[type]) -> Template:
     """Changes if any container in the tree is given other items."""
     leaves: list[Any] = []
-    template = flatten(value, lambda x: isinstance(x, TensorBase | float), leaves, [])
-    return template, tuple(map(id, leaves))
+    return flatten(value, kinds, leaves, []), tuple(map(id, leaves))

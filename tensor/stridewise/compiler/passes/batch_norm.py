@@ -9,7 +9,7 @@ from stridewise.compiler.graph import Graph, Node, Ref, Weighted, fills_buffer, 
 from stridewise.compiler.passes.folding import constant_buffers
 from stridewise.compiler.spaces import Tiling, squeezed
 from stridewise.layout import dense
-from stridewise_kernels.expr import CONSTANT, MEMORY, Expr
+from stridewise_kernels.expr import CONSTANT, LEAVES, MEMORY, Expr
 from stridewise_kernels.expr import Node as ExprNode
 
 _CHANNEL_AXES = {"conv": 1, "linear": -1}  # of the result; the weights' is their first
@@ -54,9 +54,9 @@ def _folded(product: Node, norm: Node) -> list[Node] | None:
     (primitive, key), made, loop = product.call, product.outputs[0], norm.work
     x, weights, *bias = product.inputs
     reads, axis = {ref for ref in norm.refs if ref.buffer is made.buffer}, _CHANNEL_AXES[primitive.name]
-    if len(reads) != 1 or not fills_buffer(*reads) or len(weights.shape) < 2:
+    if len(reads) != 1 or not fills_buffer(read := next(iter(reads))) or len(weights.shape) < 2:
         return None
-    moved = Tiling(*reads, [*norm.outputs, *norm.inputs]).seen_through(made)
+    moved = Tiling(read, [*norm.outputs, *norm.inputs]).seen_through(made)
     if moved is None or any(ref.element is not made.element for ref in (moved[0], weights, *bias)):
         return None
     out, *inputs = moved
@@ -69,19 +69,20 @@ def _folded(product: Node, norm: Node) -> list[Node] | None:
     ):
         return None
     expr: Expr = loop.expr  # type: ignore[union-attr]
-    leaves = [i for i, node in enumerate(expr) if node.op in ("memory", "scalar", "position")]
+    leaves = [i for i, node in enumerate(expr) if node.op in LEAVES]
     scaling = _without_shift(expr, {i for i, operand in zip(leaves, inputs, strict=True) if operand == made})
     if scaling is None or (bias and bias[0].shape != (channels,)):
         return None
     layouts = [dense(shape, made.element, made.buffer.device) for shape in (weights.shape, (channels,))]
     new_weights, new_bias = map(temporary, layouts)
     key = key[0], key[1], *layouts
+    form: Any = primitive.rule(*key).form
     return [
         _applied(scaling, inputs, made, weights, new_weights, axis),
         _applied(expr, inputs, made, bias[0] if bias else None, new_bias, axis),
         Node(
             product.ops + norm.ops,
-            Weighted(primitive.rule(*key).form),
+            Weighted(form),
             (x, new_weights, new_bias),
             (out,),
             (primitive, key),

@@ -62,14 +62,14 @@ def _join(a: Node, b: Node) -> Node | None:
 
 def _around(first: Node, between: list[Node], last: Node) -> tuple[list[Node], list[Node]] | None:
     """The nodes that go before the two and after them, unless one has to stay between."""
-    before, after = [], [first]
+    before, after = list[Node](), [first]
     for node in between:
         (after if any(x.must_precede(node) for x in after) else before).append(node)
     return None if any(x.must_precede(last) for x in after[1:]) else (before, after[1:])
 
 
 def join_loops(graph: Graph) -> None:
-    constants, done = constant_nodes(graph), []
+    constants, done = constant_nodes(graph), list[Node]()
 
     def settle(node: Node, tail: list[Node]) -> None:
         """Joins the node to earlier ones, nearest first, for as long as that works."""
