@@ -40,6 +40,13 @@ def test_kinks_and_edges(function, values, expected, device):
     np.testing.assert_allclose(x.grad.tolist(), expected, atol=1e-12)
 
 
+def test_dropout_sends_gradients_through_its_mask(device):
+    x = sw.ones((4, 5), device=device, requires_grad=True)
+    y = sw.nn.functional.dropout(x.T)
+    y.sum().backward()
+    assert x.grad.T.tolist() == y.tolist()
+
+
 def test_gradients_take_their_leaves_dtypes_and_devices(device):
     x, y = sw.ones(3, sw.float16, requires_grad=True), sw.ones((), device=device, requires_grad=True)
     (x.to(device) * y.astype(sw.float64) * 2).cpu().sum().backward()

@@ -295,4 +295,25 @@ CASES |= {
     "grouped attention": layer(
         "scaled_dot_product_attention", [(1, 4, 2, 3), (1, 2, 3, 3), (1, 2, 3, 2)], enable_gqa=True
     ),
+    **{name: layer(name, A * 2) for name in ["mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"]},
+    "binary_cross_entropy": layer("binary_cross_entropy", A * 2, (0.1, 0.9), reduction="none"),
+    "weighted logits": layer(
+        "binary_cross_entropy_with_logits",
+        A * 2,
+        call=lambda f, x, y: f(x, y, constant([1, 2, 3, 4], x), pos_weight=constant([2, 1, 3, 1], x)),
+    ),
+    "cross_entropy": layer("cross_entropy", A, call=lambda f, x: f(x, index([3, -100, 0], x))),
+    "smoothed cross_entropy": layer(
+        "cross_entropy",
+        [(2, 3, 2)],
+        call=lambda f, x: f(x, index([[0, 2], [1, 1]], x), constant([1, 2, 3], x), label_smoothing=0.1),
+    ),
+    "cross_entropy of probabilities": layer("cross_entropy", A * 2, (0, 1)),
+    "nll_loss": layer("nll_loss", A, call=lambda f, x: f(x, index([3, 1, 0], x), reduction="none")),
+    "dice_loss": Case(
+        functional.dice_loss,
+        A * 2,
+        lambda t, x, y: (1 - (2 * (x * y).sum(1) + 1) / ((x + y).sum(1) + 1)).mean(),
+        (0, 1),
+    ),
 }
