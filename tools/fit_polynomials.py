@@ -90,6 +90,9 @@ def fits(dtype: str) -> Iterator[tuple[str, str, Fit]]:
         lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, lambda z: 1, 0, 1, pick(7, 12))
     yield "ERFC", "erfc(1 + t) = exp(P(t)), until erf rounds to 1", Fit(
         lambda t: mp.log(mp.erfc(1 + t)), lambda t: mp.erfc(1 + t), 0, pick(3, 5), pick(6, 18))
+    if dtype == "float32":
+        yield "NORMAL_TAIL", "erfc(x / √2) / 2 = exp(x P(x)) / 2, up to 6", Fit(
+            lambda x: mp.log(2 * mp.ncdf(-x)) / x, lambda x: x * (1 + x) * mp.ncdf(-x), 0, 6, 8)
     # fmt: on
 
 

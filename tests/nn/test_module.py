@@ -80,6 +80,14 @@ def test_to_casts_only_floats_and_keeps_ties_gradients_and_freezing(device):
     assert weight.grad is None
 
 
+def test_an_optimiser_of_replaced_parameters_raises_instead_of_training_nothing():
+    model = nn.Linear(2, 2)
+    optimiser = sw.optim.SGD(model.parameters(), lr=0.1)
+    model.to(sw.float64)(sw.ones(2, sw.float64)).sum().backward()
+    with pytest.raises(RuntimeError, match=r"make the optimiser after \.to"):
+        optimiser.step()
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
 def test_copies_keep_ties_and_share_no_memory(duplicate):
     model, x = Tied().eval(), sw.ones(3)
@@ -162,3 +170,17 @@ def test_a_seed_decides_the_initial_values_on_any_device(device):
 def test_mistakes_are_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_compiled_step_draws_the_same_masks_and_still_checks_class_ids():
+    x, ids, histories = sw.random.randn(4, 2, 6), sw.asarray([0, 1, 2, 1]), []
+    for prepare in (lambda function: function, sw.compile):
+        sw.manual_seed(0)
+        model = nn.Sequential(nn.Dropout(0.3), nn.MaxPool1d(2), nn.Flatten(), nn.Linear(6, 3)).requires_grad_(
+            False
+        )
+        step = prepare(lambda x, ids, model=model: nn.CrossEntropyLoss()(model(x), ids))
+        histories.append([step(x, ids).item() for _ in range(4)])
+        with pytest.raises(IndexError, match="class id 3"):
+            step(x, ids + 1)
+    assert histories[1] == pytest.approx(histories[0], rel=1e-6) and len(set(histories[1])) == 4

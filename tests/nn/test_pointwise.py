@@ -51,7 +51,7 @@ def test_gelu_is_accurate_with_and_without_tables(cpu):
     a = np.linspace(-12, 12, 200_001, dtype="float32").astype(float)
     with compiling_for(cpu):
         x = sw.asarray(a.astype("float32"))
-        assert_close(F.gelu(x), a * special.ndtr(a), "float32", 2, 1)
+        assert_close(F.gelu(x), a * special.ndtr(a), "float32", 3, 0.1)
         curve = a * special.expit(2 * math.sqrt(2 / math.pi) * (a + 0.044715 * a**3))
         assert_close(F.gelu(x, "tanh"), curve, "float32", 2, 0.3)
 

@@ -179,7 +179,8 @@ def test_pixel_shuffles_undo_each_other(device):
 def test_an_empty_batch_gives_an_empty_result(device):
     x = sw.zeros((0, 3, 4, 4), device=device, dtype=sw.float32).requires_grad_()
     for op in (F.max_pool2d, F.avg_pool2d, F.interpolate):
-        assert (y := op(x, 2)).shape == (0, 3, 2, 2)
+        y = op(x, 2)
+        assert y.shape == (0, 3, 2, 2)
         y.sum().backward()
 
 
@@ -190,6 +191,18 @@ def test_long_lines_are_tiled_and_long_windows_stay_accurate(device):
     assert_same(F.max_pool1d(x, 7, 3), sliding_window_view(a, 7, 2)[:, :, ::3].max(-1))
     assert_same(F.pad(x, (2, 3), "circular"), np.pad(a, [(0, 0), (0, 0), (2, 3)], "wrap"))
     assert_close(F.adaptive_avg_pool1d(x * 0 + 0.1, 2), np.full((1, 2, 2), 0.1), "float32")
+
+
+@pytest.mark.parametrize("options", [(9, 1, 4), (6, 4, 3), (3, 5, 1)])
+def test_a_signal_in_pieces_gives_what_it_gives_whole(monkeypatch, options):
+    x, results = sw.asarray(small((2, 3, 151))), []
+    for taps in (1000, 18):
+        monkeypatch.setattr(pooling, "_PIECE_TAPS", taps)
+        values, indices = F.max_pool1d(x, *options, 2, ceil_mode=True, return_indices=True)
+        results.append(
+            [each.tolist() for each in (values, indices, F.avg_pool1d(x, *options, ceil_mode=True))]
+        )
+    assert results[0] == results[1] and len(launched(F.avg_pool1d, x, *options)[1]) > 1
 
 
 @pytest.mark.parametrize(("arrangement", "variant"), [(PLAIN, "lines"), (CHANNELS_LAST, "channels")])

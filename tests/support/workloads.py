@@ -4,6 +4,7 @@ from functools import cache
 from unittest import mock
 
 import stridewise as sw
+from stridewise.nn import functional as F
 from stridewise.nn.functional.convolution import Convolution, conv_weight_gradient, convolve
 from stridewise.ops.accumulating import index_sums
 from stridewise.ops.attention import Options, attention, attention_gradients
@@ -53,6 +54,16 @@ def select():
 def scatter():
     with mock.patch("stridewise.ops.gathering._check_range"):
         blank(4096, 128)[blank(9000, dtype="int64")] = blank(9000, 128)
+
+
+def with_gradient(op, *shape, dtype="float32"):
+    y = op(blank(*shape, dtype=dtype).requires_grad_())
+    y.backward(sw.empty_like(y))
+
+
+def class_loss():
+    with mock.patch("stridewise.ops.classes.check_classes"):
+        with_gradient(lambda x: F.nll_loss(x, blank(4096, dtype="int64")), 4096, 100)
 
 
 WORKLOADS = {
@@ -134,6 +145,12 @@ WORKLOADS = {
     "attention float64": lambda: attend(512, 128, "float64", "float64"),
     "attention of one query": lambda: attend(1, 32, "float32"),
     "index sums": lambda: index_sums(blank(4096, 128), blank(4096, dtype="int64"), 1000),
+    "max pool": lambda: with_gradient(lambda x: F.max_pool2d(x, 3, 2, 1), 8, 64, 56, 56),
+    "average pool": lambda: with_gradient(lambda x: F.avg_pool3d(x, 2), 2, 8, 16, 32, 32, dtype="float16"),
+    "resize": lambda: with_gradient(lambda x: F.interpolate(x, 99, mode="bicubic"), 8, 3, 64, 64),
+    "nearest uint8": lambda: F.interpolate(blank(8, 3, 64, 64, dtype="uint8"), scale_factor=2),
+    "gelu and dropout": lambda: with_gradient(lambda x: F.dropout(F.gelu(x)), M),
+    "class loss": class_loss,
     "probes": lambda: [probes.run_probe(runtime_for("emulator"), name) for name in probes.PROBES],
 }
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from stridewise_kernels.scalar.coefficients import NORMAL_TAIL_PIECES
-from stridewise_kernels.scalar.exponential import erf, exp, expm1, sigmoid
-from stridewise_kernels.scalar.floats import piecewise, prefers_piecewise
+from stridewise_kernels.dtypes import float32
+from stridewise_kernels.scalar.coefficients import NORMAL_TAIL, NORMAL_TAIL_PIECES
+from stridewise_kernels.scalar.exponential import erf, exp, expm1, moderate_exp, sigmoid
+from stridewise_kernels.scalar.floats import piecewise, polynomial, prefers_piecewise
 from stridewise_kernels.scalar.logarithm import log1p
 from stridewise_kernels.scalar.value import Operand, Value, fma, greater, lesser, select
 
@@ -68,6 +69,9 @@ def _normal_tail(x: Value) -> tuple[Value, Value]:
     if prefers_piecewise(x.dtype):
         size = lesser(6.5, abs(x))
         return size, piecewise(size, NORMAL_TAIL_PIECES)
+    if x.dtype is float32:
+        size = lesser(6, abs(x))
+        return size, select(size < 6, 0.5 * moderate_exp(size * polynomial(size, NORMAL_TAIL[float32])), 0)
     size = lesser(_SATURATION, abs(x))
     return size, fma(erf(size * math.sqrt(0.5)), -0.5, 0.5)
 

@@ -10,7 +10,7 @@ import numpy as np
 from stridewise.dtypes import element_of
 from stridewise.nn.parameter import Parameter
 from stridewise.ops.host import asarray
-from stridewise.tape.leaves import is_parameter, without_gradient
+from stridewise.tape.leaves import is_parameter, leaf_of, without_gradient
 from stridewise.tape.modes import no_grad
 from stridewise.tensor import Tensor
 from stridewise_kernels.dtypes import BY_NAME
@@ -49,7 +49,7 @@ def _replace(slots: Sequence[Slot], values: Mapping[int, Tensor]) -> None:
     for old in {id(old): old for old in olds if id(old) in values and is_parameter(old)}.values():
         new: Any = Parameter(values[id(old)], old.requires_grad)
         new.grad = None if old.grad is None else old.grad.to(new.device, new.dtype)
-        news[id(old)] = new
+        news[id(old)], old.grad, leaf_of(old).is_replaced = new, None, True
     for slot, old in zip(slots, olds, strict=True):
         slot.attributes[slot.name] = news.get(id(old), old)
 

@@ -19,7 +19,7 @@ from stridewise.custom.errors import CompileError
 from stridewise.device import Device
 from stridewise.dtypes import dtype_of
 from stridewise.optim.optimizer import Optimizer, States
-from stridewise.tape.leaves import gradient_of
+from stridewise.tape.leaves import gradient_of, leaf_of
 from stridewise.tensor import Tensor
 
 _MOST_PROGRAMS = 4  # for a group. Where the parameters with gradients keep changing, tracing would not pay
@@ -175,6 +175,11 @@ class FusedOptimizer(Optimizer):
         for place, parameter in enumerate(group["params"]):
             if (gradient := gradient_of(parameter)) is not None:
                 kinds.setdefault((parameter._layout.device, parameter._layout.element), {})[place] = gradient
+            elif leaf_of(parameter).is_replaced:
+                raise RuntimeError(
+                    f"{self._name}: the module has replaced its parameters since this optimiser was made; "
+                    "make the optimiser after .to() or load_state_dict(assign=True)"
+                )
         for (device, _), gradients in kinds.items():
             extra = () if isinstance(skips, bool) else (skips.to(device),)
             self._program(group, device, tuple(gradients))(*gradients.values(), *extra)

@@ -37,13 +37,14 @@ class Pullback(NamedTuple):
 class Leaf:
     """The record of a tensor that was asked for a gradient. It alone holds `.grad`."""
 
-    __slots__ = ("gradient", "is_parameter", "lock", "tensor")
+    __slots__ = ("gradient", "is_parameter", "is_replaced", "lock", "tensor")
     origin = None
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.lock = ref(tensor), threading.RLock()
         self.gradient: Tensor | None = None
         self.is_parameter = False
+        self.is_replaced = False  # in its module, so that an optimiser that still holds it trains nothing
 
 
 class Node:

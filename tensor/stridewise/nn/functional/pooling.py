@@ -17,6 +17,7 @@ from stridewise.nn.functional.mapped import (
     per_axis,
     remembered,
 )
+from stridewise.ops.joining import concat
 from stridewise.tape.modes import is_grad_enabled
 from stridewise.tensor import Tensor
 from stridewise_kernels.dtypes import int64
@@ -38,6 +39,8 @@ __all__ = [
     "max_pool2d",
     "max_pool3d",
 ]
+
+_PIECE_TAPS = 1 << 19
 
 
 def _average_rule(maps: Maps, x: Layout) -> Plan:
@@ -117,6 +120,26 @@ def _largest(maps: Maps, x: Tensor, return_indices: bool) -> Any:
     return max_pool.unary(maps, x)
 
 
+def _in_pieces(pool: Callable[..., Any], maps: Any, x: Tensor, *options: Any) -> Any:
+    """`pool(maps, x, *options)`. A long signal is cut up, so that its pieces share one small table of taps."""
+    window, size = maps[0], x._layout.shape[-1]
+    if len(maps) > 1 or size * window.width <= 4 * _PIECE_TAPS * window.stride:
+        return pool(maps, x, *options)
+    length, count, pieces = window.length_for(size), max(_PIECE_TAPS // window.width, 1), []
+    if length <= count:
+        return pool(maps, x, *options)
+    for first in range(0, length, count):
+        start = first * window.stride - window.before
+        stop = start + (count - 1) * window.stride + (window.width - 1) * window.dilation + 1
+        own, low = window._replace(before=max(-start, 0)), max(start, 0)
+        if first + count < length:
+            own = own._replace(after=max(stop - size, 0), ceil_mode=False)
+        piece = pool((own,), x[..., low : stop if first + count < length else size], *options)
+        pieces.append((piece[0], piece[1] + low) if type(piece) is tuple else (piece,))
+    results = tuple(concat(parts, axis=-1) for parts in zip(*pieces, strict=True))
+    return results if len(results) > 1 else results[0]
+
+
 def _named(function: Callable[..., Any], op: str, summary: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = op
     function.__doc__ = summary
@@ -139,7 +162,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
         return_indices: bool = False,
     ) -> Any:
         maps = _windows(names[0], rank, kernel_size, stride, padding, dilation, ceil_mode, True, None)
-        return _largest(maps, _images(names[0], rank, input), return_indices)
+        return _in_pieces(_largest, maps, _images(names[0], rank, input), return_indices)
 
     def average(
         input: Any,
@@ -152,7 +175,7 @@ def _pools(rank: int) -> list[Callable[..., Any]]:
     ) -> Tensor:
         options = ceil_mode, count_include_pad, divisor_override
         maps = _windows(names[1], rank, kernel_size, stride, padding, 1, *options)
-        return avg_pool.unary(maps, _images(names[1], rank, input))
+        return _in_pieces(avg_pool.unary, maps, _images(names[1], rank, input))
 
     def adaptive_largest(input: Any, output_size: Any, return_indices: bool = False) -> Any:
         x = _images(names[2], rank, input)
