@@ -121,7 +121,7 @@ def _largest(maps: Maps, x: Tensor, return_indices: bool) -> Any:
 
 
 def _in_pieces(pool: Callable[..., Any], maps: Any, x: Tensor, *options: Any) -> Any:
-    """`pool(maps, x, *options)`. A long signal is cut up, so that its pieces share one small table of taps."""
+    """`pool(maps, x, *options)`. A long signal is cut into pieces that share one small table of taps."""
     window, size = maps[0], x._layout.shape[-1]
     if len(maps) > 1 or size * window.width <= 4 * _PIECE_TAPS * window.stride:
         return pool(maps, x, *options)
