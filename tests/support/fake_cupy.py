@@ -100,14 +100,20 @@ class Stream:
         return imitating(cupy.cuda.Graph)(type("Graph", (), {"launch": launch}))()
 
     def synchronize(self):
-        while self.finished < len(self.queue):
+        self._run_until(len(self.queue))
+
+    def _run_until(self, place):
+        while self.finished < place:
             self.finished += 1
             self.queue[self.finished - 1]()
 
     def record(self, event=None):
-        event = SimpleNamespace(done=False)
+        event = SimpleNamespace(done=False, stream=self, place=len(self.queue) + 1)
         self.queue.append(lambda: setattr(event, "done", True))
         return event
+
+    def wait_event(self, event):
+        self.queue.append(lambda: event.stream._run_until(event.place))
 
 
 class _Pinned:
@@ -201,6 +207,12 @@ class Machine:
         if self.thread.entered:
             return self.thread.entered[-1]
         return self.streams[self.thread.index if device_id == -1 else device_id][self.thread.stream or 0]
+
+    def new_stream(self, *, non_blocking):
+        assert non_blocking, "it would take turns with the default stream"
+        streams = self.streams[self.thread.index]
+        streams.append(Stream(streams[-1].ptr + 16))
+        return streams[-1]
 
     def get_elapsed_time(self, start_event, end_event):
         assert end_event.stream.finished >= end_event.place, "the event has not happened yet"

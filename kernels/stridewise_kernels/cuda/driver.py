@@ -95,6 +95,7 @@ class CudaDevice(Runtime):
         self._thread = _ThreadState()
         self._functions: dict[Source, tuple[Any, int]] = {}
         self._held: deque[tuple[Any, Any]] = deque()
+        self._upload_stream: Any = None
 
     def call(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """With this device as CuPy's current one."""
@@ -230,6 +231,23 @@ class CudaDevice(Runtime):
         self.call(
             runtime.memcpyAsync, address, host_address, nbytes, runtime.memcpyHostToDevice, self.stream().ptr
         )
+
+    def upload_ahead(self, address: int, host_address: int, nbytes: int, owners: Any) -> Callable[[], None]:
+        runtime = cupy.cuda.runtime
+
+        def start() -> Any:
+            if self._upload_stream is None:
+                self._upload_stream = cupy.cuda.Stream(non_blocking=True)
+            side = self._upload_stream
+            # The pool may have given out memory that work on the current stream has yet to finish with.
+            side.wait_event(self.stream().record())
+            runtime.memcpyAsync(address, host_address, nbytes, runtime.memcpyHostToDevice, side.ptr)
+            return side.record()
+
+        self._drop_finished()
+        arrival = self.call(start)
+        self._held.append((arrival, owners))
+        return lambda: self.call(self.stream().wait_event, arrival)
 
     def download(self, host_address: int, address: int, nbytes: int) -> None:
         runtime = cupy.cuda.runtime

@@ -98,6 +98,15 @@ class Runtime(ABC):
         """Does what `launch_all(arguments)` does. A device may queue all its launches as one."""
         return launch_all
 
+    def upload_ahead(self, address: int, host_address: int, nbytes: int, owners: Any) -> Callable[[], None]:
+        """An upload from pinned memory that may overlap the work queued after it. `owners` outlast it.
+
+        The function that is returned makes the work queued from then on wait for it.
+        """
+        self.upload(address, host_address, nbytes)
+        self.hold(owners)
+        return lambda: None
+
     def read_word(self, address: int) -> int:
         word = ctypes.c_int64()
         self.download(ctypes.addressof(word), address, WORD)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from stridewise import memory, runners
@@ -85,15 +86,36 @@ def _mirror_into_rule(non_blocking: bool, out: Layout, x: Layout) -> Plan:
     return Plan(out, bind)
 
 
-def _pinned_rule(device: Device, x: Layout) -> Plan:
-    out = mapping.like_inputs(x.shape, x.element, [x], "pin_memory")
+def _ahead_rule(device: Device, x: Layout, _: type) -> Plan:
+    out = strided(x.shape, x.strides, x.element, device)
+
+    def bind() -> Bound:
+        allocate, upload = memory.allocator_for(device, x.nbytes), runtime_for(device).upload_ahead
+
+        def run(source: Tensor, joins: list[Callable[[], None]]) -> Tensor:
+            storage, address = allocate()
+            if x.nbytes:
+                joins.append(upload(address, source._address, x.nbytes, (storage, source._storage)))
+            return runners.assemble(out, storage, address)
+
+        reason = f"{x.nbytes:,} bytes move from {x.device} to {device}, beside other work"
+        return Bound(run, [Kernel("transfer.upload", reason, lambda: 0)] * (x.nbytes > 0))
+
+    return Plan(out, bind)
+
+
+def _pinned_rule(parameters: tuple[Device, Layout]) -> Plan:
+    device, out = parameters
     allocate = memory.pinned_allocator(device, out.nbytes)
-    return Plan(out, lambda: Bound(lambda _: runners.assemble(out, *allocate())))
+    return Plan(out, lambda: Bound(lambda: runners.assemble(out, *allocate())))
 
 
 _mirror = Primitive("transfer", _mirror_rule)
 _mirror_into = Primitive("transfer", _mirror_into_rule, writes_first=True)
-_empty_pinned = Primitive("empty", _pinned_rule)
+_ahead = Primitive("transfer", _ahead_rule)
+empty_pinned = Primitive(
+    "empty", _pinned_rule
+)  # its parameters are the device it is pinned for, and its layout
 
 
 def mirrored(x: Tensor, device: Device, non_blocking: bool = False) -> Tensor:
@@ -113,6 +135,13 @@ def moved(x: Tensor, device: Device, non_blocking: bool = False) -> Tensor:
         x = mapping.copy.unary((None, False), x)
     x = mirrored(x, device, non_blocking)
     return x if _is_one_block(x._layout) else mapping.copy.unary((None, False), x)
+
+
+def moved_ahead(x: Tensor, device: Device, joins: list[Callable[[], None]]) -> Tensor:
+    """`moved`, beside the work that is queued next. Call what it adds to `joins` before using the result."""
+    if not (is_pinned(x) and _is_one_block(x._layout)):
+        return moved(x, device)
+    return _ahead(device, x, joins)
 
 
 def copy_across(destination: Tensor, source: Tensor, non_blocking: bool) -> Tensor:
@@ -139,7 +168,8 @@ def pin_memory(x: Tensor, /, device: Any = "cuda") -> Tensor:
         )
     if (name := resolve(device)) == CPU or is_pinned(x):
         return x
-    return mapping.assign(None, _empty_pinned.unary(name, x), x)
+    layout = mapping.like_inputs(x._layout.shape, x._layout.element, [x._layout], "pin_memory")
+    return mapping.assign(None, empty_pinned((name, layout)), x)
 
 
 def is_pinned(x: Tensor, /) -> bool:
