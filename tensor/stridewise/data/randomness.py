@@ -19,23 +19,31 @@ def rng() -> np.random.Generator:
 
 
 class PrivateStream:
-    """Within it, this thread's `rng()` depends on `key` alone. Afterwards `was_used` tells if it drew."""
+    """Within it, this thread's `rng()` depends on `key` alone. It goes on where it was if entered again."""
 
-    __slots__ = ("_key", "_outer", "was_used")
+    __slots__ = ("_key", "_outer", "generator")
 
     def __init__(self, *key: Any) -> None:
         self._key = key
+        self.generator: np.random.Generator | None = None  # until something is drawn
 
     def __enter__(self) -> PrivateStream:
         private = random._private
         self._outer = private.key, private.generator
-        private.key, private.generator = self._key, None
+        private.key, private.generator = self._key, self.generator
         return self
 
     def __exit__(self, *_: object) -> None:
         private = random._private
-        self.was_used = private.generator is not None
+        self.generator = private.generator
         private.key, private.generator = self._outer
+
+
+def given_seed(seed: Any, generator: Any, op: str) -> int | None:
+    """From whichever of the two arguments is not None."""
+    if seed is not None and generator is not None:
+        raise ValueError(f"{op}: give a seed or a generator, not both")
+    return None if seed is None and generator is None else seed_from(generator if seed is None else seed, op)
 
 
 def seed_from(seed: Any, op: str) -> int:

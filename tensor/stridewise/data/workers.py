@@ -1,0 +1,369 @@
+"""One epoch's threads. Workers take jobs as they come, and the consumer takes outcomes in the jobs' order."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from time import monotonic
+from typing import Any, NamedTuple
+
+from stridewise.data.fetching import CancelledError, Fetcher, Job, Outcome, Progress
+from stridewise.data.metrics import Tally
+from stridewise.data.nests import leaves
+from stridewise.data.randomness import PrivateStream
+from stridewise.data.staffing import Staffing, Window
+from stridewise.data.stopping import interrupt, unless_compiling
+from stridewise_kernels.cpu.threads import leave_team_to_others
+
+# After being told to stop, threads have this long to finish a sample, and then this long to unwind.
+_GRACE_SECONDS, _UNWINDING_SECONDS = 0.5, 0.3
+_WATCH_SECONDS = 0.05
+_SET_UP, _CLEAN_UP, _READING = "worker_init_fn", "worker_exit_fn", "reading the stream"
+
+
+class WorkerInfo(NamedTuple):
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """In a loader's worker, its `id`, `num_workers`, `seed` and `dataset`. Elsewhere None.
+
+    A stream's one reader is no worker, so code that splits a stream by worker reads all of it.
+    """
+    return getattr(threading.current_thread(), "info", None)
+
+
+@dataclass(frozen=True)
+class Supervision:
+    timeout: float  # 0 for none
+    max_restarts: int
+    set_up: Callable[[int], object] | None
+    clean_up: Callable[[int], object] | None
+
+
+class _Thread(threading.Thread):
+    """A daemon, so that one stuck in a system call can't keep the process from ending."""
+
+    def __init__(self, work: Callable[[_Thread], None], name: str, info: WorkerInfo | None = None) -> None:
+        super().__init__(target=self._work, args=(work,), name=f"stridewise-{name}", daemon=True)
+        self.info, self.progress = info, Progress()
+        self.task: tuple[int, Job] | None = None  # with its place in the order
+        self.death: BaseException | None = None
+        self.is_abandoned = False
+
+    def _work(self, work: Callable[[_Thread], None]) -> None:
+        with suppress(CancelledError):
+            leave_team_to_others()
+            work(self)
+
+
+class Pool:
+    """At most `staffing.capacity` batches exist that the consumer has not taken.
+
+    The consumer draws the jobs and watches the workers, so no thread is needed for either. `has_reader` gives
+    the drawing to a thread, for a stream that may block. No thread refers to the consumer's iterator, so
+    dropping that closes the pool.
+    """
+
+    def __init__(
+        self,
+        jobs: Generator[Job, None, None],
+        fetch: Fetcher,
+        staffing: Staffing,
+        rules: Supervision,
+        tally: Tally,
+        has_reader: bool,
+    ) -> None:
+        self._jobs, self._fetch, self._staffing, self._rules, self._tally = (
+            jobs,
+            fetch,
+            staffing,
+            rules,
+            tally,
+        )
+        self._lock = threading.RLock()
+        self._for_threads, self._for_consumer = (
+            threading.Condition(self._lock),
+            threading.Condition(self._lock),
+        )
+        self._waiting: deque[tuple[int, Job]] = deque()
+        self._done: dict[int, tuple[Outcome, int]] = {}  # with their bytes
+        self._drawn = self._taken = 0
+        self._forgiven_until = 0.0
+        self._has_all_jobs = self._is_closed = False
+        self._workers: dict[int, _Thread] = {}
+        self._reader = _Thread(self._read, "reader") if has_reader else None
+        self._threads: list[_Thread] = []
+        self._process, self._clean_up_errors = os.getpid(), list[Exception]()
+
+    # The consumer's side.
+
+    def outcomes(self) -> Generator[Outcome, None, None]:
+        try:
+            _open_pools.add(self)
+            self._counted_at = self._window_start = monotonic()
+            self._at_window_start = replace(self._tally)
+            if self._reader:
+                self._start(self._reader)
+            self._feed()
+            while outcome := self._take():
+                self._feed()
+                yield outcome
+            self._finish()
+        finally:
+            self.close()
+
+    def _start(self, thread: _Thread) -> None:
+        self._threads = [*filter(_Thread.is_alive, self._threads), thread]
+        thread.start()
+
+    def _has_room(self) -> bool:
+        return self._drawn - self._taken < self._staffing.capacity
+
+    def _feed(self) -> None:
+        while not self._reader and not self._has_all_jobs and self._has_room():
+            self._draw(Exception)
+
+    def _draw(self, caught: type[BaseException]) -> None:
+        job = failure = None
+        try:
+            job = next(self._jobs, None)
+        except caught as error:
+            failure = error
+        with self._lock:
+            if job:
+                self._waiting.append((self._drawn, job))
+            elif failure:
+                self._done[self._drawn] = Outcome(None, failure=failure), 0
+            self._drawn, self._has_all_jobs = self._drawn + bool(job or failure), job is None
+            self._for_threads.notify_all()
+            self._for_consumer.notify()
+
+    def _take(self) -> Outcome | None:
+        if os.getpid() != self._process:
+            raise RuntimeError(
+                "DataLoader: a fork leaves an epoch's threads behind; iterate afresh in the child"
+            )
+        tally = self._tally
+        with self._lock:
+            if self._has_all_jobs and self._taken == self._drawn:
+                return None
+            tally.ready += len(self._done)
+            self._supervise()
+            while self._taken not in self._done:
+                if self._is_closed or (self._has_all_jobs and self._taken == self._drawn):
+                    return None
+                self._for_consumer.wait(_WATCH_SECONDS if self._rules.timeout else 1)
+                self._supervise()
+            outcome, nbytes = self._done.pop(self._taken)
+            self._taken += 1
+            tally.bytes_held -= nbytes
+            self._adapt(nbytes)
+            if self._reader:
+                self._for_threads.notify_all()
+        return outcome
+
+    def _adapt(self, batch_bytes: int) -> None:
+        now, tally, start = monotonic(), self._tally, self._at_window_start
+        tally.worker_seconds += (now - self._counted_at) * len(self._workers)
+        self._counted_at = now
+        busy = (tally.busy_seconds - start.busy_seconds) / max(
+            tally.worker_seconds - start.worker_seconds, 1e-9
+        )
+        window = Window(
+            now - self._window_start,
+            tally.batches - start.batches,
+            tally.waited - start.waited,
+            busy,
+            batch_bytes,
+        )
+        if self._staffing.consider(window):
+            self._window_start, self._at_window_start = now, replace(tally)
+            self._for_threads.notify_all()
+
+    def _supervise(self) -> None:
+        """Deal with dead and stuck threads, and start the workers that are lacking."""
+        for number, worker in list(self._workers.items()):
+            if worker.death:
+                self._replace(number, worker.death)
+                message = f"DataLoader: worker {number} was replaced after {worker.death!r}"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+        for thread in self._threads if self._rules.timeout else ():
+            step = thread.progress.step
+            if step and not thread.is_abandoned and not thread.death and step[0] != _CLEAN_UP:
+                with unless_compiling() as is_fair:  # a first sample may wait seconds for its kernels
+                    self._forgiven_until = self._forgiven_until if is_fair else monotonic()
+                if monotonic() - max(step[1], self._forgiven_until) > self._rules.timeout:
+                    self._time_out(thread, step[0])
+        self._tally.workers, self._tally.capacity = self._staffing.workers, self._staffing.capacity
+        for number in range(0 if self._is_closed else self._staffing.workers):
+            if number not in self._workers:
+                info = WorkerInfo(number, self._staffing.workers, self._fetch.seed, self._fetch.dataset)
+                self._workers[number] = _Thread(self._serve, f"worker-{number}", info)
+                self._start(self._workers[number])
+
+    def _replace(self, number: int, cause: BaseException) -> None:
+        worker = self._workers.pop(number)
+        if self._tally.restarts >= self._rules.max_restarts:
+            raise RuntimeError(
+                f"DataLoader: worker {number} was lost in {self._doing(worker)}, after max_restarts="
+                f"{self._rules.max_restarts} replacements: {type(cause).__name__}: {cause}"
+            ) from cause
+        self._tally.restarts += 1
+        if worker.task:
+            self._waiting.appendleft(worker.task)
+            self._for_threads.notify_all()
+
+    def _doing(self, thread: _Thread) -> str:
+        step, task = thread.progress.step, thread.task
+        if step and task and isinstance(step[0], int):
+            return self._fetch.name_of(task[1], step[0])
+        return str(step[0]) if step else "its own code"
+
+    def _time_out(self, thread: _Thread, step: int | str) -> None:
+        cause = TimeoutError(f"it took over timeout={self._rules.timeout} seconds")
+        thread.is_abandoned = thread.progress.is_cancelled = True
+        interrupt(thread)
+        if isinstance(step, str) or thread.task is None or thread.info is None:
+            raise TimeoutError(f"DataLoader: {step} is stuck: {cause}")
+        place, job = thread.task
+        job.timed_out[step] = error = self._fetch.error_at(job, step, cause, is_timeout=True)
+        if self._fetch.policy.skips:
+            self._replace(thread.info.id, error)
+        else:
+            self._done[place] = Outcome(job, errors=[error]), 0
+
+    def _dismiss(self) -> list[_Thread]:
+        with self._lock:
+            self._is_closed = True
+            self._waiting.clear()
+            self._done.clear()
+            self._tally.bytes_held = 0
+            for thread in self._threads:
+                thread.progress.is_cancelled = True
+            self._for_threads.notify_all()
+            self._for_consumer.notify_all()
+        return [thread for thread in self._threads if thread.is_alive()]
+
+    def _finish(self) -> None:
+        """At the end of a whole epoch, hooks may take their time, and their errors count."""
+        for thread in self._dismiss():
+            if not thread.is_abandoned:
+                thread.join(self._rules.timeout or None)
+        if self._clean_up_errors:
+            raise RuntimeError(f"DataLoader: {_CLEAN_UP} failed") from self._clean_up_errors.pop()
+
+    def close(self) -> None:
+        if os.getpid() != self._process or self not in _open_pools:
+            return
+        _open_pools.discard(self)
+        threads = self._dismiss()
+        if threading.current_thread() in threads:  # the collector ran there, perhaps inside the lock
+            return
+        deadline = monotonic() + _GRACE_SECONDS
+        for thread in threads:
+            thread.join(0 if thread.is_abandoned else max(deadline - monotonic(), 0))
+        for thread in threads:
+            if (step := thread.progress.step) and step[0] != _CLEAN_UP and not thread.is_abandoned:
+                interrupt(thread)
+        deadline = monotonic() + _UNWINDING_SECONDS
+        for thread in threads:
+            thread.join(max(deadline - monotonic(), 0))
+        if not self._reader:
+            self._jobs.close()
+        notes = [f"{_CLEAN_UP} failed: {error!r}" for error in self._clean_up_errors]
+        notes += [
+            f"a thread is still in {self._doing(x)}, and ends when that returns"
+            for x in threads
+            if x.is_alive()
+        ]
+        for note in notes:
+            warnings.warn(f"DataLoader: {note}", RuntimeWarning, stacklevel=2)
+
+    # The threads' side.
+
+    def _read(self, reader: _Thread) -> None:
+        try:
+            while not self._has_all_jobs:
+                reader.progress.step = None
+                with self._lock:
+                    self._for_threads.wait_for(lambda: self._is_closed or self._has_room())
+                reader.progress.begin(_READING)
+                self._draw(BaseException)
+        finally:
+            reader.progress.step = None
+            self._jobs.close()  # here, since a cursor may belong to the thread that opened it
+
+    def _serve(self, worker: _Thread) -> None:
+        assert worker.info
+        number, rules = worker.info.id, self._rules
+        # A hook that seeds `sw.random`, as those written for processes do, must not reseed the consumer.
+        with PrivateStream(self._fetch.seed, self._fetch.epoch, "worker", number, None):
+            is_set_up = False
+            try:
+                if rules.set_up:
+                    worker.progress.step = _SET_UP, monotonic()
+                    rules.set_up(number)
+                is_set_up = True
+                while self._do_a_job(worker, number):
+                    pass
+            except BaseException as error:
+                death = None if worker.progress.is_cancelled else error
+            else:
+                death = None
+            last_step = worker.progress.step
+            if is_set_up and rules.clean_up:
+                worker.progress.step = _CLEAN_UP, monotonic()
+                try:
+                    rules.clean_up(number)
+                except Exception as error:
+                    self._clean_up_errors.append(error)
+        with self._lock:
+            worker.progress.step, worker.death = last_step if death else None, death
+            self._for_consumer.notify()
+
+    def _do_a_job(self, worker: _Thread, number: int) -> bool:
+        with self._lock:
+            worker.progress.step = None
+            while not self._is_closed and not self._waiting and number < self._staffing.workers:
+                self._for_threads.wait()
+            if self._is_closed or worker.is_abandoned:
+                return False
+            if number >= self._staffing.workers:
+                del self._workers[number]
+                return False
+            place, job = worker.task = self._waiting.popleft()
+        started = monotonic()
+        outcome = self._fetch(job, worker.progress)
+        nbytes = sum(leaf.nbytes for _, leaf in leaves(outcome.batch) if hasattr(leaf, "__dlpack__"))
+        with self._lock:
+            if worker.progress.is_cancelled:
+                return False
+            worker.task = worker.progress.step = None
+            tally = self._tally
+            self._done[place] = outcome, nbytes
+            tally.busy_seconds += monotonic() - started
+            tally.bytes_held += nbytes
+            tally.peak_bytes_held = max(tally.peak_bytes_held, tally.bytes_held)
+            self._for_consumer.notify()
+        return True
+
+
+_open_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """A worker must not be inside a kernel while the interpreter frees its code."""
+    for pool in list(_open_pools):
+        pool.close()
