@@ -208,12 +208,6 @@ class Machine:
             return self.thread.entered[-1]
         return self.streams[self.thread.index if device_id == -1 else device_id][self.thread.stream or 0]
 
-    def new_stream(self, *, non_blocking):
-        assert non_blocking, "it would take turns with the default stream"
-        streams = self.streams[self.thread.index]
-        streams.append(Stream(streams[-1].ptr + 16))
-        return streams[-1]
-
     def get_elapsed_time(self, start_event, end_event):
         assert end_event.stream.finished >= end_event.place, "the event has not happened yet"
         return float(end_event.place - start_event.place) or 0.001  # two events are never simultaneous
