@@ -6,7 +6,8 @@ import pytest
 import stridewise as sw
 from stridewise_kernels import registry
 from stridewise_kernels.jit import target
-from support.arrays import HALVES, TRANSPOSED, assert_same, guarded, launched, small, wide
+from support.arrays import HALVES, PLAIN, TRANSPOSED, assert_same, guarded, launched, small, wide
+from support.convolutions import channels_last, check_all, forced
 
 
 @pytest.fixture(autouse=True, params=target.NAMES, scope="module")
@@ -32,6 +33,16 @@ def test_matmul_tiles_and_their_edges(dtype, sizes):
         a, b, out = (guarded(shape, dtype, "cpu") for shape in [(m, k), (k, n), (m, n)])
         sw.matmul(a.tensor, b.tensor, out=out.tensor)
         out.check_holds((wide(a.array) @ wide(b.array)).astype(dtype))
+
+
+@pytest.mark.parametrize("method", ["planes", "pixels", "winograd4", "depthwise", "depthwise_planes"])
+def test_convolutions(method):
+    groups, arrange = (
+        19 if "depthwise" in method else 1,
+        channels_last if method == "depthwise" else lambda _: PLAIN,
+    )
+    with forced(method):
+        check_all((2, 19, 9, 21), (19, 19 // groups, 3, 3), {"padding": 1, "groups": groups}, "cpu", arrange)
 
 
 def test_matmul_packs_transposed_operands():

@@ -67,6 +67,10 @@ class Conv(NamedTuple):
         return tuple([window.taps for window in self.windows])
 
     @property
+    def out_shape(self) -> Shape:
+        return self.batch, self.groups * self.filters, *self.sizes
+
+    @property
     def extents(self) -> Shape:
         return tuple([window.extent for window in self.windows])
 
@@ -139,21 +143,25 @@ def _phases_along(window: Window) -> Iterator[tuple[int, int, Window]]:
     """
     size, extent, taps, stride, dilation, padding = window
     shared = math.gcd(stride, dilation)
-    for first in range(min(stride, size)):
-        used = [tap for tap in range(taps) if (first + padding - tap * dilation) % stride == 0]
-        last = used[-1] if used else 0
-        before = (last * dilation - first - padding) // stride
-        results = ceil_div(size - first, stride)
-        yield (
-            first,
-            last,
-            Window(results, extent, len(used), 1, dilation // shared if used[1:] else 1, before),
-        )
+    reaching: dict[int, list[int]] = {}
+    for tap in range(taps):
+        reaching.setdefault((tap * dilation - padding) % stride, []).append(tap)
+    for first, used in reaching.items():
+        if first < size:
+            spacing, before = (
+                dilation // shared if used[1:] else 1,
+                (used[-1] * dilation - first - padding) // stride,
+            )
+            yield (
+                first,
+                used[-1],
+                Window(ceil_div(size - first, stride), extent, len(used), 1, spacing, before),
+            )
 
 
 def phases(conv: Conv) -> Iterator[Conv]:
     """Plain convolutions that together make the transposed one, in which x's pixel i adds through tap t to
-    the result's at i * stride + t * dilation - padding. Some may have no taps: see `without_sums`.
+    the result's at i * stride + t * dilation - padding. They leave out any results that no tap reaches.
     """
 
     def stepped(strides: Strides, steps: Sequence[int]) -> Strides:
@@ -177,14 +185,12 @@ def phases(conv: Conv) -> Iterator[Conv]:
 
 
 def without_sums(conv: Conv) -> Elementwise:
-    """For results that no tap reaches. It takes the result, a float in place of the sums, and the leaves."""
-    builder, shape = Builder(), (conv.batch, conv.groups * conv.filters, *conv.sizes)
+    """The whole result as if no tap reached it. It takes the result, 0.0 for the sums, and the leaves."""
+    builder, shape = Builder(), conv.out_shape
     builder.cast(builder.scalar(float64), conv.dtype.arithmetic)
     whole = chained(Epilogue(builder.finish(), ((0,) * len(shape),)), conv.epilogue)
     assert whole is not None
-    plan = plan_elementwise(whole.expr, shape, [conv.out_strides, *whole.strides])
-    starts = zip(plan.offsets, (conv.offsets[OUT], 0, *conv.offsets[LEAVES:]), strict=True)
-    return plan._replace(offsets=tuple([a + b for a, b in starts]))
+    return plan_elementwise(whole.expr, shape, [conv.out_strides, *whole.strides])
 
 
 def sum_of_parts(dtype: DType, parts: int, size: int) -> Reduction:

@@ -15,12 +15,13 @@ from stridewise.layout import Layout, common_device, dense
 from stridewise.ops.launching import launched
 from stridewise.ops.reductions import constant_plan
 from stridewise_kernels import registry
-from stridewise_kernels.plan.axes import Shape
+from stridewise_kernels.plan.axes import Shape, ceil_div
 from stridewise_kernels.plan.conv import Conv, Window, flattened, phases, plan_conv, without_sums
 from stridewise_kernels.plan.epilogue import Epilogue
-from stridewise_kernels.registry import Kernel, Run
+from stridewise_kernels.registry import Kernel
 
 _ALIGNMENT = 64
+_MOST_OPTION = 1 << 24  # keeps the offsets of pixels outside the image within 64 bits
 
 
 class Convolution(NamedTuple):
@@ -48,6 +49,11 @@ def _check_operands(op: str, options: Convolution, x: Layout, weight: Layout, *b
         )
     if min(*options.stride, *options.dilation, options.groups) < 1:
         raise ValueError(f"{op}: stride, dilation and groups must be positive: {options}")
+    if (
+        max(*options.stride, *options.dilation, *[abs(n) for ends in options.padding for n in ends])
+        > _MOST_OPTION
+    ):
+        raise ValueError(f"{op}: stride, padding and dilation can be at most {_MOST_OPTION}: {options}")
     elements = [each.element for each in (x, weight, *bias)]
     if x.element.kind != "f" or len(set(elements)) > 1:
         raise TypeError(
@@ -126,41 +132,50 @@ class _Problem(NamedTuple):
             epilogue,
         )
 
-    def plain(self, out: Layout, epilogue: Epilogue | None) -> list[Conv]:
-        whole = self.whole(out, epilogue)
+    def _plain(self, whole: Conv) -> list[Conv]:
         return list(map(flattened, phases(whole) if self.is_transposed else [whole]))
 
-    def _choose(self, op: str, conv: Conv) -> Kernel:
-        if conv.depth:
-            return registry.choose(op, self.x.device, conv)
-        fill = registry.choose("elementwise", self.x.device, without_sums(conv))
-        return fill._replace(run=lambda out, _x, _weight, *leaves: fill.run(out, 0.0, *leaves))
+    def _in_turn(self, whole: Conv, op: str, convs: Sequence[Conv], weight_offsets: Sequence[int]) -> Kernel:
+        """The phases of a transposed convolution as one kernel. It first fills any gaps between them."""
+        kernels, fill = [registry.choose(op, self.x.device, conv) for conv in convs], None
+        if sum(conv.pixels for conv in convs) < whole.pixels:
+            fill = registry.choose("elementwise", self.x.device, without_sums(whole))
+        elif len(kernels) == 1:
+            return kernels[0]
+        runs = [(kernel.run, at) for kernel, at in zip(kernels, weight_offsets, strict=True)]
+
+        def run(out: int, x: int, weight: int, *leaves: Any) -> int:
+            if fill:
+                fill.run(out, 0.0, *leaves)
+            for phase, offset in runs:
+                phase(out, x, weight + offset, *leaves)
+            return 0
+
+        name, reason, _ = next(filter(None, [*kernels, fill]))
+        return Kernel(name, f"{reason}, in {len(kernels)} phases of the stride", run)
 
     def kernel(self, out: Layout, epilogue: Epilogue | None) -> Kernel:
-        kernels = [self._choose("conv", conv) for conv in self.plain(out, epilogue)]
-        return _in_turn(kernels, [0] * len(kernels))
+        convs = self._plain(whole := self.whole(out, epilogue))
+        return self._in_turn(whole, "conv", convs, [0] * len(convs))
 
     def packed(self, out: Layout, epilogue: Epilogue | None) -> forms.Packed | None:
         if out.device != CPU:
             return None
         from stridewise_kernels.cpu.conv.variants import packing_for
 
-        convs = self.plain(out, epilogue)
-        packings = [packing for conv in convs if conv.depth and (packing := packing_for(conv))]
-        if not packings or len(packings) < sum(conv.depth > 0 for conv in convs):
+        convs = self._plain(whole := self.whole(out, epilogue))
+        packings = list(filter(None, map(packing_for, convs)))
+        if not packings or len(packings) < len(convs):
             return None
-        convs.sort(key=lambda conv: not conv.depth)
         *starts, nbytes = accumulate(
-            [-(-each.nbytes // _ALIGNMENT) * _ALIGNMENT for each in packings], initial=0
+            [ceil_div(p.nbytes, _ALIGNMENT) * _ALIGNMENT for p in packings], initial=0
         )
-        kernel = _in_turn([self._choose("conv_packed", conv) for conv in convs], starts + [0] * len(convs))
 
         def pack(destination: int, weights: int) -> int:
-            return sum(
-                each.pack(destination + at, weights) for each, at in zip(packings, starts, strict=True)
-            )
+            return sum(p.pack(destination + at, weights) for p, at in zip(packings, starts, strict=True))
 
-        return forms.Packed(kernel, tuple([each.key for each in packings]), nbytes, pack)
+        key = tuple([p.key for p in packings])
+        return forms.Packed(self._in_turn(whole, "conv_packed", convs, starts), key, nbytes, pack)
 
     def best(self, out: Layout) -> Layout:
         if out.device == CPU:
@@ -169,21 +184,6 @@ class _Problem(NamedTuple):
             if not prefers_channels_last(self.whole(out)):
                 return dense(out.shape, out.element, out.device)
         return _channels_last(out.shape, out)
-
-
-def _in_turn(kernels: Sequence[Kernel], weight_offsets: Sequence[int]) -> Kernel:
-    """The phases of a transposed convolution as one kernel."""
-    if len(kernels) == 1:
-        return kernels[0]
-    runs: list[tuple[Run, int]] = [(k.run, at) for k, at in zip(kernels, weight_offsets, strict=False)]
-
-    def run(out: int, x: int, weight: int, *leaves: Any) -> int:
-        for phase, offset in runs:
-            phase(out, x, weight + offset, *leaves)
-        return 0
-
-    name, reason, _ = min(kernels, key=lambda kernel: not kernel.name.startswith("conv"))
-    return Kernel(name, f"{reason}, in {len(kernels)} phases of the stride", run)
 
 
 def _rule(is_transposed: bool, options: Convolution, x: Layout, weight: Layout, *bias: Layout) -> Plan:

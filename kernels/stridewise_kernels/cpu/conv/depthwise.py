@@ -13,17 +13,15 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd, threads
-from stridewise_kernels.cpu.access import Access, access_for
 from stridewise_kernels.cpu.conv import costs, products, tables
+from stridewise_kernels.cpu.conv.finishing import Writer, writer_for
 from stridewise_kernels.cpu.conv.patches import zero
 from stridewise_kernels.cpu.conv.products import lanes_of
 from stridewise_kernels.cpu.conv.tables import Table, Triple
 from stridewise_kernels.cpu.conv.weights import panels_of
-from stridewise_kernels.cpu.epilogue import Finish, finish_for
 from stridewise_kernels.cpu.native import CACHE_LINE, WORD, fixed_word, least, repeat, when
 from stridewise_kernels.cpu.records import advance, locate
 from stridewise_kernels.dtypes import DType, uint64
-from stridewise_kernels.expr import MEMORY, Node
 from stridewise_kernels.jit.staging import staged
 from stridewise_kernels.plan.axes import Strides, ceil_div, even_block
 from stridewise_kernels.plan.conv import CHANNEL, DEPTH, HEIGHT, LEAVES, OUT, WEIGHTS, WIDTH, Conv, X
@@ -46,8 +44,7 @@ class Spec(NamedTuple):
     lane_step: int
     is_masked: bool
     panel: int  # the filters in a row of packed weights
-    out: Access
-    finish: Finish
+    writer: Writer
 
 
 class Geometry(NamedTuple):
@@ -72,6 +69,10 @@ class Operands(NamedTuple):
     depth: Strides
     height: Strides
     width: Strides
+
+
+def _written(operands: Any) -> Any:
+    return operands[OUT], *operands[LEAVES:]
 
 
 def _is_below(position: Value, extent: Value) -> Value:
@@ -131,7 +132,7 @@ def _sum_tile(
 
 
 def build(spec: Spec) -> Callable[..., Any]:
-    lanes, count = lanes_of(spec.dtype), LEAVES + len(spec.finish.accesses)
+    lanes, count = lanes_of(spec.dtype), LEAVES + len(spec.writer.finish.accesses)
     read_geometry, read_operands = tables.record_reader(Geometry), tables.record_reader(Operands, count)
     is_planar, results = spec.is_planar, spec.results
 
@@ -165,8 +166,7 @@ def build(spec: Spec) -> Callable[..., Any]:
         mask = filled if spec.is_masked else None
         for i, total in enumerate(sums):
             with when(left > i):
-                value = spec.finish.apply(total, pointers[LEAVES:], along_lanes[LEAVES:], mask)
-                spec.out.write(pointers[OUT], along_lanes[OUT], value, lanes, mask)
+                spec.writer.write(total, _written(pointers), _written(along_lanes), mask)
             pointers = advance(pointers, along_tile, 1)
 
     def task(arguments: int, constants: int, index: int, scratch: int) -> None:
@@ -208,12 +208,7 @@ def _spec(conv: Conv, is_planar: bool) -> Spec:
         conv.steps[2] if is_planar else 1,
         is_planar or conv.groups % lanes_of(conv.dtype) > 0,
         products.panel_width(conv.dtype),
-        access_for(
-            Node(MEMORY, expr[-1].dtype),
-            conv.out_strides[axis],
-            conv.out_strides[axis] == 2 * expr[-1].dtype.size,
-        ),
-        finish_for(expr, [strides[axis] for strides in leaf_strides]),
+        writer_for(expr, [strides[axis] for strides in (conv.out_strides, *leaf_strides)]),
     )
 
 

@@ -3,34 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from stridewise_kernels import expr as expressions
-from stridewise_kernels.cpu import copy
-from stridewise_kernels.cpu.access import access_for, lanes_for
-from stridewise_kernels.cpu.blocks import Block
-from stridewise_kernels.cpu.conv.products import panel_width
+from stridewise_kernels.cpu import simd
+from stridewise_kernels.cpu.access import Access, access_for
+from stridewise_kernels.cpu.conv.patches import load_rows
+from stridewise_kernels.cpu.conv.products import lanes_of, panel_width
 from stridewise_kernels.cpu.conv.tables import Table, record_reader, words_of
-from stridewise_kernels.cpu.elementwise import rows as elementwise
-from stridewise_kernels.cpu.native import fixed_word, least, stack_buffer
+from stridewise_kernels.cpu.epilogue import Finish, finish_for
+from stridewise_kernels.cpu.native import fixed_word, repeat, when
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.expr import MEMORY, Expr, Node
-from stridewise_kernels.jit import loader, target
-from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.jit import loader
+from stridewise_kernels.jit.staging import staged
 from stridewise_kernels.plan.axes import Shape, Strides
 from stridewise_kernels.plan.conv import BATCH, CHANNEL, DEPTH, HEIGHT, LEAVES, OUT, WIDTH, Conv
-from stridewise_kernels.scalar.value import Value
+from stridewise_kernels.scalar.value import Value, quotient
 
-_SUMS = 1  # the operands are the result, the sums and the epilogue's leaves
-_TRANSPOSED_PIXELS = 64
+
+class Writer(NamedTuple):
+    """How vectors of sums become results. Its operands are the result and the epilogue's leaves."""
+
+    out: Access
+    finish: Finish
+
+    def write(self, sums: Value, pointers: Pointers, strides: Any, count: Value | None) -> None:
+        """`strides` step along the lanes."""
+        value = self.finish.apply(sums, pointers[1:], strides[1:], count)
+        self.out.write(pointers[0], strides[0], value, sums.lanes, count)
+
+
+def writer_for(expr: Expr, strides: Sequence[int]) -> Writer:
+    """A transposed convolution of stride 2 writes every other result."""
+    dtype = expr[-1].dtype
+    return Writer(
+        access_for(Node(MEMORY, dtype), strides[0], strides[0] == 2 * dtype.size),
+        finish_for(expr, strides[1:]),
+    )
 
 
 class Spec(NamedTuple):
-    """Sums are planar if each channel's pixels are side by side. `rows` follows the result's fast axis."""
+    """Planar sums or results have each channel's pixels side by side."""
 
-    rows: elementwise.RowSpec
-    is_planar: bool
-    transposed_channels: int  # the most, where the result is planar and the sums are not
+    writer: Writer
+    sums_are_planar: bool
+    results_are_planar: bool
+    panel: int
 
 
 class Output(NamedTuple):
@@ -48,51 +67,73 @@ class Output(NamedTuple):
     width: Strides
 
 
-def _with_sums(items: Any, value: Any) -> Any:
-    return (items[0], value, *items[_SUMS + 1 :])
+def _each(count: Value, body: Callable[[Value], None]) -> None:
+    repeat(count, [], lambda i, _: [body(i)][:0])
 
 
-def _run_finisher(spec: Spec) -> Any:
-    """`finish(output, pointers, pixels, channels, pitch)` for neighbouring pixels."""
-    convert, dtype = elementwise.block_function(spec.rows), spec.rows.accesses[_SUMS].dtype
+def _each_vector(count: Value, lanes: int, body: Callable[[Value, Value | None], None]) -> None:
+    """Gives the first element of each vector, and the elements of a partial last one."""
+    whole = quotient(count, lanes)
+    _each(whole, lambda i: body(i * lanes, None))
+    with when(whole * lanes < count):
+        body(whole * lanes, count - whole * lanes)
 
-    @staged
-    def block_of(output: Any, pointers: Pointers, pixels: Value, channels: Value, pitch: Value) -> Block:
-        if spec.is_planar or spec.transposed_channels:
-            return Block(pointers, channels, pixels, _with_sums(output.channel, pitch), output.width, 0)
-        return Block(pointers, pixels, channels, _with_sums(output.width, pitch), output.channel, 0)
 
-    if not spec.transposed_channels:
-        return compiled(
-            lambda o, at, pixels, count, pitch: convert(block_of(o, at, pixels, count, pitch), None, 0)
-        )
-    transpose, size = copy.transposing_copier(dtype, dtype, target.current()), dtype.size
-    plane, with_sums = _TRANSPOSED_PIXELS * size, staged(_with_sums)
-    new_buffer = staged(lambda: stack_buffer(spec.transposed_channels * plane))
+def _finish_run(
+    spec: Spec, output: Any, pointers: Pointers, sums: Any, pixels: Value, channels: Value
+) -> None:
+    """Of neighbouring pixels."""
+    (at, pitch), writer, dtype = sums, spec.writer, spec.writer.finish.expr[0].dtype
+    lanes, along, across = lanes_of(dtype), output.channel, output.width
+    if spec.results_are_planar:
+        along, across = across, along
 
-    @compiled
-    def finish_transposed(output: Any, pointers: Pointers, pixels: int, channels: int, pitch: int) -> None:
-        planes = new_buffer()
-        for first in range(0, pixels, _TRANSPOSED_PIXELS):
-            count = least(pixels - first, _TRANSPOSED_PIXELS)
-            transpose(pointers[_SUMS] + first * pitch, size, pitch, channels, count, planes, plane)
-            at = with_sums(advance(pointers, output.width, first), planes)
-            convert(block_of(output, at, count, channels, plane), None, 0)
+    def write(row: Value, first: Any, count: Value | None, total: Value | None = None) -> None:
+        total = simd.load(at + row * pitch + first * dtype.size, dtype, lanes) if total is None else total
+        steps = [writer.out.stride(along[0]), *map(Access.stride, writer.finish.accesses, along[1:])]
+        writer.write(total, advance(advance(pointers, across, row), steps, first), along, count)
 
-    return finish_transposed
+    def write_transposed(channel: Value, first: Value, count: Value | None) -> None:
+        rows = load_rows(at + first * pitch + channel * dtype.size, pitch, dtype, lanes, lanes)
+        row = channel
+        for total in simd.transpose(rows):
+            with when(row < channels):
+                write(row, first, count, total)
+            row = simd.opaque(row + 1)
+
+    def write_panel(pixel: Value) -> None:
+        for first in range(0, spec.panel, lanes):
+            write(pixel, first, None)
+
+    if spec.sums_are_planar:
+        _each(channels, lambda channel: _each_vector(pixels, lanes, partial(write, channel)))
+    elif spec.results_are_planar:
+        tiles = quotient(channels + (lanes - 1), lanes)
+        _each(tiles, lambda tile: _each_vector(pixels, lanes, partial(write_transposed, tile * lanes)))
+    else:
+        with when(channels == spec.panel):
+            _each(pixels, write_panel)
+        with when(channels != spec.panel):
+            _each_vector(
+                channels, lanes, lambda first, count: _each(pixels, lambda i: write(i, first, count))
+            )
 
 
 def build(spec: Spec) -> Callable[..., Any]:
-    operands, size = len(spec.rows.accesses), spec.rows.accesses[_SUMS].dtype.size
-    read, finish_run, is_planar = record_reader(Output, operands), _run_finisher(spec), spec.is_planar
+    leaves, size = len(spec.writer.finish.accesses), spec.writer.finish.expr[0].dtype.size
+    read, finish_run, is_planar = (
+        record_reader(Output, 1 + leaves),
+        staged(lambda *rest: _finish_run(spec, *rest)),
+        spec.sums_are_planar,
+    )
 
     @staged
-    def pointers_at(output: Any, arguments: Value, sums: Value, *position: Value) -> Pointers:
-        slots = OUT, OUT, *range(LEAVES, LEAVES + operands - 2)
+    def pointers_at(output: Any, arguments: Value, *position: Value) -> Pointers:
+        slots = OUT, *range(LEAVES, LEAVES + leaves)
         pointers = [fixed_word(arguments, i) + at for i, at in zip(slots, output.offsets, strict=True)]
         for strides, steps in zip(output[-5:], position, strict=True):
             pointers = advance(pointers, strides, steps)
-        return _with_sums(pointers, sums)
+        return pointers
 
     def finish(
         record: int, arguments: int,
@@ -112,8 +153,8 @@ def build(spec: Spec) -> Callable[..., Any]:
         for i in range(images):
             for j in range(depth):
                 for k in range(height):
-                    pointers = pointers_at(output, arguments, sums, n + i, channel, d + j, h + k, w)
-                    finish_run(output, pointers, width, channels, pitch)
+                    pointers = pointers_at(output, arguments, n + i, channel, d + j, h + k, w)
+                    finish_run(output, pointers, (sums, pitch), width, channels)
                     sums += line * (size if is_planar else pitch)
 
     return finish
@@ -128,25 +169,18 @@ def table_for(
     expr: Expr, shape: Shape, strides: Sequence[Strides], offsets: Strides, sums_are_planar: bool
 ) -> Table:
     """`strides` and `offsets` are those of the result, and of each leaf after the sums."""
-    dtype, along_width = expr[0].dtype, sums_are_planar or is_planar(shape, strides[0])
-    by_axis = [(first, 0, *rest) for first, *rest in zip(*strides, strict=True)]
-    steps = _with_sums(by_axis[WIDTH if along_width else CHANNEL], dtype.size)
-    operands = Node(MEMORY, expr[-1].dtype), *expressions.leaves(expr)
-    accesses = tuple(
-        [access_for(x, step, step == 2 * x.dtype.size) for x, step in zip(operands, steps, strict=True)]
-    )
-    lanes = lanes_for(accesses, target.current().lanes(expressions.widest(expr)))
-    transposed = panel_width(dtype) * (along_width and not sums_are_planar)
-    spec = Spec(elementwise.RowSpec(expr, accesses, lanes), sums_are_planar, transposed)
+    by_axis, along_width = list(zip(*strides, strict=True)), sums_are_planar or is_planar(shape, strides[0])
+    writer = writer_for(expr, by_axis[WIDTH if along_width else CHANNEL])
+    spec = Spec(writer, sums_are_planar, along_width, panel_width(expr[0].dtype))
     joining, pixels = [], 1
     for inner, outer in ((WIDTH, HEIGHT), (HEIGHT, DEPTH), (DEPTH, BATCH)):
         pixels *= shape[inner]
         joins = shape[outer] == 1 or all(s[outer] == s[WIDTH] * pixels for s in strides)
         joining.append(shape[inner] * joins)
-    return words_of((loader.address_of(build, spec), *joining, (offsets[0], 0, *offsets[1:]), *by_axis))
+    return words_of((loader.address_of(build, spec), *joining, offsets, *by_axis))
 
 
 def result_table(conv: Conv, sums_are_planar: bool = False) -> Table:
-    shape, epilogue = (conv.batch, conv.groups * conv.filters, *conv.sizes), conv.epilogue
+    shape, epilogue = conv.out_shape, conv.epilogue
     offsets = conv.offsets[OUT], *conv.offsets[LEAVES:]
     return table_for(epilogue.expr, shape, [conv.out_strides, *epilogue.strides], offsets, sums_are_planar)

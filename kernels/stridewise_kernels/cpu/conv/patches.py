@@ -5,7 +5,7 @@ Copies write whole vectors and tiles, so they go in order of address, and a patc
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import copy, simd
@@ -20,25 +20,67 @@ from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import Shape, Strides, ceil_div
 from stridewise_kernels.plan.conv import BATCH, CHANNEL, DEPTH, WIDTH
 from stridewise_kernels.scalar.casts import widen
-from stridewise_kernels.scalar.value import Value, constant
+from stridewise_kernels.scalar.value import Value, constant, select
 
 _MOST_INTERLEAVED = 4
 
 
-def _build_copier(spec: tuple[Access, bool]) -> Callable[..., Any]:
-    (source, is_transposed), cpu = spec, target.current()
-    if is_transposed:
-        return copy.transposing_copier(source.dtype, source.dtype.arithmetic, cpu).function  # type: ignore[no-any-return]
-    return copy.row_copier(source, source.dtype.arithmetic, cpu).function  # type: ignore[no-any-return]
+def load_rows(
+    at: Value, stride: Value, dtype: DType, rows: int, lanes: int, count: Value | None = None
+) -> list[Value]:
+    """One pointer steps along, hidden from LLVM, which would keep each multiple of the stride in memory."""
+    values = []
+    for _ in range(rows):
+        values.append(simd.load(at, dtype, lanes, count))
+        at = simd.opaque(at + stride)
+    return values
+
+
+def store_rows(at: Value, stride: Value, values: Sequence[Value]) -> None:
+    for value in values:
+        simd.store(at, value)
+        at = simd.opaque(at + stride)
+
+
+def _build_copier(source: Access) -> Callable[..., Any]:
+    function: Callable[..., Any] = copy.row_copier(source, source.dtype.arithmetic, target.current()).function
+    return function
+
+
+def _build_transposer(dtype: DType) -> Callable[..., Any]:
+    """As `copy.transposing_copier`, but quick to start: a row of a patch is only a few tiles long."""
+    lanes, size = lanes_of(dtype), dtype.arithmetic.size
+
+    @staged
+    def move(at: Value, stride: Value, count: Value | None, left: Value, out: Value, pitch: Value) -> None:
+        """The last of the columns that are `left` fills the rest of the tile."""
+        loaded = []
+        for _ in range(lanes):
+            loaded.append(widen(simd.load(at, dtype, lanes, count)))
+            left = simd.opaque(left - 1)
+            at = select(left > 0, at + stride, at)
+        store_rows(out, pitch, simd.transpose(loaded))
+
+    hidden = staged(simd.opaque)
+
+    def transpose(at: int, step: int, stride: int, rows: int, columns: int, out: int, pitch: int) -> None:
+        for column in range(0, columns, lanes):
+            for row in range(0, rows, lanes):
+                source, left = at + column * stride + row * step, hidden(columns - column + row) - row
+                if row + lanes <= rows:
+                    move(source, stride, None, left, out + row * pitch + column * size, pitch)
+                else:
+                    move(source, stride, rows - row, left, out + row * pitch + column * size, pitch)
+
+    return transpose
 
 
 def copier(dtype: DType, column_stride: int, row_stride: int | None = None) -> int:
-    """The address of a function from `cpu.copy`. It transposes only if it is told of the rows' stride."""
+    """The address of a function like `copy.row_copier`. It transposes only if it is told the rows' stride."""
     step = {dtype.size: 1, 2 * dtype.size: 2}.get(column_stride)
-    is_transposed = step != 1 and row_stride == dtype.size
-    return loader.address_of(
-        _build_copier, (Access(MEMORY, dtype, None if is_transposed else step), is_transposed)
-    )
+    if step != 1 and row_stride == dtype.size:
+        return loader.address_of(_build_transposer, dtype)
+    return loader.address_of(_build_copier, Access(MEMORY, dtype, step))
 
 
 @staged

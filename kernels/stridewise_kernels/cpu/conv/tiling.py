@@ -68,7 +68,7 @@ def build(spec: tuple[int, bool]) -> Callable[..., Any]:
     def transform(table: Value, offset: Value, out: Value, stride: Value) -> None:
         pixels = [simd.load(word(table, i) + offset, float32, lanes) for i in range(span * span)]
         values = transforms.of_gradients(pixels) if is_gradient else transforms.of_input(side, pixels)
-        transforms.store_all(out, stride, values)
+        patches.store_rows(out, stride, values)
 
     def transform_tiles(
         record: int, x: int, first: int, last: int, channels: int, out: int, scratch: int

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from stridewise_kernels.cpu import simd
+from stridewise_kernels.cpu.conv.patches import load_rows
 from stridewise_kernels.cpu.native import cpu
 from stridewise_kernels.dtypes import float32
 from stridewise_kernels.jit import target
@@ -31,18 +31,7 @@ def points(tile: int) -> int:
 
 
 def load_all(at: Value, stride: Value, count: int) -> list[Value]:
-    """One pointer steps along, hidden from LLVM, which would keep each multiple of the stride in memory."""
-    values = []
-    for _ in range(count):
-        values.append(simd.load(at, float32, target.current().lanes(float32)))
-        at = simd.opaque(at + stride)
-    return values
-
-
-def store_all(at: Value, stride: Value, values: Sequence[Value]) -> None:
-    for value in values:
-        simd.store(at, value)
-        at = simd.opaque(at + stride)
+    return load_rows(at, stride, float32, count, target.current().lanes(float32))
 
 
 def any_not_finite(values: Sequence[Value]) -> Value:

@@ -102,7 +102,7 @@ def _build_packer(spec: tuple[DType, int]) -> Callable[..., Any]:
     @staged
     def transform(to: Value, point_stride: Value, at: Value, tap_stride: Value) -> None:
         if side:
-            transforms.store_all(
+            patches.store_rows(
                 to, point_stride, transforms.of_weights(side, transforms.load_all(at, tap_stride, 9))
             )
 

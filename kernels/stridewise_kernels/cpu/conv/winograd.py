@@ -141,7 +141,7 @@ def build(side: int) -> Callable[..., Any]:
     def transform(at: Value, stride: Value, out: Value, line: Value, pitch: Value) -> Value:
         results = transforms.of_sums(side, transforms.load_all(at, stride, transforms.points(side)))
         for i in range(side):
-            transforms.store_all(simd.opaque(out + i * line), pitch, results[i * side : (i + 1) * side])
+            patches.store_rows(simd.opaque(out + i * line), pitch, results[i * side : (i + 1) * side])
         return transforms.any_not_finite(results)
 
     def task(arguments: int, constants: int, index: int, scratch: int) -> None:

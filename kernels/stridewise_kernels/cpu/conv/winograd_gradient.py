@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from stridewise_kernels.cpu.conv import costs, gradient, products, tables, tiling, transforms
+from stridewise_kernels.cpu.conv import costs, gradient, patches, products, tables, tiling, transforms
 from stridewise_kernels.cpu.conv.patches import read_image
 from stridewise_kernels.cpu.conv.products import multiply, set_run, start_chain
 from stridewise_kernels.cpu.conv.tables import Table, call
@@ -56,7 +56,7 @@ _read_work = tables.record_reader(Work)
 @staged
 def _transform(at: Value, stride: Value, out: Value, pitch: Value) -> Value:
     taps = transforms.to_weights(transforms.load_all(at, stride, _POINTS))
-    transforms.store_all(out, pitch, taps)
+    patches.store_rows(out, pitch, taps)
     return transforms.any_not_finite(taps)
 
 
