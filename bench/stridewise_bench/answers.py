@@ -20,13 +20,15 @@ def each_result(value: Any) -> list[Any]:
 
 def reference_answers(case: Case, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Each result of the case, in double precision for floats and exact for the rest."""
+    if case.reference is None:
+        return []
     operands = [widened(array.copy("K") if case.in_place else array) for array in arrays]
     if callable(case.reference):
         return [np.asarray(result, order="C") for result in each_result(case.reference(*operands))]
     if assigns(case.reference):
         operands[0] = operands[0].copy()
     names = {**NUMPY.names, "erf": np.vectorize(math.erf)}
-    return [np.asarray(Program(case.reference, names, operands).once(), order="C")]
+    return [np.asarray(x, order="C") for x in each_result(Program(case.reference, names, operands).once())]
 
 
 def first_fault(

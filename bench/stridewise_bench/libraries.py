@@ -1,6 +1,7 @@
 """A contender: how it adopts a NumPy array, hands one back and waits for its device."""
 
 import importlib
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +14,12 @@ from stridewise_bench.results import OURS
 from stridewise_kernels.measure.timing import DeviceSeconds
 
 _DTYPES_IN_SOURCE = ("int32", "float16", "bfloat16", "float32")
+_COMMON_NAMES = {
+    "np": np,
+    "pickle": pickle,
+    "ARRAY": np.ones((6, 7), "f4"),
+    "GENERATOR": np.random.default_rng(0),
+}
 
 
 def nothing_pending() -> None:
@@ -71,7 +78,7 @@ class Library:
         """The global names that a case's source may use."""
         dtypes = {name: self.dtype(name) for name in _DTYPES_IN_SOURCE}
         start, finish = self.stopwatch or (nothing_pending, self.synchronize)
-        return {"xp": self.module, "start": start, "finish": finish, **dtypes}
+        return {"xp": self.module, "start": start, "finish": finish, **dtypes, **_COMMON_NAMES}
 
 
 NUMPY = Library("numpy", np, adopt=np.asarray, to_numpy=np.asarray)

@@ -24,8 +24,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--markdown", type=_output, metavar="FILE", help="write the tables as Markdown")
     options = parser.parse_intermixed_args(arguments)
     if command == "run":
-        if options.suite == "sweep" and options.seed is not None:
-            parser.error("--sweep has fixed sizes, so it takes no --seed")
+        if options.suite in ("sweep", "all") and options.seed is not None:
+            parser.error(f"--{options.suite} has fixed sizes, so it takes no --seed")
         if options.suite != "sweep" and options.max_size is not None:
             parser.error("--max-size needs --sweep")
         options.max_size = options.max_size or 10**8
@@ -47,6 +47,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
     add("--list", action="store_true", help="list the chosen cases without running them")
     suites = parser.add_mutually_exclusive_group().add_argument
     suites("--wide", dest="suite", action="store_const", const="wide", help="other dtypes and layouts")
+    suites("--all", dest="suite", action="store_const", const="all", help="every public name, tiny and large")
     suites("--sweep", dest="suite", action="store_const", const="sweep", help="sizes from 1 element up")
     add("--max-size", type=_at_least(16), metavar="N", help="a sweep's largest operand (default 1e8)")
     add("--contended", action="store_true", help="time beside a busy core, against one thread")

@@ -84,7 +84,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Run:
-    # "scoreboard", "wide" or "sweep".
+    # "scoreboard", "wide", "sweep" or "all".
     suite: str
     contended: bool
     command: str

@@ -10,7 +10,7 @@ import numpy as np
 
 from stridewise_bench.answers import each_result, first_fault, reference_answers
 from stridewise_bench.cases.case import Case
-from stridewise_bench.cases.operand import draw_arrays
+from stridewise_bench.cases.operand import draw_arrays, laid_out
 from stridewise_bench.libraries import Library
 from stridewise_bench.program import Program, assigns
 from stridewise_bench.results import OURS, Result, Timing
@@ -104,12 +104,17 @@ def _first_call(
     spelling = case.spellings[library.name]
     program = checked = _program(case, library, arrays)
     if isinstance(spelling, str) and assigns(spelling):
-        checked = _program(case, library, [arrays[0].copy("K"), *arrays[1:]])
+        checked = _program(case, library, [laid_out(arrays[0], case.operands[0]), *arrays[1:]])
     start = time.perf_counter()
     value = checked.once()
     library.synchronize()
     seconds = time.perf_counter() - start
-    answers = [library.to_numpy(result) for result in each_result(value)]
+    if case.reference is None:
+        return _FirstCall(program, seconds, None, 0)
+    answers = [
+        library.to_numpy(x) if hasattr(x, "device") and not isinstance(x, np.ndarray) else np.asarray(x)
+        for x in each_result(value)
+    ]
     fault = first_fault(answers, references, case.tolerance)
     if not fault and case.reads and any(starmap(np.may_share_memory, product(answers, arrays))):
         fault = "returned a view of its input, not a new array"

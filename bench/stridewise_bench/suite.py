@@ -19,12 +19,16 @@ from stridewise_bench.report.terminal import with_progress
 from stridewise_bench.results import NAMED_FAMILIES, OURS, Result, Run
 from stridewise_bench.runner import Sampler, run_case
 from stridewise_kernels.measure.limits import Limits
-from stridewise_kernels.measure.timing import FULL, QUICK, interleave
+from stridewise_kernels.measure.timing import FULL, GLANCE, QUICK, interleave
 
 
 def choose_cases(options: Namespace) -> list[Case]:
     if options.suite == "sweep":
         cases = sweep_cases(options.max_size)
+    elif options.suite == "all":
+        from stridewise_bench.cases.everything import every_case
+
+        cases = every_case()
     else:
         cases = WIDE if options.suite == "wide" else SCOREBOARD
         cases = [*cases, *named_cases(options.families, wide=options.suite == "wide")]
@@ -58,10 +62,12 @@ def run_suite(options: Namespace, command: str) -> Run:
 
     # The other suites have many more cases than the scoreboard, and no headline rests on them.
     effort = QUICK if options.quick or options.suite != "scoreboard" else FULL
-    sample: Sampler = partial(interleave, effort=effort)
+    sample: Sampler = partial(interleave, effort=GLANCE if options.suite == "all" else effort)
     if options.contended:
         sample = partial(sample_contended, effort=effort, sw=sw)
-    limits = Limits() if options.device == "cpu" and not options.contended else None
+    limits = (
+        Limits() if options.device == "cpu" and not options.contended and options.suite != "all" else None
+    )
 
     results = []
     for case in with_progress(cases, lambda case: f"{case.family}: {case.name}"):

@@ -37,7 +37,8 @@ class Case:
     # By contender, so this names the case's peers. One that lacks the operation has no entry.
     spellings: Mapping[str, str | SetUp]
     # The right answer: NumPy source or a function, run on operands widened to double precision.
-    reference: str | Callable[..., Any]
+    # None where there is no one right answer, as for a random draw.
+    reference: str | Callable[..., Any] | None
     # One label per axis, as in einsum; axes with one label stay equal when shapes are redrawn.
     # Without labels, axes pair up from the right, as in broadcasting. An axis labelled "_" is fixed.
     axes: str | None = None
@@ -72,7 +73,7 @@ class Case:
         if self.subscripts and all(self.subscripts.count(x) > 1 for x in self.subscripts if x.isalpha()):
             shapes = [operand.shape for operand in self.operands]
             return int(contract_path(self.subscripts, *shapes, shapes=True)[1].opt_cost)
-        if callable(self.reference) or "@" not in self.reference:
+        if not isinstance(self.reference, str) or "@" not in self.reference:
             return 0
         extents = {
             label: extent

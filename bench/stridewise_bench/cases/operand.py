@@ -20,6 +20,8 @@ class Operand:
     fortran: bool = False
     # Set on an index list: the axis of the case's first operand that it points into.
     indexes_axis: int | None = None
+    gap: int = 0  # if any: it is transposed or channels-last, with this many unused elements after each run
+    is_definite: bool = False  # symmetric, with a heavy diagonal
 
 
 def _of_dtype(dtype: str, default_low: float, default_high: float) -> Callable[..., Operand]:
@@ -73,7 +75,22 @@ def _draw(operand: Operand, indexed_shape: tuple[int, ...], rng: np.random.Gener
         values = _uniform(operand, rng) + 1j * _uniform(operand, rng)
     else:
         values = _uniform(operand, rng)
-    return np.asarray(values, dtype, order="F" if operand.fortran else "C")
+    if operand.is_definite:
+        values = (values + values.T) / len(values) + 2 * np.eye(len(values))
+    return laid_out(np.asarray(values, dtype), operand)
+
+
+def laid_out(values: np.ndarray, operand: Operand) -> np.ndarray:
+    """A copy in the operand's layout. A vector's gaps lie between its elements."""
+    if not operand.gap:
+        return np.array(values, order="F" if operand.fortran else "C")
+    if values.ndim == 1:
+        return np.repeat(values, 1 + operand.gap)[:: 1 + operand.gap]
+    # The second axis of a batch of images holds the channels.
+    rows = np.moveaxis(values, int(values.ndim > 2), -1)
+    padded = np.zeros((*rows.shape[:-1], rows.shape[-1] + operand.gap), values.dtype)[..., : -operand.gap]
+    padded[...] = rows
+    return np.moveaxis(padded, -1, int(values.ndim > 2))
 
 
 def _uniform(operand: Operand, rng: np.random.Generator) -> np.ndarray:

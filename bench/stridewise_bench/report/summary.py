@@ -28,6 +28,8 @@ def ratio_meaning(run: Run) -> str:
 
 def summarise(run: Run) -> Report:
     groups = run.series() if run.suite == "sweep" else run.families()
+    if run.suite == "all":
+        groups = {f"{family}: the worst case of each name": _worst_of_each(x) for family, x in groups.items()}
     tables = [_cases(run, title, results) for title, results in groups.items()]
     if len(run.results) > _WORST_SHOWN and run.peers:
         tables.append(_worst(run))
@@ -44,6 +46,14 @@ def summarise(run: Run) -> Report:
             notes.append(f"No cliffs: time per element never rose {CLIFF_RISE}x between sizes.")
     tables.append(_scores(run))
     return Report(tables, [*notes, *fault_notes(run), f"Command: {run.command}", machine_note(run.machine)])
+
+
+def _worst_of_each(results: list[Result]) -> list[Result]:
+    """A case's name ends in its dtype and layout."""
+    worst: dict[str, Result] = {}
+    for result in sorted(results, key=lambda result: result.ratio or 0):
+        worst.setdefault(result.name.removesuffix(", strided").rpartition(", ")[0], result)
+    return list(worst.values())
 
 
 def fault_notes(run: Run) -> list[str]:
