@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from stridewise.compiler.graph import Buffer, Loop, Node
 
 _ALIGNMENT = 256  # enough for any device's widest access
+
+
+@dataclass
+class _Tenancy:
+    """Buffers that hold one place in turn, from the node numbered `first` to `last`."""
+
+    size: int
+    first: int
+    last: int
+    buffers: list[Buffer]
 
 
 def _heir_to(node: Node, buffer: Buffer, dying: list[Buffer]) -> Buffer | None:
@@ -21,30 +34,39 @@ def _heir_to(node: Node, buffer: Buffer, dying: list[Buffer]) -> Buffer | None:
     return None
 
 
-def plan_arena(nodes: Sequence[Node], buffers: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset, and the bytes in all."""
-    last = {x.buffer: node for node in nodes for x in node.refs if x.buffer in buffers}
-    offsets: dict[Buffer, int] = {}
-    in_use: dict[Buffer, tuple[int, int]] = {}
-    nbytes = 0
-    for node in nodes:
+def _tenancies(nodes: Sequence[Node], buffers: Collection[Buffer]) -> list[_Tenancy]:
+    last = {x.buffer: i for i, node in enumerate(nodes) for x in node.refs if x.buffer in buffers}
+    homes: dict[Buffer, _Tenancy] = {}
+    tenancies = []
+    for i, node in enumerate(nodes):
         touched = [buffer for buffer in dict.fromkeys(x.buffer for x in node.refs) if buffer in buffers]
-        dying = [buffer for buffer in touched if last[buffer] is node and buffer in in_use]
+        dying = [x for x in touched if last[x] == i and x in homes and x not in node.writes]
         for buffer in touched:
-            if buffer in offsets:
+            if buffer in homes:
                 continue
-            size, start = -(-buffer.layout.nbytes // _ALIGNMENT) * _ALIGNMENT, 0
-            if old := _heir_to(node, buffer, [x for x in dying if x not in node.writes]):
+            if old := _heir_to(node, buffer, dying):
                 dying.remove(old)
-                start = in_use.pop(old)[0]
+                home = homes[old]
             else:
-                for low, high in sorted(in_use.values()):
-                    if start + size <= low:
-                        break
-                    start = high
-            offsets[buffer], in_use[buffer] = start, (start, start + size)
-            nbytes = max(nbytes, start + size)
-        for buffer in touched:
-            if last[buffer] is node:
-                in_use.pop(buffer, None)
-    return offsets, nbytes
+                home = _Tenancy(-(-buffer.layout.nbytes // _ALIGNMENT) * _ALIGNMENT, i, i, [])
+                tenancies.append(home)
+            homes[buffer], home.last = home, last[buffer]
+            home.buffers.append(buffer)
+    return tenancies
+
+
+def plan_arena(nodes: Sequence[Node], buffers: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset, and the bytes in all. The largest are placed first, which leaves fewest holes."""
+    tenancies = sorted(_tenancies(nodes, buffers), key=lambda x: -x.size)
+    firsts, lasts = np.array([x.first for x in tenancies]), np.array([x.last for x in tenancies])
+    places: list[tuple[int, int]] = []
+    offsets: dict[Buffer, int] = {}
+    for i, tenancy in enumerate(tenancies):
+        start, meets = 0, (firsts[:i] <= tenancy.last) & (lasts[:i] >= tenancy.first)
+        for low, high in sorted(map(places.__getitem__, np.flatnonzero(meets).tolist())):
+            if start + tenancy.size <= low:
+                break
+            start = max(start, high)
+        places.append((start, start + tenancy.size))
+        offsets.update(dict.fromkeys(tenancy.buffers, start))
+    return offsets, max((high for _, high in places), default=0)

@@ -59,6 +59,11 @@ class Gradients:
                 return None
         return found
 
+    def drop(self) -> None:
+        """Frees the gradients that a run will replace, before it allocates theirs."""
+        for leaf in self._written:
+            leaf.gradient = None
+
     def leave(self, results: Sequence[Tensor]) -> None:
         given = iter(results)
         for leaf, has_gradient in self._written.items():

@@ -179,6 +179,7 @@ class Specialisation:
             return MISSED
         if self._may_run and not self._may_run(arguments):
             return OVERLAPS
+        self._gradients.drop()
         return self._delivered(self._run(arguments), arguments)
 
     @cached_property
