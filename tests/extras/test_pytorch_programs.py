@@ -2,12 +2,15 @@
 
 import collections
 import dataclasses
+import io
+import zipfile
 
 import numpy as np
 import pytest
 
 import stridewise as sw
 from stridewise.models.errors import UnsupportedModelError
+from support.pytorch_samples import zipped
 
 torch = pytest.importorskip("torch")
 
@@ -64,6 +67,26 @@ def test_a_model_optimised_for_inference_runs_unless_its_weights_were_not_saved(
     torch.jit.optimize_for_inference(torch.jit.script(nn.Sequential(nn.Conv2d(3, 4, 3)).eval())).save(path)
     with pytest.raises(UnsupportedModelError, match=r"lacks these weights.*torch\.jit\.freeze"):
         sw.load_model(path)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_weights_of_other_dtypes(dtype, path):
+    layers = nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4), nn.Linear(3, 3), nn.LayerNorm(3), nn.GELU()
+    x = floats(2, 4, 3).to(getattr(torch, dtype))
+    reference = save(nn.Sequential(*layers).to(x.dtype).eval(), (x,), "traced", path)
+    assert_same(sw.load_model(path)(sw.asarray(x.double().numpy(), dtype)), reference(x))
+
+
+def test_weights_may_be_in_the_older_layout_that_pytorch_still_reads(path):
+    reference = save(module := nn.Linear(4, 2), (floats(3, 4),), "exported", path)
+    with zipfile.ZipFile(path) as archive:
+        members = {
+            n.partition("/")[2]: archive.read(n) for n in archive.namelist() if "data/weights" not in n
+        }
+    torch.save(module.state_dict(keep_vars=True), weights := io.BytesIO())
+    zipped(path, members | {"data/weights/model.pt": weights.getvalue()})
+    assert torch.equal(torch.export.load(path).state_dict["bias"], module.bias)
+    assert_runs_alike(sw.load_model(path), reference, (floats(2, 4),))
 
 
 def test_higher_order_ops(path):

@@ -192,6 +192,7 @@ def sizes(x):
             x.reshape(n * 2, width // 2),
             x / n,
             x * width**-0.5,
+            x + n**2,
             x[: n - 1],
             x[:, : (n + 3) % 5 + 1],
             x + (-n),
@@ -233,6 +234,12 @@ def indexing(x, i):
             x.masked_fill(x > 0, -torch.inf),
         ),
     )
+
+
+@case(lambda n: (floats(n, 3), floats(n, 5), integers(n, 5, low=0, high=3)))
+def sums_by_index(x, values, i):
+    accumulated = x[0].index_put((i,), values, accumulate=True)
+    return x.scatter_add(1, i, values), x.index_add(1, i[0], values, alpha=2), accumulated
 
 
 @case(lambda n: (floats(n, 5),))

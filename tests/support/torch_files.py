@@ -7,7 +7,7 @@ import stridewise as sw
 
 
 def save(module, inputs, form, path):
-    """Returns the model that PyTorch reads back from a TorchScript file, or else the module."""
+    """Returns what PyTorch runs. A trace is read back, which changes how its constants promote."""
     if form in ("exported", "decomposed"):
         shapes = torch.export.ShapesCollection()
         for x in inputs:
@@ -22,7 +22,7 @@ def save(module, inputs, form, path):
             else torch.jit.script(module)
         )
     torch.jit.save(torch.jit.freeze(script) if "frozen" in form else script, path)
-    return torch.jit.load(path)
+    return torch.jit.load(path) if "traced" in form else script
 
 
 def as_ours(value):

@@ -96,18 +96,22 @@ class Containers(nn.Module):
         stack[-1], last = stack.pop(), stack[1:3]
         named = {key.upper(): value + 1 for key, value in extra.items()}
         named["sum"] = torch.stack(last).sum(0)
-        named.pop("GONE", None)
+        if "GONE" in named:
+            named["was"] = named.pop("GONE")
+        del named["KEPT"]
         counter = Counter(len(stack))
         counter.next()
         values: list[float] = x[0].tolist()
         numbers = (
             math.sqrt(x.numel()),
+            math.log(x.size(1), 2),
+            2 ** x.size(1),
             7 // 2 + x.size(1) / 8,
             max(self.widths),
             min(2.5, 3.0),
             math.floor(-1.5),
         )
-        return stack, named, counter.next(), numbers, values, x.shape[:1] + [2], None
+        return stack, named, counter.next(), numbers, values, x.shape[:1] + self.widths, None
 
 
 class Writes(nn.Module):

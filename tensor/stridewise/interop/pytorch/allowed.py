@@ -130,7 +130,8 @@ class TensorUnpickler(Unpickler):
     def __init__(self, fetch: Fetch, budget: ByteBudget) -> None:
         self._fetch, self._budget = fetch, budget
         self._storages: dict[str, Tensor] = {}
-        self._makers = _MAKERS | {
+        self._makers: dict[str, Callable[..., Any]] = {
+            **_MAKERS,
             "collections.OrderedDict": self._dict,
             "collections.Counter": self._dict,
             "builtins.set": lambda items: set(map(as_key, self._paid(items))),
@@ -146,7 +147,7 @@ class TensorUnpickler(Unpickler):
         return items
 
     def _dict(self, *sources: Any) -> dict[Any, Any]:
-        result = {}
+        result: dict[Any, Any] = {}
         for source in map(self._paid, sources):
             result |= source if isinstance(source, dict) else {as_key(pair[0]): pair[1] for pair in source}
         return result

@@ -40,6 +40,7 @@ def from_archive(archive: Archive, device: Device) -> Any:
 def from_legacy(file: IO[bytes], budget: ByteBudget, device: Device) -> Any:
     """The storages come after the pickle that gives their sizes, so it is read once before and once after."""
     storages: dict[str, Tensor] = {}
+    unclaimed = file.seek(0, io.SEEK_END)
 
     def reserve(key: str, nbytes: int) -> Tensor:
         nonlocal unclaimed
@@ -48,7 +49,7 @@ def from_legacy(file: IO[bytes], budget: ByteBudget, device: Device) -> Any:
         return storages.setdefault(key, creation.empty(nbytes, uint8))
 
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        unclaimed, unpickler = len(data), TensorUnpickler(reserve, budget)
+        unpickler = TensorUnpickler(reserve, budget)
         if not isinstance(magic := unpickler.load(data), int) or magic != _LEGACY_MAGIC:
             raise ValueError("it is a pickle, but not one that torch.save wrote")
         for _ in ("version", "machine"):

@@ -41,7 +41,7 @@ Value = Name | Known
 def named_tuple(name: str, fields: Sequence[str]) -> Any:
     """`namedtuple` accepts only identifiers, so nothing of the file's can run in it."""
     name = name.rpartition(".")[2]
-    return namedtuple(name if name.isidentifier() else "Result", fields, rename=True)  # type: ignore[misc]
+    return namedtuple(name if name.isidentifier() else "Result", fields, rename=True)
 
 
 def _runner(

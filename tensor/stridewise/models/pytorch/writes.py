@@ -272,7 +272,7 @@ def settle_writes(
             step.run = _copying(step.run, device)
 
     copies: list[Node] = []
-    renames = {}
+    renames: dict[Name, Name] = {}
     for name in (*body.inputs, *constants):
         if name in settler.written or (name in settler.stored_in and name in containers):
             run = (

@@ -64,10 +64,14 @@ _add_constant_factories("empty", 0.0)  # so that a model can't show what was in 
 _factory("empty_strided empty_permuted")(lambda dtype, on, size, order: full(dtype, on, size, 0.0))
 _factory("zero")(lambda dtype, on, x: full_like(dtype, on, x, 0))
 _factory("eye")(lambda dtype, on, n, m=None: sw.eye(n, m, dtype=dtype, device=on))
-_factory("arange")(lambda dtype, on, *bounds: sw.arange(*map(number, bounds), dtype=dtype, device=on))
 _factory("linspace")(
     lambda dtype, on, start, end, steps: sw.linspace(start, end, steps, dtype=dtype, device=on)
 )
+
+
+@_factory("arange")
+def arange(dtype: Any, on: Device, start: Any, end: Any = None, step: Any = 1) -> Tensor:
+    return sw.arange(number(start), number(end), number(step), dtype, device=on)
 
 
 @_factory("tensor")

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import stridewise as sw
+from stridewise.models.pytorch.aten.pointwise import scaled
 from stridewise.models.pytorch.aten.table import aten
-from stridewise.models.pytorch.aten.values import along, as_axis, cast
+from stridewise.models.pytorch.aten.values import along, as_axis, cast, key_along
 from stridewise.nn import functional
+from stridewise.ops.accumulating import index_sums
 from stridewise.tensor import Tensor
 
 
@@ -24,39 +26,40 @@ def index(x: Any, indices: Any) -> Any:
     return x[_key(indices)] if isinstance(x, Tensor) else x.index(indices)
 
 
-def _accumulates(
-    x: Any, indices: Any, values: Any, accumulate: Any = False, unsafe: Any = False
-) -> str | None:
-    return "accumulate=True" if accumulate is True else None
-
-
-@aten("index_put _index_put_impl _unsafe_index_put", lacks=_accumulates)
-def index_put(
-    x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False
-) -> Tensor:
-    key, values = _key(indices), cast(values, x.dtype)
-    if len(key) == 1 and isinstance(mask := key[0], Tensor) and mask.dtype == sw.bool and values.size == 1:
-        if mask.shape != x.shape[: mask.ndim]:
-            raise IndexError(f"a mask of shape {mask.shape} doesn't match shape {x.shape}")
-        return sw.where(mask[(..., *[None] * (x.ndim - mask.ndim))], values.reshape(()), x)
-    result = x.clone()
-    result[key] = values
-    return result
-
-
-aten("index_select")(lambda x, dim, index: sw.take(x, index.reshape(-1), axis=dim))
-aten("take")(lambda x, index: sw.take(x, index))
-aten("index_fill")(lambda x, dim, index, value: _with(x, (*[slice(None)] * as_axis(dim, x), index), value))
-aten("index_copy")(lambda x, dim, index, source: _with(x, (*[slice(None)] * as_axis(dim, x), index), source))
-aten("nonzero")(lambda x: sw.stack(sw.nonzero(x), axis=1))
-aten("nonzero_numpy")(lambda x: list(sw.nonzero(x)))
-aten("one_hot")(lambda x, num_classes=-1: functional.one_hot(x, num_classes))
-
-
 def _with(x: Tensor, key: Any, value: Any) -> Tensor:
     result = x.clone()
     result[key] = cast(value, x.dtype)
     return result
+
+
+def _with_added(x: Tensor, key: Any, values: Tensor) -> Tensor:
+    """A position that the key repeats gets each of its values."""
+    positions = sw.arange(x.size, device=x.device).reshape(x.shape)[key]
+    sums = index_sums(sw.broadcast_to(values, positions.shape), positions, x.size)
+    return cast(x + sums.reshape(x.shape), x.dtype)
+
+
+@aten("index_put _index_put_impl _unsafe_index_put")
+def index_put(
+    x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False
+) -> Tensor:
+    key, values = _key(indices), cast(values, x.dtype)
+    if accumulate:
+        return _with_added(x, key, values)
+    if len(key) == 1 and isinstance(mask := key[0], Tensor) and mask.dtype == sw.bool and values.size == 1:
+        if mask.shape != x.shape[: mask.ndim]:
+            raise IndexError(f"a mask of shape {mask.shape} doesn't match shape {x.shape}")
+        return sw.where(mask[(..., *[None] * (x.ndim - mask.ndim))], values.reshape(()), x)
+    return _with(x, key, values)
+
+
+aten("index_select")(lambda x, dim, index: sw.take(x, index.reshape(-1), axis=dim))
+aten("take")(lambda x, index: sw.take(x, index))
+aten("index_fill")(lambda x, dim, index, value: _with(x, key_along(x, dim, index), value))
+aten("index_copy")(lambda x, dim, index, source: _with(x, key_along(x, dim, index), source))
+aten("nonzero")(lambda x: sw.stack(sw.nonzero(x), axis=1))
+aten("nonzero_numpy")(lambda x: list(sw.nonzero(x)))
+aten("one_hot")(lambda x, num_classes=-1: functional.one_hot(x, num_classes))
 
 
 @aten("masked_select")
@@ -78,26 +81,33 @@ def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor
     return sw.take(x, indices.reshape(-1)) if dim is None else sw.take_along_axis(x, indices, axis=dim)
 
 
-@aten("scatter")
-def scatter(x: Tensor, dim: int, index: Tensor, src: Any) -> Tensor:
+def _scattered(x: Tensor, dim: int, index: Tensor, src: Any) -> tuple[Any, Any]:
+    """The key and the values that a scatter stands for."""
     key: list[Any] = [
         sw.arange(size, device=x.device)[(..., *[None] * (index.ndim - 1 - axis))]
         for axis, size in enumerate(index.shape)
     ]
     key[dim] = index
-    return _with(x, tuple(key), src[tuple(map(slice, index.shape))] if getattr(src, "ndim", 0) else src)
+    return tuple(key), src[tuple(map(slice, index.shape))] if getattr(src, "ndim", 0) else src
+
+
+aten("scatter")(lambda x, dim, index, src: _with(x, *_scattered(x, dim, index, src)))
+aten("scatter_add")(lambda x, dim, index, src: _with_added(x, *_scattered(x, dim, index, src)))
+aten("index_add")(
+    lambda x, dim, index, source, *, alpha=1: _with_added(x, key_along(x, dim, index), scaled(source, alpha))
+)
 
 
 @aten("slice_scatter")
 def slice_scatter(
     x: Tensor, src: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> Tensor:
-    return _with(x, (*[slice(None)] * as_axis(dim, x), slice(start, end, step)), src)
+    return _with(x, key_along(x, dim, slice(start, end, step)), src)
 
 
 @aten("select_scatter")
 def select_scatter(x: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
-    return _with(x, (*[slice(None)] * as_axis(dim, x), index), src)
+    return _with(x, key_along(x, dim, index), src)
 
 
 @aten("embedding")

@@ -22,7 +22,6 @@ aten("gelu")(lambda x, *, approximate="none": functional.gelu(x, approximate=app
 aten("leaky_relu")(lambda x, negative_slope=0.01: functional.leaky_relu(x, negative_slope))
 aten("hardtanh")(lambda x, min_val=-1, max_val=1: functional.hardtanh(x, min_val, max_val))
 aten("softplus")(lambda x, beta=1, threshold=20: functional.softplus(x, beta, threshold))
-aten("celu")(lambda x, alpha=1.0: elu(x, alpha, 1, 1 / alpha))
 aten("prelu")(lambda x, weight: functional.prelu(x, weight))
 aten("glu")(lambda x, dim=-1: functional.glu(x, dim))
 aten("threshold")(lambda x, threshold, value: sw.where(x <= threshold, cast(value, x.dtype), x))
@@ -37,6 +36,7 @@ def elu(x: Tensor, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Tens
     return sw.where(x > 0, x, alpha * sw.expm1(x * input_scale)) * scale
 
 
+aten("celu")(lambda x, alpha=1.0: elu(x, alpha, 1, 1 / alpha))
 aten("softmax special_softmax")(lambda x, dim, dtype=None: functional.softmax(x, dim, dtype=dtype_for(dtype)))
 aten("log_softmax")(lambda x, dim, dtype=None: functional.log_softmax(x, dim, dtype=dtype_for(dtype)))
 aten("_softmax")(
@@ -70,7 +70,8 @@ def batch_norm(x: Tensor, weight: Any, bias: Any, *rest: Any) -> Tensor:
 
     In training the running statistics don't affect the result, and being weights are left alone.
     """
-    mean, var, training, momentum, eps = (None, None, *rest) if type(rest[0]) is bool else rest[:5]
+    given: list[Any] = [None, None, *rest] if type(rest[0]) is bool else [*rest]
+    mean, var, training, momentum, eps = given[:5]
     statistics = (None, None) if training else (mean, var)
     return cast(functional.batch_norm(x, *statistics, weight, bias, training, momentum, eps), x.dtype)
 
@@ -94,10 +95,8 @@ def instance_norm(
     eps: float,
     cudnn_enabled: bool,
 ) -> Tensor:
-    statistics = (None, None) if use_input_stats else (running_mean, running_var)
-    return cast(
-        functional.instance_norm(x, *statistics, weight, bias, use_input_stats, momentum, eps), x.dtype
-    )
+    mean, var = (None, None) if use_input_stats else (running_mean, running_var)
+    return cast(functional.instance_norm(x, mean, var, weight, bias, use_input_stats, momentum, eps), x.dtype)
 
 
 @aten(f"layer_norm {first_result_of('native_layer_norm')}")

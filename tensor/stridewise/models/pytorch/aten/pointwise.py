@@ -47,14 +47,15 @@ def _binary(
     return run
 
 
-def _power(base: Any, exponent: Any) -> Any:
+@aten("sym_pow", on_host=True)
+def _power_of_sizes(base: Any, exponent: Any) -> Any:
     if type(exponent) is int and exponent > 64 and type(base) is int:
         raise OverflowError(f"{base} ** {exponent} doesn't fit 64 bits")
     return base**exponent
 
 
 _add, _subtract = _binary("add", operator.add), _binary("subtract", operator.sub)
-_raise_to, _divide = _binary("pow", _power), _binary("divide", operator.truediv, True)
+_raise_to, _divide = _binary("pow", math.pow), _binary("divide", operator.truediv, True)
 multiply = aten("mul multiply", Shares.LISTS, on_host=True)(_binary("multiply", operator.mul))
 _floor_divide = aten("floor_divide floordiv", on_host=True)(_binary("floor_divide", operator.floordiv))
 _remainder = aten("remainder mod", on_host=True)(_binary("remainder", operator.mod))
@@ -106,6 +107,7 @@ def rsub(x: Any, other: Any, alpha: Any = 1) -> Any:
 
 @aten("pow", on_host=True)
 def power(x: Any, exponent: Any) -> Any:
+    """In TorchScript a power of two numbers is a float."""
     return _raise_to(x, exponent)
 
 
@@ -145,9 +147,7 @@ def _unary(name: str, plain: Callable[..., Any] | None, needs_float: bool) -> Ca
     return run
 
 
-_FLOAT_FUNCTIONS = (
-    "exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal sigmoid erf sin cos tan asin acos atan"
-)
+_FLOAT_FUNCTIONS = "exp expm1 log1p log2 log10 sqrt rsqrt reciprocal sigmoid erf sin cos tan asin acos atan"
 for _name in (*_FLOAT_FUNCTIONS.split(), "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"):
     aten(_name, on_host=True)(_unary(_name, getattr(math, _name, None), True))
 for _name in ("ceil", "floor", "trunc", "isnan", "isinf", "isfinite", "square", "signbit", "logical_not"):
@@ -159,6 +159,8 @@ aten("erfc")(lambda x: 1 - sw.erf(cast(x, floating(x.dtype))))
 aten("exp2")(lambda x: power(2.0, x))
 aten("frac")(lambda x: x - sw.trunc(x))
 aten("sign")(lambda x: sw.where(sw.isnan(x), 0, sw.sign(x)))
+_log = _unary("log", math.log, True)
+aten("log", on_host=True)(lambda x, base=None, *, on: _log(x, on=on) if base is None else math.log(x, base))
 _round = _unary("round", lambda x: float(round(x)), False)
 
 

@@ -90,8 +90,8 @@ def squeeze(x: Tensor, dim: Any = None) -> Tensor:
 @aten("slice", VIEW)
 def slice_(x: Any, *bounds: Any, dim: Any = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
     """The overloads for lists and strings have no `dim`."""
-    given = (*([0] * (not isinstance(x, Tensor))), *bounds)
-    dim, start, end, step = (*given, *(dim, start, end, step)[len(given) :])
+    given = [*bounds] if isinstance(x, Tensor) else [0, *bounds]
+    dim, start, end, step = given + [dim, start, end, step][len(given) :]
     return along(x, dim, slice(start, end, step)) if isinstance(x, Tensor) else x[start:end:step]
 
 
@@ -126,6 +126,7 @@ def to(
     """By position it takes (dtype), (other) or (device, dtype), and then `non_blocking` and `copy`."""
     check_layout(layout)
     has_device = bool(options) and (isinstance(options[0], str) or options[0] is None)
+    target: Any
     target, *flags = options[has_device:] or [dtype]
     if type(target) is bool:
         target, flags = dtype, [target, *flags]

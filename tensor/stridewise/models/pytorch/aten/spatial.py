@@ -120,7 +120,7 @@ def _upsample(mode: str, antialias: bool = False) -> Any:
         """The options are `align_corners` if the mode has it, then the scales, singly or as a list."""
         align_corners, *scales = (None, *options) if mode.startswith("nearest") else options
         factors = scales[0] if scales and isinstance(scales[0], list) else scales
-        settings = {"mode": mode, "align_corners": align_corners, "antialias": antialias}
+        settings: dict[str, Any] = {"mode": mode, "align_corners": align_corners, "antialias": antialias}
         if not any(factors):
             return functional.interpolate(x, size=tuple(output_size), **settings)
         result = functional.interpolate(x, scale_factor=tuple(factors), **settings)

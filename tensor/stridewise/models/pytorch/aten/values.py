@@ -118,5 +118,9 @@ def as_axis(dim: int, x: Tensor) -> int:
     return dim % ndim
 
 
+def key_along(x: Tensor, dim: int, key: Any) -> tuple[Any, ...]:
+    return *[slice(None)] * as_axis(dim, x), key
+
+
 def along(x: Tensor, dim: int, key: Any) -> Tensor:
-    return x[(*[slice(None)] * as_axis(dim, x), key)]
+    return x[key_along(x, dim, key)]

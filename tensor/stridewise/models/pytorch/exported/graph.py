@@ -39,7 +39,13 @@ _TAGGED = {
 # What is done to sizes is named after Python's functions.
 _SIZE_MODULES = "_operator", "math", "torch", "builtins"
 _SIZE_FUNCTIONS = {"and_": "__and__", "or_": "__or__", "lshift": "__lshift__", "rshift": "__rshift__"}
-_SIZE_FUNCTIONS |= {"pos": "alias", "_sym_sqrt": "sqrt", "_sym_log2": "log2"}
+_SIZE_FUNCTIONS |= {
+    "pos": "alias",
+    "pow": "sym_pow",
+    "round": "sym_round",
+    "_sym_sqrt": "sqrt",
+    "_sym_log2": "log2",
+}
 
 
 def dtype_numbered(number: Any) -> DType:

@@ -10,26 +10,20 @@ import math
 import operator
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from stridewise.models.contracts import Size
 from stridewise.tensor import Tensor
 
-_OPERATORS: dict[Any, Callable[..., Any]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
-    **{
-        ast.FloorDiv: operator.floordiv,
-        ast.Mod: operator.mod,
-        ast.USub: operator.neg,
-        ast.Not: operator.not_,
-    },
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.And: lambda *x: all(x), ast.Or: lambda *x: any(x)},
-    **{"Add": lambda *x: sum(x), "Mul": lambda *x: math.prod(x), "Integer": int, "min": min, "max": max},
-    **{"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "sym_float": float, "abs": abs},
-}
+_OPERATORS: dict[Any, Any] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_OPERATORS |= {ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod}
+_OPERATORS |= {ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le}
+_OPERATORS |= {ast.Gt: operator.gt, ast.GtE: operator.ge, ast.USub: operator.neg, ast.Not: operator.not_}
+_OPERATORS |= {ast.And: lambda *x: all(x), ast.Or: lambda *x: any(x), "min": min, "max": max, "abs": abs}
+_OPERATORS |= {"Add": lambda *x: sum(x), "Mul": lambda *x: math.prod(x), "Integer": int, "sym_float": float}
+_OPERATORS |= {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}
 _MOST_CHARACTERS = 4096
 # What is raised for source that is more than such arithmetic, which then demands nothing.
 _OPAQUE = LookupError, TypeError, ValueError, ArithmeticError, RecursionError
@@ -145,7 +139,7 @@ def read_guards(texts: Sequence[str]) -> list[ast.expr]:
 
 
 class _Parameters(dict[Any, Any]):
-    """Guards know the inputs `args_0` and `mask` as `args[0]` and `kwargs["mask"]`, if so they were passed."""
+    """Guards may know the inputs `args_0` and `mask` as `args[0]` and `kwargs["mask"]`."""
 
     def __missing__(self, name: str) -> dict[Any, Any]:
         return self | {i: self[key] for i in range(len(self)) if (key := f"{name}_{i}") in self}

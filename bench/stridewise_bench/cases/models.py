@@ -1,0 +1,105 @@
+"""Whole networks, loaded from their exported files, beside ONNX Runtime and PyTorch."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from stridewise_bench.cases.case import Case
+from stridewise_bench.cases.operand import Operand, f32, i64
+from stridewise_bench.libraries import Library
+from stridewise_bench.networks import NETWORKS, build, export
+from stridewise_bench.results import OURS
+
+NOTES = ["In `models`, PyTorch runs a frozen trace, and a U-Net's image is cropped to a multiple of 8."]
+
+
+def _fitted(network: str, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    if network != "unet":
+        return list(arrays)
+    return [np.ascontiguousarray(x[..., : x.shape[2] // 8 * 8, : x.shape[3] // 8 * 8]) for x in arrays]
+
+
+def _ours(network: str, format: str, library: Library, *arrays: np.ndarray) -> Callable[[], Any]:
+    model = library.module.load_model(export(network, format), library.device)
+    return partial(model, *map(library.adopt, _fitted(network, arrays)))
+
+
+def _onnxruntime(network: str, library: Library, *arrays: np.ndarray) -> Callable[[], Any]:
+    inputs = dict(zip(NETWORKS[network].input_names, _fitted(network, arrays), strict=True))
+    return partial(library.compile(export(network, "onnx")).run, None, inputs)
+
+
+def _torch(network: str, library: Library, *arrays: np.ndarray) -> Callable[[], Any]:
+    torch, inputs = library.module, tuple(map(library.adopt, _fitted(network, arrays)))
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        traced = torch.jit.trace(build(network).to(inputs[0].device), inputs, check_trace=False)
+        return partial(torch.jit.freeze(traced), *inputs)
+
+
+def _reference(network: str, *arrays: np.ndarray) -> np.ndarray:
+    torch = import_module("torch")
+    with torch.no_grad():
+        return build(network).double()(*map(torch.from_numpy, _fitted(network, arrays))).numpy()
+
+
+@cache
+def _flops(network: str, *shapes: tuple[int, ...]) -> int:
+    """Of the products and direct convolutions. PyTorch counts attention's only in its plain form."""
+    torch, attention = import_module("torch"), import_module("torch.nn.attention")
+    counter = import_module("torch.utils.flop_counter").FlopCounterMode(display=False)
+    module, inputs = (
+        build(network).requires_grad_(False),
+        _fitted(network, NETWORKS[network].inputs(shapes[0])),
+    )
+    with attention.sdpa_kernel(attention.SDPBackend.MATH), counter:
+        module(*map(torch.from_numpy, inputs))
+    return counter.get_total_flops()
+
+
+def model(name: str, network: str, *operands: Operand, axes: str, format: str = "pt2") -> Case:
+    spellings = {
+        OURS: partial(_ours, network, format),
+        "onnxruntime": partial(_onnxruntime, network),
+        "torch": partial(_torch, network),
+    }
+    return Case(
+        name,
+        operands,
+        spellings,
+        partial(_reference, network),
+        axes,
+        description=f"sw.load_model('{network}.{format}')({', '.join('ab'[: len(operands)])})",
+        tolerance=1e-4,
+        count_flops=partial(_flops, network),
+    )
+
+
+def images(name: str, network: str, batch: int, size: int, format: str = "pt2") -> Case:
+    return model(name, network, f32(batch, 3, size, size), axes="n_hw", format=format)
+
+
+def sentences(name: str, batch: int, length: int, format: str = "pt2") -> Case:
+    ids, mask = i64(batch, length, low=1000, high=30000), i64(batch, length, low=1, high=2)
+    return model(name, "minilm", ids, mask, axes="nt,nt", format=format)
+
+
+CASES = [
+    model("MLP", "mlp", f32(1, 4), axes="n_"),
+    images("ResNet-18 batch 1", "resnet18", 1, 224),
+    images("ResNet-18 batch 8", "resnet18", 8, 224),
+    sentences("MiniLM 1x16", 1, 16),
+    sentences("MiniLM 8x128", 8, 128),
+    images("U-Net tile", "unet", 1, 256),
+]
+
+WIDE = [
+    model("MLP batch 1000", "mlp", f32(1000, 4), axes="n_"),
+    images("MobileNet", "mobilenet", 1, 224),
+    model("transformer block", "transformer", f32(4, 128, 256), axes="nt_"),
+    *(images(f"ResNet-18 from .{format}", "resnet18", 1, 224, format) for format in ("pt", "onnx")),
+    *(sentences(f"MiniLM 2x48 from .{format}", 2, 48, format) for format in ("pt", "onnx")),
+]
