@@ -80,7 +80,7 @@ def _load_torch(device: str, threads: int) -> Library | None:
     def to_numpy(tensor: Any) -> np.ndarray:
         if tensor.dtype == torch.bfloat16:
             return tensor.cpu().view(torch.int16).numpy().view(bfloat16)
-        return tensor.cpu().numpy()
+        return tensor.cpu().resolve_conj().numpy()
 
     return Library(
         "torch",

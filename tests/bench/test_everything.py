@@ -10,7 +10,7 @@ from stridewise_bench.cases.everything import ROWS
 NOT_TIMED = """
     autocast backward compile cuda elementwise enable_grad explain get_num_threads is_grad_enabled is_pinned
     load load_checkpoint load_model manual_seed no_grad pin_memory profile reduction requires_grad_ save
-    save_checkpoint set_grad_enabled set_num_threads synchronize default_rng get_state seed set_state
+    save_checkpoint set_num_threads synchronize default_rng seed
 """
 
 
