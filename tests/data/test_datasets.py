@@ -104,6 +104,8 @@ def labelled(tmp_path, text, **options):
     [
         "path,label\nx/a.jpg,1\nb c.jpg,0\n",
         "\ufeffpath,label\r\nx\\a.jpg,1\r\nb c.jpg,0",
+        "path,label\nx/a.jpg,1.000000e+00\nb c.jpg,0E+00\nTotal,1\n",
+        "path,label\nx/a.jpg,a\xa0z\nb c.jpg,a  b\0\n",
         "path,label\rx/a.jpg,1.0\rb c.jpg,0.0\r",
         "sep=;\nPath; LABEL \nx/a.jpg; 1,0\n b c.jpg ;0\n",
         "Pets, by label,\n\nlabel\tnote\tpath\n1\ta, b\tx/a.jpg\n\n\t\t\n0\t\tb c.jpg\n",

@@ -258,21 +258,31 @@ def test_workers_leave_the_kernels_threads_to_the_consumer(monkeypatch, set_thre
     assert askers == {threading.current_thread()}
 
 
-def test_metrics_name_the_bottleneck():
-    def run(loading, consuming):
-        dataset = Computed(8, lambda index: time.sleep(loading) or np.zeros(10))
-        for _ in (loader := DataLoader(dataset, 2, num_workers=1, prefetch_factor=4)):
-            while consuming and loader.metrics.bytes_held < 160 * (4 - loader.metrics.batches):
-                time.sleep(0.001)
-            time.sleep(consuming)
-        return loader.metrics
+@pytest.mark.parametrize(
+    ("loading", "consuming", "verdict"), [(3, 2, "Loading is"), (1, 38, "The consumer is")]
+)
+def test_metrics_name_the_bottleneck(monkeypatch, loading, consuming, verdict):
+    ticks = []
+    monkeypatch.setattr(data.loader, "perf_counter", lambda: sum(ticks))
+    loader = DataLoader(Computed(8, lambda index: ticks.append(loading) or index), 2)
+    for _ in loader:
+        ticks.append(consuming)
+    metrics = loader.metrics
+    assert metrics.verdict.startswith(verdict) and str(metrics).endswith(metrics.verdict)
+    assert (metrics.samples, metrics.batches, metrics.wait_per_batch) == (8, 4, 2 * loading)
+    assert metrics.samples_per_second == 8 / (8 * loading + 3 * consuming)
+    assert metrics.wait_share == 2 * loading / (2 * loading + consuming)
 
-    starved, sated = run(0.03, 0), run(0, 0.1)
-    assert starved.verdict.startswith("Loading is") and sated.verdict.startswith("The consumer is")
-    assert (sated.samples, sated.batches, sated.errors, sated.bytes_held) == (8, 4, 0, 0)
-    assert sated.peak_bytes_held >= 3 * 160 and sated.queue_depth > starved.queue_depth
-    assert starved.worker_busy_share > sated.worker_busy_share and starved.samples_per_second < 34
-    assert str(starved).endswith(starved.verdict)
+
+def test_metrics_count_what_waits_in_the_queue():
+    loader = DataLoader(Computed(8, lambda index: np.zeros(10)), 2, num_workers=1, prefetch_factor=4)
+    for _ in loader:
+        while loader.metrics.bytes_held < 160 * (4 - loader.metrics.batches):
+            time.sleep(0.001)
+    metrics = loader.metrics
+    assert (metrics.workers, metrics.queue_capacity, metrics.bytes_held) == (1, 4, 0)
+    assert metrics.peak_bytes_held >= 3 * 160 and metrics.queue_depth >= (3 + 2 + 1) / 4
+    assert 0 < metrics.worker_busy_share <= 1
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,9 @@ _MOST_TITLE_LINES = 100
 _KINDS = ("auto", "name", "float")
 # Spreadsheets and pandas write 3 as "3.0" or "3,00". With three zeros it could be thousands.
 _WHOLE = re.compile(r"([-+]?\d{1,18})(?:[.,]0{1,2})?")
+_SCIENTIFIC = re.compile(r"[-+]?\d(\.\d+)?[eE]\+?0?[0-5]")  # beyond that, a spreadsheet has dropped digits
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 _NUMERIC = re.compile(r"[-+]?[.,]?\d[\d., ]*(?:[eE][-+]?\d+)?%?")
 _MISSING = re.compile(r"|-|\?|NA|N/A|n/a|NaN|nan|NULL|null|#[A-Z/0]+[!?]?")
 
@@ -33,6 +36,11 @@ class _FaultError(Exception):
 
 def _fault(row: _Row, message: str) -> _FaultError:
     return _FaultError(f"line {row.line}: {message}")
+
+
+def _cleaned(label: str) -> str:
+    """Labels that look alike are alike, whatever their spaces and however their accents are encoded."""
+    return " ".join(unicodedata.normalize("NFC", label).translate(_INVISIBLE).split())
 
 
 def _folded(cell: str) -> str:
@@ -71,7 +79,7 @@ def _read_rows(text: str, columns: Sequence[str]) -> list[_Row]:
         for cells in reader:
             path, label = (cells[i].strip() if i < len(cells) else "" for i in places)
             row, line = (
-                _Row(line, path, unicodedata.normalize("NFC", label)),
+                _Row(line, path, _cleaned(label)),
                 header_line + reader.line_num + 1,
             )
             is_header = [_folded(path), _folded(label)] == [header[i] for i in places]  # as after `cat a b`
@@ -82,7 +90,7 @@ def _read_rows(text: str, columns: Sequence[str]) -> list[_Row]:
             ):
                 continue
             if "\n" in path + label:
-                raise _fault(row, "a quote is opened and not closed")
+                raise _fault(row, "a path or label holds a line break; is a quote left open?")
             if any(map(str.strip, cells[len(header) :])):
                 raise _fault(row, f"more cells than the header has; quote a value that holds {delimiter!r}")
             if not path:
@@ -90,6 +98,8 @@ def _read_rows(text: str, columns: Sequence[str]) -> list[_Row]:
             rows.append(row)
     except csv.Error as error:
         raise _FaultError(f"line {line}: {error}; is a quote left open?") from None
+    if rows and _TOTAL.fullmatch(rows[-1].path):
+        rows.pop()
     if not rows:
         raise _FaultError("there are no rows under the header")
     return rows
@@ -104,7 +114,7 @@ def _as_float(row: _Row, decimal: str) -> float:
 
 def _by_class(rows: list[_Row], classes: list[str]) -> list[int]:
     """A label that differs from just one class by its case alone is that class."""
-    exact = {unicodedata.normalize("NFC", str(name)): label for label, name in enumerate(classes)}
+    exact = {_cleaned(str(name)): label for label, name in enumerate(classes)}
     if len(exact) < len(classes):
         raise _FaultError("classes= lists a name twice")
     for row in rows:
@@ -153,6 +163,8 @@ def _values(
 
 
 def _as_whole(row: _Row) -> int:
+    if _SCIENTIFIC.fullmatch(row.label) and float(row.label).is_integer():
+        return int(float(row.label))
     if not (match := _WHOLE.fullmatch(row.label)):
         raise _fault(
             row, f"the label {row.label!r} is not a plain whole number; pass labels='float' or 'name'"

@@ -142,6 +142,7 @@ class Encoded:
     def reduce(self, most: int) -> tuple[int, float, float]:
         """Ask for a scale down to 1/`most`. Gives the divisor, and where row and column 0 then start."""
         width, height = self._file.size
+        most = 1 << most.bit_length() - 1
         drafted = self._file.draft(None, (max(width // most, 1), max(height // most, 1)))
         divisor = round(width / drafted[1][2]) if drafted else 1
         # The last pixel stored may be a part of one, and turning the image can bring it to the front.
