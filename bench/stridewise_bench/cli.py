@@ -78,9 +78,13 @@ def _other_report(options: Namespace) -> Report:
     if options.command == "compare":
         return compare(saved.load(options.old), saved.load(options.new))
     if options.command == "memory":
-        from stridewise_bench.children.memory import measure_memory
+        from stridewise_bench.children.memory import measure_loader_memory, measure_memory
 
-        return measure_memory(options.side, options.ops)
+        return (
+            measure_loader_memory(options.epochs)
+            if options.loader
+            else measure_memory(options.side, options.ops)
+        )
     if options.command == "startup":
         from stridewise_bench.children.startup import measure_startup
 

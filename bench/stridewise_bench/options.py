@@ -77,6 +77,8 @@ def _memory(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--side", type=_at_least(16), default=6000, metavar="N", help="side of the matrix (default 6000)")
     add("--ops", type=_at_least(1), default=10**6, metavar="N", help="ops with changing shapes (default 1e6)")
+    add("--loader", action="store_true", help="measure a data loader over many epochs instead")
+    add("--epochs", type=_at_least(1), default=50, metavar="N", help="of the loader (default 50)")
 
 
 def _startup(parser: argparse.ArgumentParser) -> None:

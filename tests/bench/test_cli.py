@@ -7,10 +7,14 @@ from dataclasses import replace
 import pytest
 
 from stridewise_bench import saved, suite
+from stridewise_bench.cases.case import select
+from stridewise_bench.cases.families import named_cases
 from stridewise_bench.children import workloads
 from stridewise_bench.children.launch import run_python
 from stridewise_bench.cli import main
 from stridewise_bench.errors import BenchError
+from stridewise_bench.libraries import load_stridewise
+from stridewise_bench.runner import run_case
 
 
 @pytest.fixture(autouse=True)
@@ -97,3 +101,11 @@ def test_peak_memory_counts_an_array_that_is_already_freed():
     figures = json.loads(output)
     matrix_bytes = 4 * 2048**2
     assert 1.25 * matrix_bytes < figures["peak"] - figures["baseline"] < 4 * matrix_bytes
+
+
+def test_the_loader_family_checks_whole_epochs():
+    (photos, rows) = select(named_cases(["loader"]), [], ["large JPEG", "rows by 32"])
+    for row in (photos.resized(lambda extent: extent // 8), rows.resized(lambda extent: min(extent, 99))):
+        assert run_case(row, load_stridewise("cpu"), [], lambda contenders: {}).faults == {}
+        wrong = replace(row, reference=lambda *arrays, row=row: [x[::-1] for x in row.reference(*arrays)])
+        assert run_case(wrong, load_stridewise("cpu"), [], lambda contenders: {}).faults

@@ -12,6 +12,9 @@ from stridewise_bench.report.table import Cell, Report, Table, flagged, machine_
 from stridewise_bench.report.terminal import with_progress
 from stridewise_bench.results import OURS
 
+_EPOCHS = "stridewise_bench.children.epochs"
+_LOADERS = [(photos, workers) for photos in (256, 50_000) for workers in (1, 4)]
+
 
 def measure_memory(side: int, ops: int) -> Report:
     if sys.platform == "win32":
@@ -47,6 +50,24 @@ def measure_memory(side: int, ops: int) -> Report:
             machine_note(describe_machine([])),
         ],
     )
+
+
+def measure_loader_memory(epochs: int) -> Report:
+    if sys.platform != "linux":
+        raise BenchError("a loader's resident memory is measured on Linux only")
+    shown = sorted({1, *range(0, epochs, max(epochs // 5, 1)), epochs} - {0})
+    rows: list[list[str | Cell]] = []
+    run_python(["-m", _EPOCHS, "16", "1", "1"])  # or the first child alone might hold the compiler
+    for photos, workers in with_progress(_LOADERS, str):
+        resident = json.loads(run_python(["-m", _EPOCHS, str(photos), str(workers), str(epochs)])[0])
+        rows.append([f"{photos:,}", str(workers), *(_mib(resident[epoch - 1]) for epoch in shown)])
+    table = Table(
+        "A loader's resident MiB by epoch", ["photos", "workers", *map(str, shown)], rows, text_columns=0
+    )
+    note = (
+        "Each figure is the most seen during an epoch of 256 JPEGs drawn from the folder, in batches of 16."
+    )
+    return Report([table], [note, machine_note(describe_machine([]))])
 
 
 def _run(library: str, workload: str, size: int) -> Any:

@@ -24,7 +24,7 @@ _CHECKPOINTS = 10
 _OPS_PER_STEP = 4
 
 
-def _resident_bytes(field: str) -> int:
+def resident_bytes(field: str) -> int:
     """Linux's VmRSS (now) or VmHWM (peak). Other systems report only the peak."""
     status = Path("/proc/self/status")
     if status.exists():
@@ -45,11 +45,11 @@ def _peak(xp: Any, workload: str, side: int) -> dict[str, Any]:
     WORKLOADS[workload](xp, _matrix(xp, min(side, _REHEARSAL_SIDE)))
     if xp is not np:
         xp.memory.release()
-    baseline = _resident_bytes("VmRSS")
+    baseline = resident_bytes("VmRSS")
     a = _matrix(xp, side)
     for _ in range(2):
         WORKLOADS[workload](xp, a)
-    return {"baseline": baseline, "peak": _resident_bytes("VmHWM")}
+    return {"baseline": baseline, "peak": resident_bytes("VmHWM")}
 
 
 def _churn(xp: Any, ops: int) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def _churn(xp: Any, ops: int) -> dict[str, Any]:
             largest = _REHEARSAL_SIDE if step % 100 == 0 else 200
             block = a[: rng.randint(1, largest), : rng.randint(1, largest)]
             ((block + block) * 0.5).sum(axis=step % 2)
-        resident.append((checkpoint * steps * _OPS_PER_STEP, _resident_bytes("VmRSS")))
+        resident.append((checkpoint * steps * _OPS_PER_STEP, resident_bytes("VmRSS")))
     return {"resident": resident}
 
 
