@@ -67,3 +67,15 @@ def test_freezing_a_captured_leaf_is_seen():
     b.requires_grad_(False)
     step()
     assert b.grad is None and a.grad.tolist() == b.tolist()
+
+
+def test_a_compiled_module_follows_its_mode_and_weights():
+    module = sw.nn.Sequential(sw.nn.Linear(4, 50), sw.nn.Dropout(0.5))
+    compiled, x = sw.compile(module), sw.ones((2, 4))
+    with sw.no_grad():
+        assert (compiled(x) != compiled(x)).any()
+        compiled.eval()
+        next(compiled.parameters()).mul_(2)
+        assert_same(compiled(x), read(module(x)))
+        module[0] = sw.nn.Linear(4, 3)
+        assert_same(compiled(x), read(module(x)))

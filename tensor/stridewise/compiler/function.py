@@ -137,6 +137,12 @@ class Compiled:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    def __getattr__(self, name: str) -> Any:
+        """A compiled module still has its `parameters`, `eval` and the rest."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._function, name)
+
     def __reduce__(self) -> Any:
         """By name if it replaced its function there, as a decorator does."""
         from pkgutil import resolve_name
