@@ -79,6 +79,28 @@ def test_a_checkpoint_resumes_to_the_same_bits(is_compiled, device, tmp_path):
         assert (resumed.train(3), [x.tolist() for x in resumed.weights]) == expected
 
 
+def test_a_module_and_a_loader_resume_in_mid_epoch(tmp_path):
+    rows, path = np.random.default_rng(0).standard_normal((25, 4), np.float32), tmp_path / "run.safetensors"
+
+    def start():
+        model = sw.nn.Sequential(sw.nn.Linear(4, 6), sw.nn.BatchNorm1d(6), sw.nn.Dropout(0.25))
+        loader = sw.data.DataLoader(sw.data.TensorDataset(rows), 5, shuffle=True)
+        return {"model": model, "optimiser": sw.optim.SGD(model.parameters(), 0.1, 0.9), "loader": loader}
+
+    def finish_epoch(model, optimiser, loader, save_at=None):
+        for i, (x,) in enumerate(loader):
+            optimiser.zero_grad()
+            model(x).tanh().sum().backward()
+            optimiser.step()
+            if i == save_at:
+                sw.save_checkpoint(path, model=model, optimiser=optimiser, loader=loader)
+        return {name: x.tolist() for name, x in model.state_dict().items()}
+
+    expected, resumed = finish_epoch(**start(), save_at=1), start()
+    sw.load_checkpoint(path, **resumed)
+    assert finish_epoch(**resumed) == expected
+
+
 def test_what_a_checkpoint_refuses(tmp_path):
     path = tmp_path / "run.safetensors"
     with pytest.raises(TypeError, match=r"notes\.0"):
