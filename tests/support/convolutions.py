@@ -79,7 +79,7 @@ class Exact:
 
 def forced(method):
     """Makes the CPU use a method wherever it can."""
-    fastest = variants.method_for
+    fastest, fastest_gradient = variants.method_for, variants.gradient_method_for
 
     def choose(conv, is_packed):
         if method.startswith("depthwise"):
@@ -92,7 +92,15 @@ def forced(method):
             )
         return method if can else fastest(conv, is_packed)
 
-    return replanned(variants, method_for=choose)
+    def choose_for_gradient(conv):
+        can = {
+            "pixels": True,
+            "planes": conv.filters <= costs.lanes_of(conv.dtype),
+            "winograd4": costs.suits_winograd(conv),
+        }
+        return method if can.get(method) else fastest_gradient(conv)
+
+    return replanned(variants, method_for=choose, gradient_method_for=choose_for_gradient)
 
 
 def check_all(x_shape, weight_shape, keywords, device, arrange):

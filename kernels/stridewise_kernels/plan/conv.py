@@ -92,6 +92,10 @@ class Conv(NamedTuple):
         return self.filters == self.channels == 1
 
 
+def dot(steps: Sequence[int], strides: Sequence[int]) -> int:
+    return sum(step * stride for step, stride in zip(steps, strides, strict=True))
+
+
 def _rounding(dtype: DType, bias_stride: int | None) -> Epilogue:
     builder, wide = Builder(), dtype.arithmetic
     total = builder.memory(wide)
@@ -168,7 +172,7 @@ def phases(conv: Conv) -> Iterator[Conv]:
         return (*strides[:-3], *[stride * step for stride, step in zip(strides[-3:], steps, strict=True)])
 
     def moved(strides: Strides, steps: Sequence[int]) -> int:
-        return sum(stepped(strides, steps)[-3:])
+        return dot(steps, strides[-3:])
 
     steps = [window.stride for window in conv.windows]
     tap_steps = [-window.stride // math.gcd(window.stride, window.dilation) for window in conv.windows]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from stridewise_kernels.cpu.conv import finishing, transforms
+from stridewise_kernels.cpu.conv.patches import MOST_INTERLEAVED
 from stridewise_kernels.cpu.conv.products import lanes_of, panel_width
 from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
 from stridewise_kernels.dtypes import float32
@@ -69,14 +70,35 @@ def planes(conv: Conv) -> float:
     return conv.batch * depth * conv.groups * (image + 4 * _CALL) * INSTRUCTION_TIME
 
 
-def pixels(conv: Conv) -> float:
+def _by_filters(conv: Conv, for_each_vector: float, is_staged: bool) -> float:
     lanes, vectors = lanes_of(conv.dtype), _filter_vectors(conv)
     staged = vectors if conv.is_depthwise else conv.groups * ceil_div(conv.channels, lanes)
-    staging = (
-        staged * math.prod(min(w.stride, 4) for w in conv.windows) * _reading(conv) * needs_staging(conv)
-    )
+    reading: float = _reading(conv)
+    if (
+        conv.channels <= MOST_INTERLEAVED
+        and not conv.is_depthwise
+        and conv.x_strides[WIDTH] == conv.dtype.size
+    ):
+        reading = _MOVE * conv.channels / lanes
+    staging = staged * math.prod(min(step, 4) for step in conv.steps) * reading * is_staged
     pace = 1.3 if conv.filters <= lanes else 1
-    return conv.pixels * (vectors * (conv.depth * pace + _writing(conv)) + staging) * INSTRUCTION_TIME
+    return conv.pixels * (vectors * (conv.depth * pace + for_each_vector) + staging) * INSTRUCTION_TIME
+
+
+def pixels(conv: Conv) -> float:
+    return _by_filters(conv, _writing(conv), needs_staging(conv))
+
+
+def pixels_gradient(conv: Conv) -> float:
+    return _by_filters(
+        conv, _moving(conv.out_strides[CHANNEL], conv.out_strides[WIDTH], conv.dtype.size), True
+    )
+
+
+def planes_gradient(conv: Conv) -> float:
+    """It loads more than the convolution does, and adds to its sums in memory for each block."""
+    blocks = conv.batch * conv.sizes[0] * conv.groups
+    return 1.1 * planes(conv) + blocks * conv.filters * conv.depth * _MOVE * INSTRUCTION_TIME
 
 
 def depthwise(conv: Conv, is_planar: bool) -> float:

@@ -24,12 +24,13 @@ from stridewise_kernels.cpu.records import advance, locate
 from stridewise_kernels.dtypes import DType, uint64
 from stridewise_kernels.jit.staging import staged
 from stridewise_kernels.plan.axes import Strides, ceil_div, even_block
-from stridewise_kernels.plan.conv import CHANNEL, DEPTH, HEIGHT, LEAVES, OUT, WEIGHTS, WIDTH, Conv, X
+from stridewise_kernels.plan.conv import CHANNEL, DEPTH, HEIGHT, LEAVES, OUT, WEIGHTS, WIDTH, Conv, X, dot
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.casts import widen
 from stridewise_kernels.scalar.value import Number, Value, constant, fma, quotient, select
 
 _TILES, _MOST_UNROLLED_TAPS, _LINE_WORDS = (8, 7, 4, 1), 7, 4
+_LEAST_AHEAD = 4 << 10
 _TASK_TIME = 8 * threads.TASK_TIME
 
 
@@ -41,7 +42,7 @@ class Spec(NamedTuple):
     results: int
     taps: int
     stride: int
-    lane_step: int
+    other_stride: int  # along the other of height and width, up to 2
     is_masked: bool
     panel: int  # the filters in a row of packed weights
     writer: Writer
@@ -58,6 +59,7 @@ class Geometry(NamedTuple):
     unit: int  # from one pixel that a tile loads to the next
     tap_stride: int
     panel_stride: int
+    ahead: Triple  # to prefetch x, its second line or row where the stride is 2, and the result
 
 
 class Operands(NamedTuple):
@@ -93,11 +95,11 @@ def _sum_tile(
 
     def read_along_width(address: Value, column: Value) -> Value:
         parts = []
-        for first in range(0, spec.lane_step * lanes, lanes):
+        for first in range(0, spec.other_stride * lanes, lanes):
             start = column + first
             chosen = simd.first_lanes(geometry.extents[2] - start, lanes) & ~simd.first_lanes(-start, lanes)
             parts.append(simd.load_where(address + first * dtype.size, dtype, chosen))
-        return simd.pick(simd.join(parts), range(0, spec.lane_step * lanes, spec.lane_step))
+        return simd.pick(simd.join(parts), range(0, spec.other_stride * lanes, spec.other_stride))
 
     def add_line(index: Value, sums: list[Number]) -> list[Number]:
         line, sums = geometry.lines + (1 + index * _LINE_WORDS) * WORD, list(sums)
@@ -146,8 +148,9 @@ def build(spec: Spec) -> Callable[..., Any]:
     def run_tile(geometry: Any, operands: Any, image: Any, place: Any, zeros: Value) -> None:
         pointers, (channel, _, row, column) = advance(image, operands.channel, place[0]), place
         sums = _sum_tile(spec, geometry, operands, pointers, place, zeros)
-        for strides, steps in zip(operands[-3:], place[1:], strict=True):
-            pointers = advance(pointers, strides, steps)
+        x = pointers[X] + geometry.ahead[0]
+        for strides, steps, stride in zip(operands[-3:], place[1:], geometry.steps, strict=True):
+            pointers, x = advance(pointers, strides, steps), x + steps * stride * strides[X]
         columns = geometry.sizes[2] - column
         if is_planar:
             along_lanes, along_tile, filled, left = (
@@ -164,7 +167,12 @@ def build(spec: Spec) -> Callable[..., Any]:
                 columns,
             )
         mask = filled if spec.is_masked else None
+        for _ in range(results * spec.stride):
+            for second in range(spec.other_stride):
+                simd.prefetch(x + second * geometry.ahead[1], level=2)
+            x = simd.opaque(x + geometry.unit * along_tile[X])
         for i, total in enumerate(sums):
+            simd.prefetch(pointers[OUT] + geometry.ahead[2], level=2)
             with when(left > i):
                 spec.writer.write(total, _written(pointers), _written(along_lanes), mask)
             pointers = advance(pointers, along_tile, 1)
@@ -205,7 +213,7 @@ def _spec(conv: Conv, is_planar: bool) -> Spec:
         if window.size > 56
         else min(_TILES, key=lambda results: ceil_div(window.size, results) * (results + 3)),
         *((window.taps, window.stride) if is_unrolled else (1, 1)),
-        conv.steps[2] if is_planar else 1,
+        min(conv.steps[2 if is_planar else 1], 2),
         is_planar or conv.groups % lanes_of(conv.dtype) > 0,
         products.panel_width(conv.dtype),
         writer_for(expr, [strides[axis] for strides in (conv.out_strides, *leaf_strides)]),
@@ -229,6 +237,15 @@ def _block(conv: Conv, spec: Spec, time: float) -> Triple:
     return conv.groups, rows, even_block(width, results // conv.groups, spec.results)
 
 
+def _ahead(conv: Conv, spec: Spec) -> Triple:
+    """Tiles take their lines in an order that the CPU's own prefetcher doesn't follow."""
+    window, x_row, out_row = conv.windows[1], conv.x_strides[HEIGHT], conv.out_strides[HEIGHT]
+    if not spec.is_planar:
+        return (window.span(1, window.taps) - window.padding) * x_row, x_row, out_row
+    rows = 2 * spec.results
+    return max(rows * window.stride * x_row, _LEAST_AHEAD), CACHE_LINE, max(rows * out_row, _LEAST_AHEAD)
+
+
 def prepare(is_planar: bool, conv: Conv) -> Run:
     spec, time, panels = _spec(conv, is_planar), costs.depthwise(conv, is_planar), panels_of(conv)
     axis, block = (HEIGHT if is_planar else WIDTH) - DEPTH, _block(conv, spec, time)
@@ -240,7 +257,7 @@ def prepare(is_planar: bool, conv: Conv) -> Run:
     lines = [
         (
             *[t * w.dilation - w.padding for t, w in zip(tap, conv.windows, strict=True)],
-            sum(map(int.__mul__, tap, tap_strides)),
+            dot(tap, tap_strides),
         )
         for tap in product(*starts)
     ]
@@ -260,5 +277,6 @@ def prepare(is_planar: bool, conv: Conv) -> Run:
         conv.steps[axis] // spec.stride,
         tap_strides[axis],
         panels.nbytes,
+        _ahead(conv, spec),
     )
     return tables.launcher(build, spec, geometry, math.prod(counts), time)

@@ -175,7 +175,7 @@ def prepare(conv: Conv) -> Run:
     )
     pitches = patch_pitches(conv, block, box, pixel_bytes)
     blocks = [ceil_div(conv.batch, block[0]), conv.sizes[0], *map(ceil_div, conv.sizes[1:], block[1:])]
-    time = costs.pixels(conv)
+    time = costs.pixels_gradient(conv)
     chunks = chunks_for(conv, math.prod(blocks), panels.groups * len(parts) * panels.number, time)
 
     def stage(part: Part) -> Stage:

@@ -22,7 +22,7 @@ from stridewise_kernels.plan.conv import BATCH, CHANNEL, DEPTH, WIDTH
 from stridewise_kernels.scalar.casts import widen
 from stridewise_kernels.scalar.value import Value, constant, select
 
-_MOST_INTERLEAVED = 4
+MOST_INTERLEAVED = 4
 
 
 def load_rows(
@@ -134,7 +134,7 @@ def in_place_table(extents: Shape, strides: Strides) -> Table:
 def image_table(dtype: DType, extents: Shape, strides: Strides, channels: int, pitch: int) -> Table:
     """For patches of up to so many `channels`, whose pixels lie `pitch` apart."""
     is_tight = pitch == channels * dtype.arithmetic.size
-    if is_tight and channels < min(_MOST_INTERLEAVED + 1, lanes_of(dtype)) and strides[WIDTH] == dtype.size:
+    if is_tight and channels < min(MOST_INTERLEAVED + 1, lanes_of(dtype)) and strides[WIDTH] == dtype.size:
         copy_row = loader.address_of(_build_interleaver, (dtype, channels))
     else:
         copy_row = copier(dtype, strides[CHANNEL] if channels > 1 else dtype.size, strides[WIDTH])

@@ -16,6 +16,7 @@ from stridewise_kernels.cpu.conv import (
     gradient,
     pixels,
     planes,
+    planes_gradient,
     products,
     weights,
     winograd,
@@ -32,7 +33,7 @@ _REASONS = {
     "depthwise": "each channel has one filter of its own, so vectors take neighbouring channels",
     "depthwise_planes": "each channel has one filter of its own, and vectors take neighbouring pixels",
     "pixels": "vectors of neighbouring filters suit these sizes and layouts",
-    "planes": "vectors of neighbouring pixels suit these sizes and layouts, and need no packed weights",
+    "planes": "vectors of neighbouring pixels suit these sizes and layouts",
 }
 
 
@@ -97,13 +98,17 @@ def _applies(name: str, is_packed: bool) -> Callable[[Conv], str | None]:
     return lambda conv: _REASONS[name] if method_for(conv, is_packed) == name else None
 
 
-def _tiled(conv: Conv) -> str | None:
-    is_faster = costs.suits_winograd(conv) and costs.winograd_gradient(conv) < costs.pixels(conv)
-    return _REASONS["winograd4"] if is_faster else None
+def gradient_method_for(conv: Conv) -> str:
+    times = {"pixels": costs.pixels_gradient(conv)}
+    if costs.suits_winograd(conv):
+        times["winograd4"] = costs.winograd_gradient(conv)
+    if conv.filters <= products.lanes_of(conv.dtype):
+        times["planes"] = costs.planes_gradient(conv)
+    return min(times, key=times.__getitem__)
 
 
-def _summed(conv: Conv) -> str:
-    return f"each weight is a sum over {conv.pixels} pixels, with vectors of neighbouring filters"
+def _applies_to_gradient(name: str) -> Callable[[Conv], str | None]:
+    return lambda conv: _REASONS[name] if gradient_method_for(conv) == name else None
 
 
 VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any], Run]]]] = {
@@ -116,7 +121,11 @@ VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any],
         (name, _applies(name, True), partial(_prepare_packed, side)) for name, side in _SIDES.items()
     ],
     "conv_weight_gradient": [
-        ("winograd4", _tiled, winograd_gradient.prepare),
-        ("pixels", _summed, gradient.prepare),
+        (name, _applies_to_gradient(name), module.prepare)
+        for name, module in [
+            ("winograd4", winograd_gradient),
+            ("pixels", gradient),
+            ("planes", planes_gradient),
+        ]
     ],
 }

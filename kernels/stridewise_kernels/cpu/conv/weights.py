@@ -20,7 +20,7 @@ from stridewise_kernels.dtypes import DType
 from stridewise_kernels.jit import loader
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import ceil_div
-from stridewise_kernels.plan.conv import WEIGHTS, Conv
+from stridewise_kernels.plan.conv import WEIGHTS, Conv, dot
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Value
 
@@ -157,7 +157,7 @@ def packer_for(conv: Conv, side: int) -> Packer:
     """`side` is that of Winograd's tile of results, or 0."""
     panels, (group_stride, filter_stride, channel_stride, *tap_strides) = panels_of(conv), conv.weight_strides
     filter_stride = group_stride if conv.is_depthwise else filter_stride
-    offsets = [sum(map(int.__mul__, tap, tap_strides)) for tap in product(*map(range, conv.taps))]
+    offsets = [dot(tap, tap_strides) for tap in product(*map(range, conv.taps))]
     size, taps = conv.dtype.size, len(offsets)
     are_taps_dense = offsets == list(range(0, taps * size, size))
     is_one_run = are_taps_dense and (conv.channels == 1 or channel_stride == taps * size)

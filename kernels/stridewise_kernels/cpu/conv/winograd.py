@@ -38,7 +38,8 @@ from stridewise_kernels.plan.conv import WEIGHTS, Conv, X
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Value
 
-_MOST_TILES = 24  # with packed weights, which cost little to read again
+# With packed weights, which cost little to read again, a task takes the tiles that its cache holds.
+_CACHED_BYTES, _LEAST_TILES = 448 << 10, 24
 _BLOCK = weights.FETCHED_ROWS // 9  # the channels that a packer takes at a time
 _PIXEL = _BLOCK * SIZE
 _PACKED_ROWS = 36 * 32  # that a task transforms before it multiplies by them
@@ -200,7 +201,8 @@ def _share_out(conv: Conv, side: int, panels: weights.Panels, is_packed: bool) -
         shares = (tiles, share[0]), (conv.filters, share[1] * panels.width)
         return costs.finish_time(ceil_div(tiles, share[0]), *shares, overheads, workers)
 
-    blocks = costs.shares_of(tiles, min(most, _MOST_TILES) if is_packed else most, workers)
+    cached = _CACHED_BYTES // (transforms.points(side) * (conv.channels + panels.width) * SIZE)
+    blocks = costs.shares_of(tiles, min(most, max(cached, _LEAST_TILES)) if is_packed else most, workers)
     return min(product(blocks, costs.shares_of(panels.number, 16, workers)), key=finish_time)
 
 
