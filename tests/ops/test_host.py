@@ -162,3 +162,14 @@ def test_copies_and_pickles_hold_the_values_and_share_nothing(device, dtype, dup
     assert_same(other, values[::-1, ::2])
     other.fill_(50)
     assert_same(x, values[::-1, ::2])
+
+
+def test_asarray_checks_each_array_of_a_familiar_layout():
+    memory = np.zeros(20, np.uint8)
+    aligned, misaligned, fixed = memory[:16].view("f4"), memory[1:17].view("f4"), np.zeros(4, "f4")
+    fixed.flags.writeable = False
+    for _ in range(2):
+        assert np.shares_memory(sw.asarray(aligned).numpy(), memory)
+        assert not np.shares_memory(sw.asarray(misaligned).numpy(), memory)
+        assert not np.shares_memory(sw.asarray(aligned, copy=True).numpy(), memory)
+        assert not sw.asarray(fixed).numpy().flags.writeable

@@ -12,7 +12,7 @@ import numpy as np
 
 from stridewise.base import TensorBase
 from stridewise.device import CPU, Device, resolve
-from stridewise.dispatch import Bound, Plan, Primitive, Runner, as_tensor
+from stridewise.dispatch import Bound, Plan, Primitive, Runner, as_tensor, hooked
 from stridewise.dtypes import Element, complex128, default_for, dtype_of, element_of, float64, promote
 from stridewise.layout import Layout, strided
 from stridewise.memory import ReadOnlyStorage, Storage
@@ -40,6 +40,9 @@ def _wrap_rule(layout: Layout, _: type) -> Plan:
 
 # A memory scope tells an array that is the tensor's alone from one that the caller already had.
 share, own = Primitive("asarray", _wrap_rule), Primitive("asarray", _wrap_rule)
+# `share`'s runners by an array's own shape, strides and dtype, for those that need no copy.
+_array_runners: dict[tuple[Any, ...], Runner] = {}
+_MOST_ARRAY_RUNNERS = 1024
 
 
 def _leaf_types(items: Any) -> set[Any]:
@@ -106,6 +109,10 @@ def asarray(
     """
     if requires_grad:
         return asarray(obj, dtype, device=device, copy=copy).detach().requires_grad_()
+    if type(obj) is np.ndarray and dtype is None and device is None and not copy and not hooked:
+        run = _array_runners.get((obj.shape, obj.strides, obj.dtype))
+        if run is not None and obj.flags.aligned:
+            return run(obj)
     element = None if dtype is None else element_of(dtype, "asarray")
     tensor: Any
     if isinstance(obj, TensorBase):
@@ -116,6 +123,10 @@ def asarray(
         array, is_copy = _to_array(obj, element)
         layout = strided(array.shape, array.strides, element_of(array.dtype, "asarray"), CPU)
         tensor = (own if is_copy else share)(layout, array)
+        if array is obj and not hooked:
+            if len(_array_runners) >= _MOST_ARRAY_RUNNERS:
+                _array_runners.clear()
+            _array_runners[obj.shape, obj.strides, obj.dtype] = share.bind((layout, np.ndarray)).run
     is_cast = element is not None and element is not tensor._layout.element
     if copy is False and (is_copy or is_cast):
         raise ValueError(
