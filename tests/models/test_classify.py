@@ -10,7 +10,9 @@ from stridewise.cli import main
 from stridewise.data.vision import write_image
 from support.onnx_models import parsed
 
-COLOURS = """g (float[1, 3, 8, 8] x) => (y) <int64[2] axes = {2, 3}> { y = ReduceMean <keepdims = 0> (x, axes) }"""
+COLOURS = (
+    """g (float[1, 3, 8, 8] x) => (y) <int64[2] axes = {2, 3}> { y = ReduceMean <keepdims = 0> (x, axes) }"""
+)
 
 
 @pytest.fixture
@@ -42,7 +44,9 @@ def test_labels_may_come_from_a_config_or_be_numbers(classify, tmp_path):
 
 
 def test_a_bad_image_is_reported_and_the_rest_are_classified(classify):
-    status, words, errors = classify("labels.txt", "absent.png", "sky.png", "--model", "model.onnx", "--top", "1")
+    status, words, errors = classify(
+        "labels.txt", "absent.png", "sky.png", "--model", "model.onnx", "--top", "1"
+    )
     assert (status, words) == (1, ["sky.png", "2"])
     assert "labels.txt" in errors and "absent.png" in errors
 

@@ -1,5 +1,7 @@
 """Layers are recognised however they are spelled, and their near misses are not."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -8,13 +10,14 @@ from stridewise import dispatch
 from stridewise.models import Model
 from stridewise.models.patterns import recognising
 from stridewise.models.program import Block, Input, Program, Step
+from stridewise.nn import functional as F
 from support.onnx_models import kernels_of
 
 LEAST = float(np.finfo(np.float32).min)
 
 
 def model_of(function):
-    names = ["q", "k", "v", "mask", "bias"]
+    names = list(inspect.signature(function).parameters)
     return Model(
         Program([Input(x) for x in names], {}, Block(names, [Step("f", function, names, ["y"])], ["y"]))
     )
@@ -82,3 +85,23 @@ def test_layers_are_recognised_exactly(layer, function):
         found = function(*inputs)
     np.testing.assert_allclose(found.numpy(), function(*inputs).numpy(), atol=1e-5)
     assert names & {"layer_norm", "gelu"} == {layer} - {None}
+
+
+@pytest.mark.parametrize(
+    ("amounts", "value", "is_merged"),
+    [
+        ((0, 1, 2, 0), 0, True),
+        ((0, 1, 2, 0), 1, False),
+        ((-1, 1), 0, False),
+        ((0, 0, 0, 0, 0, 0, 1, 0), 0, False),
+    ],
+)
+def test_zero_padding_joins_the_convolution(amounts, value, is_merged):
+    def function(x, weight):
+        return F.conv2d(F.pad(x, amounts, value=value), weight, padding=1)
+
+    random = np.random.default_rng(0)
+    inputs = [sw.asarray(random.standard_normal(shape, np.float32)) for shape in ((1, 2, 5, 6), (4, 2, 3, 3))]
+    model = model_of(function)
+    np.testing.assert_allclose(model(*inputs).numpy(), function(*inputs).numpy(), atol=1e-5)
+    assert ("constant_pad" not in str(sw.explain(model, *inputs))) == is_merged

@@ -21,7 +21,7 @@ from stridewise.models.printing import listing, shapes_for
 from stridewise.models.program import REQUIRED, Input, Program
 from stridewise.models.stretches import Piecewise, Tracing
 from stridewise.ops.creation import empty
-from stridewise.ops.host import as_tensor_on
+from stridewise.ops.host import as_tensor_on, asarray
 from stridewise.ops.views import broadcast_to
 from stridewise.tensor import Tensor
 
@@ -75,6 +75,7 @@ class Model:
         # So many tensors can go straight to the compiled program, whose trace checked their layouts.
         has_ranges = any(x.contract and x.contract.values for x in self._inputs)
         self._plain_count = -1 if has_ranges else len(self._inputs)
+        self._plain_array = np.ndarray if device == CPU else None  # elsewhere, arrays must be moved
         self._latest: list[Any] = list(map(_example, self._inputs))  # what `graph` shows
         self._run: Callable[..., Any] = Compiled(self._traced, is_model=True)
 
@@ -89,14 +90,14 @@ class Model:
         return tuple(self._program.output_names)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        given: Sequence[Any] = inputs
-        if named or len(inputs) != self._plain_count:
+        given = []
+        for x in inputs:
+            if type(x) is Tensor:
+                given.append(x)
+            elif type(x) is self._plain_array:
+                given.append(asarray(x))
+        if named or not len(given) == len(inputs) == self._plain_count:
             given = self._prepared(inputs, named)
-        else:
-            for x in inputs:
-                if type(x) is not Tensor:
-                    given = self._prepared(inputs, named)
-                    break
         try:
             return self._run(*given)
         except ValueNeeded:

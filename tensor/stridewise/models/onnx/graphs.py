@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from stridewise.tensor import Tensor
 
 OLDEST_OPSET, NEWEST_OPSET = 11, 29
 _MOST_FLOATS_ON_HOST = 16  # enough for the scales and region of a Resize
+_DEARER_WITH_MORE_OUTPUTS = ("Attention", "MaxPool")  # and exporters name outputs that nothing uses
 _DTYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "precision", "softmax_precision", "stash_type"}
 _CONSTANT_DTYPES = {
     "value_float": "float32",
@@ -62,7 +63,17 @@ def _opset(imports: Sequence[Any]) -> int | None:
     return next((item.version for item in imports if item.domain in ("", "ai.onnx")), None)
 
 
-def contract_of(value: Any) -> Contract:
+def _names_used(body: Any) -> Iterator[str]:
+    """By a graph or a function, or by any graph within it."""
+    yield from (getattr(value, "name", value) for value in body.output)
+    for node in body.node:
+        yield from node.input
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _names_used(attribute.g)
+
+
+def _contract_of(value: Any) -> Contract:
     if (kind := value.type.WhichOneof("value")) not in ("tensor_type", None):
         raise UnsupportedModelError(f"the {kind.replace('_', ' ')} of {value.name!r}")
     declared = value.type.tensor_type
@@ -87,6 +98,7 @@ class Translator:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._constants: dict[Name, Any] = {}
         self._taken: set[Name] = set()
+        self._used = {name for body in (model.graph, *model.functions) for name in _names_used(body)}
         self._suffixes = itertools.count(1)
         self._unsupported: list[str] = []
 
@@ -98,7 +110,7 @@ class Translator:
         inputs = []
         for value in self._inputs_of(graph):
             try:
-                inputs.append(Input(str(value.name), contract_of(value)))
+                inputs.append(Input(str(value.name), _contract_of(value)))
             except UnsupportedModelError as error:
                 self._unsupported.append(f"an input with {error}")
         refuse_unsupported(self._unsupported)
@@ -158,6 +170,8 @@ class Translator:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._inlined(function, node, inputs, attributes, scope)
         names = list(node.output)
+        if node.op_type in _DEARER_WITH_MORE_OUTPUTS:
+            names[1:] = [name if name in self._used else "" for name in names[1:]]
         while names and not names[-1] and node.op_type not in ("Split", *control.OPS):
             names.pop()
         outputs = [self.fresh(name) for name in names]

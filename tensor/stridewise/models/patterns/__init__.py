@@ -19,6 +19,7 @@ from stridewise.tensor import Tensor
 # By the op that ends the pattern. Each takes that op's result, and gives what to use instead, or None.
 _PATTERNS: dict[str, tuple[Callable[[Origins, Tensor], Tensor | None], ...]] = {
     "matmul": (attention.attention,),
+    "conv": (layers.padded_conv,),
     "divide": (layers.standardised,),
     "multiply": (layers.gelu, layers.scaled_norm),
     "add": (layers.shifted_norm,),

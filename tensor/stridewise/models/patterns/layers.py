@@ -1,4 +1,4 @@
-"""Layer norm and GELU, which ONNX lacked before opsets 17 and 20."""
+"""Padded convolution, and layer norm and GELU, which ONNX lacked before opsets 17 and 20."""
 
 from __future__ import annotations
 
@@ -7,7 +7,23 @@ from typing import Any
 
 from stridewise.models.patterns.origins import Origins, are_alike, is_number
 from stridewise.nn import functional as F
+from stridewise.ops.convolution import conv
 from stridewise.tensor import Tensor
+
+
+def padded_conv(origins: Origins, result: Tensor) -> Tensor | None:
+    """Models that came from TensorFlow pad with zeros in an op of its own."""
+    call = origins.of(result, "conv")
+    pad = call and origins.of(call.operands[0], "constant_pad")
+    if not call or not pad or not is_number(pad.operands[1]) or pad.operands[1] != 0:
+        return None
+    (x, _), options = pad.operands, call.parameters
+    amounts = ((0, 0),) * (x.ndim - len(pad.parameters)) + pad.parameters
+    if any(amounts[0] + amounts[1]) or min(map(min, amounts + options.padding)) < 0 or not x.size:
+        return None
+    padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(amounts[2:], options.padding, strict=True))
+    merged: Tensor = conv(options._replace(padding=padding), x, *call.operands[1:])
+    return merged
 
 
 def gelu(origins: Origins, result: Tensor) -> Tensor | None:
