@@ -136,3 +136,9 @@ def test_integers_keep_their_dtype_and_divide_towards_zero(tmp_path):
     )
     quotient, total = model(np.int32([-11, 11]))
     assert (quotient.tolist(), quotient.dtype, total.dtype) == ([-3, 3], np.int32, np.int32)
+
+
+def test_attention_stores_no_scores_for_an_output_that_nothing_uses(tmp_path):
+    graph = "g (float[1, 2, 3, 8] x) => (y) { y, keys, values, scores = Attention <is_causal = 1> (x, x, x) }"
+    (kernel,) = kernels_of(loaded(tmp_path, parsed(graph, 23)), np.ones((1, 2, 3, 8), np.float32))
+    assert "attention" in kernel

@@ -280,5 +280,5 @@ class Translator:
         self._budget.spend(8 * attribute.ByteSize(), "an attribute")
         value = helper.get_attribute_value(attribute)
         if key in _DTYPE_ATTRIBUTES:
-            return dtype_numbered(value) if value or key == "to" else None
+            return dtype_numbered(value) if value or key in ("to", "stash_type") else None
         return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -92,7 +92,8 @@ def _attention(
             raise ValueError("past keys and values go together, and not with nonpad_kv_seqlen")
         key, value = sw.concat([past_key, key], axis=2), sw.concat([past_value, value], axis=2)
     scale = query.shape[3] ** -0.5 if scale is None else scale
-    needs_scores = outputs > 3 or softcap > 0 or softmax_precision == sw.float64 or v.dtype != q.dtype
+    is_wider = softmax_precision is not None and softmax_precision.itemsize > max(q.itemsize, 4)
+    needs_scores = outputs > 3 or softcap > 0 or is_wider or v.dtype != q.dtype
     is_triangle = bool(is_causal) and not (needs_scores or past or left_window_size >= 0)
     is_triangle = is_triangle and mask is None and lengths is None
     if not is_triangle:

@@ -73,7 +73,7 @@ def _instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1
     return F.group_norm(x, x.shape[1], scale, bias, epsilon)
 
 
-def _stashed(x: Tensor, stash_type: DType | None) -> Tensor:
+def _stashed(x: Tensor, stash_type: DType) -> Tensor:
     """Our norms keep their sums in float32 at least, so only a wider stash needs a cast."""
     return x.astype(sw.float64, copy=False) if stash_type == sw.float64 else x
 
