@@ -1,8 +1,12 @@
 """Branches, loops, functions and shapes that depend on data, with the stretches between them compiled."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from stridewise.models.onnx import control
+from stridewise.models.onnx.ops import OPS
 from support.onnx_models import kernels_of, loaded, parsed
 
 X = np.float32([1, -2, 3])
@@ -142,3 +146,10 @@ def test_attention_stores_no_scores_for_an_output_that_nothing_uses(tmp_path):
     graph = "g (float[1, 2, 3, 8] x) => (y) { y, keys, values, scores = Attention <is_causal = 1> (x, x, x) }"
     (kernel,) = kernels_of(loaded(tmp_path, parsed(graph, 23)), np.ones((1, 2, 3, 8), np.float32))
     assert "attention" in kernel
+
+
+def test_the_manual_lists_exactly_the_ops_that_are_read():
+    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+    rows = page.partition("| Family | Ops |\n|---|---|\n")[2].partition("\n\n")[0].splitlines()
+    listed = {name.split()[0] for row in rows for name in row.split("|")[2].split(",")}
+    assert listed == {*OPS, *control.OPS, "Constant", "Identity"}

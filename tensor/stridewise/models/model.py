@@ -53,6 +53,17 @@ class _Blank(NamedTuple):
     dtype: Any
 
 
+def _blanked(x: Any) -> Any:
+    """Nothing of a trace may outlive it, and a traced float's `value` can be read without relying on it."""
+    return _Blank(x.shape, x.dtype) if isinstance(x, Tensor) else getattr(x, "value", x)
+
+
+def _mapped(function: Callable[[Any], Any], kinds: Any, tree: Any) -> Any:
+    leaves: list[Any] = []
+    template = trees.flatten(tree, lambda item: isinstance(item, kinds), leaves, [])
+    return trees.rebuild(template, map(function, leaves))
+
+
 def _example(x: Input) -> Any:
     """What meets an input's contract, or else its default."""
     if x.contract is None or x.contract.shape is None or x.contract.dtype is None:
@@ -116,7 +127,7 @@ class Model:
         shapes: dict[str, str] = {}
         if not any(value is REQUIRED for value in self._latest):
             with suppress(ValueError, IndexError, TypeError):  # the sizes may be guesses
-                shapes = shapes_for(self._program, list(map(self._made, self._latest)))
+                shapes = shapes_for(self._program, _mapped(self._made, _Blank, self._latest))
         return listing(self._program, shapes)
 
     def __repr__(self) -> str:
@@ -126,8 +137,8 @@ class Model:
     def __str__(self) -> str:
         return f"{self!r}\n{self.graph()}"
 
-    def _made(self, x: Any) -> Any:
-        return broadcast_to(empty((), x.dtype, device=self.device), x.shape) if type(x) is _Blank else x
+    def _made(self, x: _Blank) -> Tensor:
+        return broadcast_to(empty((), x.dtype, device=self.device), x.shape)
 
     def _traced(self, *inputs: Any) -> Any:
         self._check_layouts(inputs)
@@ -161,9 +172,7 @@ class Model:
                 if x.contract.values is not None:
                     x.contract.check_values(x.name, values[i])
             elif x.contract is None:
-                arrays: list[Any] = []
-                template = trees.flatten(values[i], lambda item: isinstance(item, np.ndarray), arrays, [])
-                values[i] = trees.rebuild(template, (as_tensor_on(array, self.device) for array in arrays))
+                values[i] = _mapped(partial(as_tensor_on, device=self.device), np.ndarray, values[i])
         return values
 
     def _check_layouts(self, values: Sequence[Any]) -> None:
@@ -175,4 +184,4 @@ class Model:
                         f"input {x.name!r} is on {value.device} and the model on {self.device}; "
                         f"move it with .to({self.device!r})"
                     )
-        self._latest = [_Blank(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in values]
+        self._latest = _mapped(_blanked, (Tensor, float), values)
