@@ -68,7 +68,11 @@ def resize(draw):
     }
     if draw.randrange(2):
         return "Resize", [None, np.float32([1, 1, *draw.choices([0.5, 0.7, 1, 1.5, 2], k=2)])], attributes
-    return "Resize", [None, None, np.int64([2, 4, draw.choice([1, 9, 18]), draw.choice([5, 20, 40])])], attributes
+    return (
+        "Resize",
+        [None, None, np.int64([2, 4, draw.choice([1, 9, 18]), draw.choice([5, 20, 40])])],
+        attributes,
+    )
 
 
 @pytest.mark.parametrize("make", [conv, conv_transpose, pool, slice_, pad, resize])
@@ -82,7 +86,11 @@ def test_we_match_onnx_runtime(tmp_path, make):
             "g",
             [helper.make_tensor_value_info("x", TensorProto.FLOAT, SHAPE)],
             [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-            [numpy_helper.from_array(value, name) for value, name in zip(constants, names, strict=True) if name],
+            [
+                numpy_helper.from_array(value, name)
+                for value, name in zip(constants, names, strict=True)
+                if name
+            ],
         )
         model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 19)])
         (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})

@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -128,3 +129,18 @@ def test_memory_stays_flat(model):
         assert allocated_after(5000) - before < 5000
     finally:
         tracemalloc.stop()
+
+
+def test_a_dropped_model_frees_its_weights_at_once(tmp_path):
+    model = loaded(
+        tmp_path, f"g (float[n, 2] a) => (y) <float[2, 20] w = {{1{', 2' * 39}}}> {{ y = MatMul(a, w) }}"
+    )
+    weights = weakref.ref(model._program.constants["w"]._storage.owner.owner)
+    gc.disable()
+    try:
+        for _ in range(3):
+            model(A)
+        del model
+        assert weights() is None
+    finally:
+        gc.enable()

@@ -105,7 +105,7 @@ def run(
     try:
         if top < 1:
             raise ValueError(f"--top must be at least 1, not {top}")
-        labels, device = label_file and _read_labels(label_file), resolve(device)
+        labels, device = _read_labels(label_file) if label_file else None, resolve(device)
         model = (
             sw.load_model(model_file, device) if model_file else resnet(sw.load(_fetched(*_WEIGHTS)), device)
         )

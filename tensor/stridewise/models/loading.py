@@ -7,8 +7,9 @@ from importlib import import_module
 from pathlib import Path
 
 from stridewise.device import Device, resolve
+from stridewise.models.calling import Contracts
 from stridewise.models.errors import ModelFileError, weights_only
-from stridewise.models.model import Contracts, Model
+from stridewise.models.model import Model
 
 _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer to the model; fetch the model itself with `git lfs pull`",

@@ -17,8 +17,12 @@ from stridewise.tensor import Tensor
 def _forward(weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
     def normed_conv(x: Tensor, conv: str, norm: str, stride: int = 1) -> Tensor:
         filters = weights[f"{conv}.weight"]
-        statistics = (weights[f"{norm}.{name}"] for name in ("running_mean", "running_var", "weight", "bias"))
-        return F.batch_norm(F.conv2d(x, filters, None, stride, filters.shape[-1] // 2), *statistics)
+        mean, variance, scale, shift = (
+            weights[f"{norm}.{name}"] for name in ("running_mean", "running_var", "weight", "bias")
+        )
+        return F.batch_norm(
+            F.conv2d(x, filters, None, stride, filters.shape[-1] // 2), mean, variance, scale, shift
+        )
 
     x = F.max_pool2d(F.relu(normed_conv(x, "conv1", "bn1", 2)), 3, 2, 1)
     for block in sorted(

@@ -42,7 +42,7 @@ class _CutAt(Exception):
 
 def _outline(value: Any, tensors: list[Tensor], containers: set[int]) -> Hashable:
     """All of a value but its tensors' data, as a key. The tensors are added to the list."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is Tensor:
         tensors.append(value)
         return kind, value._layout
@@ -143,7 +143,7 @@ class Piecewise(Interpreter):
                 self._stretches[block, position] = _Stretch(self.program, block, position, len(block.steps))
             stretch = self._stretches[block, position]
             try:
-                results = stretch and stretch.run(values)
+                results = stretch.run(values) if stretch else None
             except _CutAt as cut:
                 self._cut(block, position, cut.position, stretch.stop)  # type: ignore[union-attr]
                 continue

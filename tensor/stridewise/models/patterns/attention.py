@@ -58,7 +58,7 @@ def _key(origins: Origins, transposed: Tensor) -> Tensor:
             origins.operands(swap.operands[0], "reshape") if swap and swap.parameters == (0, 2, 1) else ()
         ):
             if key.shape == transposed.mT.shape and merged.shape[1:] == transposed.shape[-2:]:
-                return key  # type: ignore[no-any-return]
+                return key
     return transposed.mT
 
 

@@ -15,7 +15,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     if parameter.size == 1:
         return parameter.reshape(())
     if block_size:
-        return along(sw.repeat(parameter, block_size, axis=axis), axis, slice(x.shape[axis]))  # type: ignore[no-any-return]
+        return along(sw.repeat(parameter, block_size, axis=axis), axis, slice(x.shape[axis]))
     return parameter.reshape(-1, *[1] * (x.ndim - 1 - as_axis(axis, x.ndim, "axis")))
 
 
