@@ -30,10 +30,10 @@ _TYPICAL_TIME = 100_000
 
 
 class Sampling(NamedTuple):
-    """Along one axis, result `i` of `count` lies at `origin + (i + 0.5) * step` among `size` pixels."""
+    """Along one axis, result `i` of `results` lies at `origin + (i + 0.5) * step` among `size` pixels."""
 
     size: int
-    count: int
+    results: int
     origin: float
     step: float  # negative for a mirror image
 
@@ -182,17 +182,17 @@ def resized(
         return None
     if not pixels[0].flags.c_contiguous:
         pixels = np.ascontiguousarray(pixels)
-    width = ceil_div(columns.count, _LANES) * _LANES
+    width = ceil_div(columns.results, _LANES) * _LANES
     # The source rows that any tap reaches, with a margin for rounding.
-    ends = rows.origin, rows.origin + rows.count * rows.step
+    ends = rows.origin, rows.origin + rows.results * rows.step
     first_row = max(math.floor(min(ends)) - row_taps - 1, 0)
     read_rows = min(math.ceil(max(ends)) + row_taps + 1, rows.size) - first_row
-    tables = rows.count * (WORD + 4 * row_taps) + width * (WORD + 4 * column_taps)
+    tables = rows.results * (WORD + 4 * row_taps) + width * (WORD + 4 * column_taps)
     out, work = (
-        np.empty((channels, rows.count, width), np.uint8),
+        np.empty((channels, rows.results, width), np.uint8),
         np.empty(tables + 4 * read_rows * width, np.uint8),
     )
     addresses = out.ctypes.data, pixels.ctypes.data, pixels.strides[0], work.ctypes.data
     run = _launcher(Spec(pixel_bytes, channels, is_cubic))
     run(*addresses, row_taps, column_taps, width, first_row, read_rows, *rows, *columns)
-    return out[:, :, : columns.count].transpose(1, 2, 0)
+    return out[:, :, : columns.results].transpose(1, 2, 0)

@@ -25,7 +25,7 @@ from stridewise.data.samplers import (
     SequentialSampler,
     WeightedRandomSampler,
 )
-from stridewise.data.workers import get_worker_info
+from stridewise.data.threads import get_worker_info
 
 __all__ = [
     "BatchSampler",

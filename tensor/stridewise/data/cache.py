@@ -86,7 +86,11 @@ class CachedDataset(Dataset[Any]):
         dataset, inner = innermost(self.dataset, index)
         # Its contents, since a file can change and keep its size and time.
         path = path_of(dataset, inner)
-        parts = [_code_version(), self.key, _hash_of(path) if path and os.path.isfile(path) else None]
+        parts: list[Any] = [
+            _code_version(),
+            self.key,
+            _hash_of(path) if path and os.path.isfile(path) else None,
+        ]
         is_known = type(dataset) in (ImageFolder, CSVImageDataset)
         if is_known:
             parts += [dataset.samples[inner][1], dataset.mode, dataset.reduced_decode]

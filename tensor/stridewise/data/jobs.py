@@ -40,7 +40,7 @@ def _drawn_within(
 
 
 def seeded_jobs(batches: Iterable[Any]) -> Jobs:
-    """From our own samplers, where no index comes twice."""
+    """From our own samplers, where no index comes twice or nothing is random."""
     yield from map(Job, count(), batches)
 
 

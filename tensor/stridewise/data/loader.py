@@ -199,7 +199,7 @@ class DataLoader:
         )
         if source is not None:
             work = jobs.streamed_jobs(source, self.batch_size or 1, self.drop_last, stream)
-        elif _gives_each_once(self.batch_sampler, sampler):
+        elif _is_seeded(self.batch_sampler, sampler) and (fetch.rows or not sampler.may_repeat):
             work = jobs.seeded_jobs(open_batches(as_tensors=fetch.rows is not None))
         else:
             work = jobs.sampled_jobs(open_batches, stream)
@@ -245,10 +245,10 @@ class DataLoader:
             self._position = self._next
 
 
-def _gives_each_once(batch_sampler: Any, sampler: Any) -> bool:
+def _is_seeded(batch_sampler: Any, sampler: Any) -> bool:
     is_ours = batch_sampler is sampler or keeps(batch_sampler, BatchSampler, "__iter__")
     gives_batches = batch_sampler is not sampler or isinstance(sampler, TokenBatchSampler)
-    return is_ours and gives_batches and keeps(sampler, SeededSampler, "__iter__") and not sampler.may_repeat
+    return is_ours and gives_batches and keeps(sampler, SeededSampler, "__iter__")
 
 
 def _in_this_thread(work: jobs.Jobs, fetch: Fetcher) -> Generator[Outcome, None, None]:

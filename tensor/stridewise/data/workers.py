@@ -9,38 +9,20 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import monotonic
-from typing import Any, NamedTuple
 
-from stridewise.data.fetching import CancelledError, Fetcher, Job, Outcome, Progress
+from stridewise.data.fetching import Fetcher, Job, Outcome
 from stridewise.data.metrics import Tally
 from stridewise.data.nests import leaves
 from stridewise.data.randomness import PrivateStream
 from stridewise.data.staffing import Staffing, Window
-from stridewise.data.stopping import interrupt, unless_compiling
-from stridewise_kernels.cpu.threads import leave_team_to_others
+from stridewise.data.threads import LoaderThread, WorkerInfo, interrupt, unless_compiling
 
 # After being told to stop, threads have this long to finish a sample, and then this long to unwind.
 _GRACE_SECONDS, _UNWINDING_SECONDS = 0.5, 0.3
 _WATCH_SECONDS = 0.05
 _SET_UP, _CLEAN_UP, _READING = "worker_init_fn", "worker_exit_fn", "reading the stream"
-
-
-class WorkerInfo(NamedTuple):
-    id: int
-    num_workers: int
-    seed: int
-    dataset: Any
-
-
-def get_worker_info() -> WorkerInfo | None:
-    """In a loader's worker, its `id`, `num_workers`, `seed` and `dataset`. Elsewhere None.
-
-    A stream's one reader is no worker, so code that splits a stream by worker reads all of it.
-    """
-    return getattr(threading.current_thread(), "info", None)
 
 
 @dataclass(frozen=True)
@@ -49,22 +31,6 @@ class Supervision:
     max_restarts: int
     set_up: Callable[[int], object] | None
     clean_up: Callable[[int], object] | None
-
-
-class _Thread(threading.Thread):
-    """A daemon, so that one stuck in a system call can't keep the process from ending."""
-
-    def __init__(self, work: Callable[[_Thread], None], name: str, info: WorkerInfo | None = None) -> None:
-        super().__init__(target=self._work, args=(work,), name=f"stridewise-{name}", daemon=True)
-        self.info, self.progress = info, Progress()
-        self.task: tuple[int, Job] | None = None  # with its place in the order
-        self.death: BaseException | None = None
-        self.is_abandoned = False
-
-    def _work(self, work: Callable[[_Thread], None]) -> None:
-        with suppress(CancelledError):
-            leave_team_to_others()
-            work(self)
 
 
 class Pool:
@@ -101,9 +67,9 @@ class Pool:
         self._drawn = self._taken = 0
         self._forgiven_until = 0.0
         self._has_all_jobs = self._is_closed = False
-        self._workers: dict[int, _Thread] = {}
-        self._reader = _Thread(self._read, "reader") if has_reader else None
-        self._threads: list[_Thread] = []
+        self._workers: dict[int, LoaderThread] = {}
+        self._reader = LoaderThread(self._read, "reader") if has_reader else None
+        self._threads: list[LoaderThread] = []
         self._process, self._clean_up_errors = os.getpid(), list[Exception]()
 
     # The consumer's side.
@@ -123,8 +89,8 @@ class Pool:
         finally:
             self.close()
 
-    def _start(self, thread: _Thread) -> None:
-        self._threads = [*filter(_Thread.is_alive, self._threads), thread]
+    def _start(self, thread: LoaderThread) -> None:
+        self._threads = [*filter(LoaderThread.is_alive, self._threads), thread]
         thread.start()
 
     def _has_room(self) -> bool:
@@ -209,7 +175,7 @@ class Pool:
         for number in range(0 if self._is_closed else self._staffing.workers):
             if number not in self._workers:
                 info = WorkerInfo(number, self._staffing.workers, self._fetch.seed, self._fetch.dataset)
-                self._workers[number] = _Thread(self._serve, f"worker-{number}", info)
+                self._workers[number] = LoaderThread(self._serve, f"worker-{number}", info)
                 self._start(self._workers[number])
 
     def _replace(self, number: int, cause: BaseException) -> None:
@@ -224,13 +190,13 @@ class Pool:
             self._waiting.appendleft(worker.task)
             self._for_threads.notify_all()
 
-    def _doing(self, thread: _Thread) -> str:
+    def _doing(self, thread: LoaderThread) -> str:
         step, task = thread.progress.step, thread.task
         if step and task and isinstance(step[0], int):
             return self._fetch.name_of(task[1], step[0])
         return str(step[0]) if step else "its own code"
 
-    def _time_out(self, thread: _Thread, step: int | str) -> None:
+    def _time_out(self, thread: LoaderThread, step: int | str) -> None:
         cause = TimeoutError(f"it took over timeout={self._rules.timeout} seconds")
         thread.is_abandoned = thread.progress.is_cancelled = True
         interrupt(thread)
@@ -243,7 +209,7 @@ class Pool:
         else:
             self._done[place] = Outcome(job, errors=[error]), 0
 
-    def _dismiss(self) -> list[_Thread]:
+    def _dismiss(self) -> list[LoaderThread]:
         with self._lock:
             self._is_closed = True
             self._waiting.clear()
@@ -292,7 +258,7 @@ class Pool:
 
     # The threads' side.
 
-    def _read(self, reader: _Thread) -> None:
+    def _read(self, reader: LoaderThread) -> None:
         try:
             while not self._has_all_jobs:
                 reader.progress.step = None
@@ -304,7 +270,7 @@ class Pool:
             reader.progress.step = None
             self._jobs.close()  # here, since a cursor may belong to the thread that opened it
 
-    def _serve(self, worker: _Thread) -> None:
+    def _serve(self, worker: LoaderThread) -> None:
         assert worker.info
         number, rules = worker.info.id, self._rules
         # A hook that seeds `sw.random`, as those written for processes do, must not reseed the consumer.
@@ -332,7 +298,7 @@ class Pool:
             worker.progress.step, worker.death = last_step if death else None, death
             self._for_consumer.notify()
 
-    def _do_a_job(self, worker: _Thread, number: int) -> bool:
+    def _do_a_job(self, worker: LoaderThread, number: int) -> bool:
         with self._lock:
             worker.progress.step = None
             while not self._is_closed and not self._waiting and number < self._staffing.workers:

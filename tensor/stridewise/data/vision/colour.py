@@ -11,7 +11,7 @@ from PIL import Image, ImageEnhance
 
 import stridewise as sw
 from stridewise.data.randomness import rng
-from stridewise.data.vision.picture import Picture, to_pillow
+from stridewise.data.vision.picture import Picture, pixels_of, to_pillow
 from stridewise.data.vision.transform import Transform, finished
 
 Jitter = float | Sequence[float]
@@ -114,7 +114,7 @@ class ColorJitter(Transform):
             amount = rng().uniform(*getattr(self, name))
             if amount != (0 if name == "hue" else 1):
                 image = _turn_hue(image, amount) if name == "hue" else _ENHANCERS[name](image).enhance(amount)
-        jittered = np.atleast_3d(image)
+        jittered = pixels_of(image)
         pictures[0].replace(
             np.dstack([jittered, pixels[..., colours:]]) if pixels.shape[2] > colours else jittered
         )

@@ -19,13 +19,13 @@ Pixels = np.ndarray[Any, Any]  # height by width by channels
 
 
 class _Span(NamedTuple):
-    """On one axis, `length` pixels from `start` become `scaled`, of which `count` from `first` stay."""
+    """On one axis, `length` pixels from `start` become `scaled`, of which `kept` from `first` stay."""
 
     start: int
     length: int
     scaled: int
     first: int
-    count: int
+    kept: int
 
     @classmethod
     def whole(cls, size: int) -> _Span:
@@ -35,14 +35,14 @@ class _Span(NamedTuple):
         return _Span(self.start, self.length, self.scaled, self.first + first, count)
 
     def resized(self, size: int) -> _Span:
-        return _Span(self.start + self.first, self.count, size, 0, size)
+        return _Span(self.start + self.first, self.kept, size, 0, size)
 
     def sampling(self, divisor: int, offset: float, is_mirrored: bool = False) -> tuple[slice, Sampling]:
         """The part to read of a source that was decoded at 1/`divisor` scale, and how to sample it."""
         start, step = self.start / divisor + offset, self.length / divisor / self.scaled
         low, high = math.floor(start), math.ceil((self.start + self.length) / divisor + offset)
-        origin = start - low + (self.first + self.count * is_mirrored) * step
-        return slice(low, high), Sampling(high - low, self.count, origin, -step if is_mirrored else step)
+        origin = start - low + (self.first + self.kept * is_mirrored) * step
+        return slice(low, high), Sampling(high - low, self.kept, origin, -step if is_mirrored else step)
 
 
 class Picture(Deferred):
@@ -87,11 +87,11 @@ class Picture(Deferred):
 
     @property
     def size(self) -> tuple[int, int]:
-        return self._rows.count, self._columns.count
+        return self._rows.kept, self._columns.kept
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:
         if self._is_mirrored:
-            left = self._columns.count - left - width
+            left = self._columns.kept - left - width
         self._rows, self._columns = self._rows.cropped(top, height), self._columns.cropped(left, width)
 
     def mirror(self) -> None:
@@ -133,7 +133,7 @@ class Picture(Deferred):
             y, x, (height, width) = rows.first, columns.first, self.size
             if isinstance(source, Image.Image):  # cropped there, so that the rest is not kept alive
                 whole = source.size == (width, height)
-                pixels = np.atleast_3d(source if whole else source.crop((x, y, x + width, y + height)))
+                pixels = pixels_of(source if whole else source.crop((x, y, x + width, y + height)))
             else:
                 pixels = source[y : y + height, x : x + width]
             pixels = pixels[:, ::-1] if self._is_mirrored else pixels
@@ -182,8 +182,12 @@ def _stored_pixels(source: Image.Image | Pixels) -> tuple[Pixels, int]:
     """The pixels and how many of their channels count. Pillow pads RGB to four bytes, which is quickest."""
     if isinstance(source, Image.Image) and source.mode == "RGB":
         return np.frombuffer(source.tobytes("raw", "RGBX"), np.uint8).reshape(source.height, -1, 4), 3
-    pixels = np.atleast_3d(source)
+    pixels = pixels_of(source)
     return pixels, pixels.shape[2]
+
+
+def pixels_of(image: Image.Image | Pixels) -> Pixels:
+    return np.atleast_3d(np.asarray(image))
 
 
 def to_pillow(pixels: Pixels) -> Image.Image:

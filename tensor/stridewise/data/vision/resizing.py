@@ -17,7 +17,7 @@ INTERPOLATIONS = {member.name.lower(): member for member in Image.Resampling}
 
 def _nearest(sampling: Sampling) -> Pixels:
     # The nudge settles a centre that lies on the edge between two pixels, whatever the rounding.
-    centres = sampling.origin + (np.arange(sampling.count) + 0.5) * sampling.step + 1e-9
+    centres = sampling.origin + (np.arange(sampling.results) + 0.5) * sampling.step + 1e-9
     return np.minimum(centres.astype(np.intp), sampling.size - 1)
 
 
@@ -27,11 +27,11 @@ def _uncropped(sampling: Sampling) -> tuple[int, float, float, Pixels]:
     Pillow rounds a span to float32, which would shift a crop's pixels a little.
     """
     step = abs(sampling.step)
-    low = min(sampling.origin, sampling.origin + sampling.count * sampling.step)
+    low = min(sampling.origin, sampling.origin + sampling.results * sampling.step)
     before = int(low / step + 1e-6)
     start = max(low - before * step, 0)
     count = int((sampling.size - start) / step + 1e-6)
-    wanted = np.arange(before, before + sampling.count)[:: 1 if sampling.step > 0 else -1]
+    wanted = np.arange(before, before + sampling.results)[:: 1 if sampling.step > 0 else -1]
     return count, start, min(start + count * step, sampling.size), wanted
 
 

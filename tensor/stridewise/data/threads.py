@@ -1,0 +1,77 @@
+"""A loader's threads, and ending one that is deep in a user's code."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from stridewise.data.fetching import CancelledError, Job, Progress
+from stridewise_kernels.cpu.threads import leave_team_to_others
+from stridewise_kernels.jit.loader import lock
+
+
+class WorkerInfo(NamedTuple):
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """In a loader's worker, its `id`, `num_workers`, `seed` and `dataset`. Elsewhere None.
+
+    A stream's one reader is no worker, so code that splits a stream by worker reads all of it.
+    """
+    return getattr(threading.current_thread(), "info", None)
+
+
+class LoaderThread(threading.Thread):
+    """A daemon, so that one stuck in a system call can't keep the process from ending."""
+
+    def __init__(
+        self, work: Callable[[LoaderThread], None], name: str, info: WorkerInfo | None = None
+    ) -> None:
+        super().__init__(target=self._work, args=(work,), name=f"stridewise-{name}", daemon=True)
+        self.info, self.progress = info, Progress()
+        self.task: tuple[int, Job] | None = None  # with its place in the order
+        self.death: BaseException | None = None
+        self.is_abandoned = False
+
+    def _work(self, work: Callable[[LoaderThread], None]) -> None:
+        with suppress(CancelledError):
+            leave_team_to_others()
+            work(self)
+
+
+@contextmanager
+def unless_compiling() -> Iterator[bool]:
+    """Gives False while another thread compiles a kernel. Otherwise none can start until the block ends."""
+    is_free = lock.acquire(blocking=False)
+    try:
+        yield is_free
+    finally:
+        if is_free:
+            lock.release()
+
+
+def _is_importing(thread: threading.Thread) -> bool:
+    frame = sys._current_frames().get(thread.ident or 0)
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None
+
+
+def interrupt(thread: threading.Thread) -> None:
+    """Raises `CancelledError` in the thread at its next line of Python, as Ctrl-C would in the main one.
+
+    An import or a compile is left to finish, since the process could not recover from half of one.
+    """
+    with unless_compiling() as is_safe:
+        if is_safe and thread.is_alive() and not _is_importing(thread):
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(thread.ident or 0), ctypes.py_object(CancelledError)
+            )
