@@ -11,6 +11,7 @@ def run_between_forbidden_pages(cpu):
     import mmap
 
     import numpy as np
+    from PIL import Image
 
     import stridewise as sw
     from stridewise_kernels.jit import target
@@ -61,6 +62,11 @@ def run_between_forbidden_pages(cpu):
         check(lambda xp, a, b: a.T @ b.T, (37, 19), (70, 37))
         check(lambda xp, a, b: a @ b, (131, 3, 3), (131, 3, 3))
         check(lambda xp, a, b: (a @ b).astype("bfloat16"), (19, 21), (21, 70), dtype="bfloat16")
+        for shape, interpolation in [((37, 41, 3), "bilinear"), ((19, 13, 1), "bicubic")]:
+            resize, pixels = sw.data.vision.Resize((9, 19), interpolation), small(shape, "uint8")
+            kind = Image.Resampling[interpolation.upper()]
+            expected = Image.fromarray(pixels.squeeze()).resize((19, shape[0]), kind).resize((19, 9), kind)
+            assert np.array_equal(resize(fence(pixels).numpy()).squeeze(), expected)
     print("done")
 
 
