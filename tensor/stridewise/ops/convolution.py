@@ -128,7 +128,7 @@ class _Problem(NamedTuple):
             (x.shape[0], groups, out.shape[1] // groups, x.shape[1] // groups),
             _windows(options, out.shape[2:], x.shape[2:], weight.shape[2:]),
             (out.strides, x.strides, (first * (weight.shape[0] // groups), *within, *tap_strides)),
-            bias and bias.strides[0],
+            None if bias is None else bias.strides[0],
             epilogue,
         )
 

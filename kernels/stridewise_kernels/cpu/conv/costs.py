@@ -17,9 +17,9 @@ from stridewise_kernels.plan.conv import CHANNEL, WIDTH, Conv, Window
 
 # For a vector, in multiplications: to move it, to move it through a transpose, and lane by lane.
 _MOVE, _TRANSPOSE, _GATHER = 5, 11, 28
-_CALL, _LAUNCH = 100, 30_000
+_CALL, _LAUNCH = 100, 30_000  # of a routine, and of a kernel
 _FETCH = 16  # to stream a vector of weights from memory or the shared cache
-_CACHED_VECTORS = 12 << 10
+_CACHED_VECTORS = 12 << 10  # that a core keeps to itself
 _MOST_WINOGRAD_CHANNELS = 2048
 WINOGRAD_BYTES = 1500 << 10
 
@@ -64,9 +64,8 @@ def planes(conv: Conv) -> float:
     copying = height * ceil_div(width, lanes) * _along_width(step, size)
     writing = _along_width(conv.out_strides[WIDTH], conv.epilogue.expr[-1].dtype.size)
     products = max(conv.filters, 3) * conv.depth * (1.6 if conv.dtype.is_half else 1.1)
-    image = ceil_div(height * width, lanes) * (products + conv.filters * writing) + copies * (
-        copying + _CALL / 2
-    )
+    image = ceil_div(height * width, lanes) * (products + conv.filters * writing)
+    image += copies * (copying + _CALL / 2)
     return conv.batch * depth * conv.groups * (image + 4 * _CALL) * INSTRUCTION_TIME
 
 

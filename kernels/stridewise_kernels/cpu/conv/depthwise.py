@@ -30,6 +30,7 @@ from stridewise_kernels.scalar.casts import widen
 from stridewise_kernels.scalar.value import Number, Value, constant, fma, quotient, select
 
 _TILES, _MOST_UNROLLED_TAPS, _LINE_WORDS = (8, 7, 4, 1), 7, 4
+_TILE_OVERHEAD = 3  # a tile takes as much longer as with so many more results
 _LEAST_AHEAD = 4 << 10
 _TASK_TIME = 8 * threads.TASK_TIME
 
@@ -114,18 +115,15 @@ def _sum_tile(
         taps = [widen(simd.load(tap, *kind)) for tap in tap_places]
         for j in range((spec.results - 1) * spec.stride + spec.taps):
             address = select(_is_below(position, extent), at, zeros)
-            x = (
-                read_along_width(address, first[2])
-                if spec.is_planar
-                else simd.load(address, dtype, lanes, count)
-            )
+            if spec.is_planar:
+                x = read_along_width(address, first[2])
+            else:
+                x = simd.load(address, dtype, lanes, count)
             for i in range(spec.results):
                 if 0 <= j - i * spec.stride < spec.taps:
                     sums[i] = fma(widen(x), taps[j - i * spec.stride], sums[i])
-            at, position = (
-                simd.opaque(at + geometry.unit * strides[axis]),
-                simd.opaque(position + geometry.unit),
-            )
+            at = simd.opaque(at + geometry.unit * strides[axis])
+            position = simd.opaque(position + geometry.unit)
         return sums
 
     return repeat(
@@ -152,20 +150,11 @@ def build(spec: Spec) -> Callable[..., Any]:
         for strides, steps, stride in zip(operands[-3:], place[1:], geometry.steps, strict=True):
             pointers, x = advance(pointers, strides, steps), x + steps * stride * strides[X]
         columns = geometry.sizes[2] - column
+        along_lanes, along_tile = operands.channel, operands.width
+        filled, left = geometry.sizes[0] - channel, columns
         if is_planar:
-            along_lanes, along_tile, filled, left = (
-                operands.width,
-                operands.height,
-                columns,
-                geometry.sizes[1] - row,
-            )
-        else:
-            along_lanes, along_tile, filled, left = (
-                operands.channel,
-                operands.width,
-                geometry.sizes[0] - channel,
-                columns,
-            )
+            along_lanes, along_tile = operands.width, operands.height
+            filled, left = columns, geometry.sizes[1] - row
         mask = filled if spec.is_masked else None
         for _ in range(results * spec.stride):
             for second in range(spec.other_stride):
@@ -209,9 +198,7 @@ def _spec(conv: Conv, is_planar: bool) -> Spec:
     return Spec(
         conv.dtype,
         is_planar,
-        8
-        if window.size > 56
-        else min(_TILES, key=lambda results: ceil_div(window.size, results) * (results + 3)),
+        min(_TILES, key=lambda results: ceil_div(window.size, results) * (results + _TILE_OVERHEAD)),
         *((window.taps, window.stride) if is_unrolled else (1, 1)),
         min(conv.steps[2 if is_planar else 1], 2),
         is_planar or conv.groups % lanes_of(conv.dtype) > 0,
@@ -223,12 +210,8 @@ def _spec(conv: Conv, is_planar: bool) -> Spec:
 def _block(conv: Conv, spec: Spec, time: float) -> Triple:
     """Channels, rows and columns that take about a task's time, with rows whole if they can be."""
     (_, height, width), lanes = conv.sizes, lanes_of(conv.dtype)
-    results = int(
-        min(_TASK_TIME, max(time / (4 * threads.get_num_threads()), threads.TASK_TIME / 2))
-        / time
-        * conv.pixels
-        * conv.groups
-    )
+    task_time = min(max(time / (4 * threads.get_num_threads()), threads.TASK_TIME / 2), _TASK_TIME)
+    results = int(conv.pixels * conv.groups * task_time / time)
     if spec.is_planar:
         rows = even_block(height, results // width, spec.results)
         columns = even_block(width, max(results // min(rows, height), 16 * lanes), lanes)

@@ -68,7 +68,11 @@ class Output(NamedTuple):
 
 
 def _each(count: Value, body: Callable[[Value], None]) -> None:
-    repeat(count, [], lambda i, _: [body(i)][:0])
+    def step(i: Value, _: object) -> list[Value]:
+        body(i)
+        return []
+
+    repeat(count, [], step)
 
 
 def _each_vector(count: Value, lanes: int, body: Callable[[Value, Value | None], None]) -> None:

@@ -26,6 +26,7 @@ from stridewise_kernels.jit import target
 from stridewise_kernels.plan.conv import Conv
 from stridewise_kernels.registry import Run
 
+_MOST_WORKSPACE_BYTES = 64 << 20
 _SIDES = {"winograd4": 4, "winograd2": 2, "pixels": 0, "depthwise": 0}  # of the methods that pack
 _REASONS = {
     "winograd4": "tiles of 4 x 4 results take a quarter of the multiplications",
@@ -45,6 +46,8 @@ def _times_with_packing(conv: Conv) -> dict[str, float]:
 
 
 def _packs_in_tasks(conv: Conv, side: int) -> bool:
+    if weights.transformed_bytes(conv, side) > _MOST_WORKSPACE_BYTES:
+        return True
     return side > 0 and costs.winograd_packing(conv, side) < costs.packing_launch(conv, side)
 
 

@@ -25,8 +25,8 @@ def convolve(x: Any, weight: Any, bias: Any, options: Convolution, is_transposed
     x, primitive = as_tensor(x), primitives.conv_transpose if is_transposed else primitives.conv
     others = (as_tensor(weight),) if bias is None else (as_tensor(weight), as_tensor(bias))
     if len(x._layout.shape) == len(options.stride) + 1:
-        return primitive(options, x[None], *others)[0]  # type: ignore[no-any-return]
-    return primitive(options, x, *others)  # type: ignore[no-any-return]
+        return primitive(options, x[None], *others)[0]
+    return primitive(options, x, *others)
 
 
 def _for_each_axis(op: str, rank: int, name: str, sizes: Shape, least: int) -> Shape:
