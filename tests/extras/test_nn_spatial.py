@@ -41,6 +41,7 @@ CASES = [
     ],
     ("interpolate", (2, 3, 50), {"scale_factor": 1.7, "mode": "linear", "recompute_scale_factor": True}),
     ("interpolate", (2, 3, 5, 5), {"scale_factor": (1.1, 2), "mode": "bilinear"}),
+    ("interpolate", (2, 3, 4, 6), {"scale_factor": (1.1, 2.1)}),
     ("interpolate", (1, 9, 3, 4, 5), {"scale_factor": 2, "mode": "trilinear"}),
     *[
         ("pad", shape, {"pad": amounts, "mode": mode})

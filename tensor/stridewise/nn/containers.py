@@ -88,7 +88,7 @@ class ModuleList(_Listed):
 class ModuleDict(Module, MutableMapping[str, Module]):
     """A dict of modules, whose parameters count as its owner's."""
 
-    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(self, modules: Any = None) -> None:
         self.update(() if modules is None else modules)

@@ -58,7 +58,7 @@ def fold_taps(
 
 def _tap_table(taps: Taps, offsets: Array, positions: Array, held: DType) -> bytes:
     fields = {"names": Tap._fields, "formats": ("i8", "i8", held.name), "itemsize": _TAP_BYTES}
-    entries = np.zeros(len(offsets), np.dtype(fields))  # type: ignore[call-overload]
+    entries: Any = np.zeros(len(offsets), np.dtype(fields))  # type: ignore[call-overload]
     entries["offset"], entries["position"], entries["weight"] = offsets, positions, taps.weights
     return table_of(taps.bounds, entries)
 

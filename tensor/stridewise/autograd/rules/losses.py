@@ -35,7 +35,7 @@ define(
     "binary_entropy",
     "x y",
     x=lambda g, x, y: _apply("binary_entropy_gradient", g, x, y),
-    y=lambda g, x: g * (sw.log1p(-x) - sw.log(x)),  # type: ignore[attr-defined]
+    y=lambda g, x: g * (sw.log1p(-x) - sw.log(x)),
 )
 define(
     "logit_entropy",

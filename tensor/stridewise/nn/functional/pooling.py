@@ -140,7 +140,7 @@ def _in_pieces(pool: Callable[..., Any], maps: Any, x: Tensor, *options: Any) ->
     return results if len(results) > 1 else results[0]
 
 
-def _named(function: Callable[..., Any], op: str, summary: str) -> Callable[..., Any]:
+def _named(function: Any, op: str, summary: str) -> Any:
     function.__name__ = function.__qualname__ = op
     function.__doc__ = summary
     return function

@@ -110,6 +110,11 @@ def _maps_for(shape: Shape, is_single: bool, size: Any, scale_factor: Any, mode:
             _filtered(_FILTERS[mode][0], *axis, *options) for axis in zip(sizes, lengths, scales, strict=True)
         ]
     else:
+        if mode == "nearest" and len(sizes) == 2:
+            # PyTorch ignores a scale that keeps or doubles an image's size.
+            scales = [
+                None if n in (own, 2 * own) else s for n, own, s in zip(lengths, sizes, scales, strict=True)
+            ]
         maps = [
             Scaling(length, "nearest", scale, _NEAREST_COORDINATES[mode], "floor", is_single=True)
             for length, scale in zip(lengths, scales, strict=True)

@@ -18,7 +18,7 @@ from stridewise.ops import creation
 from stridewise.ops.elementwise import where
 from stridewise.tensor import Tensor
 
-_ACTIVATIONS = {"relu": F.relu, "gelu": F.gelu}
+_ACTIVATIONS: dict[str, Any] = {"relu": F.relu, "gelu": F.gelu}
 _Dropout = PLAIN_LAYERS["Dropout"]
 
 
@@ -72,7 +72,8 @@ class MultiheadAttention(Module):
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
         for name, parameter in self.named_parameters():
             if name != "out_proj.weight":
-                (init.zeros_ if name.endswith("bias") else init.xavier_uniform_)(parameter)
+                fill: Any = init.zeros_ if name.endswith("bias") else init.xavier_uniform_
+                fill(parameter)
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         def thirds(x: Tensor, axis: int) -> list[Any]:
