@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import threading
 from collections.abc import Callable
@@ -198,7 +199,7 @@ def default_rng(seed: Any = None) -> Generator:
 def seed(seed: Any = None) -> None:
     """Restart this module's functions and dropout's masks from a seed, or from the system's entropy."""
     _shared.seed(seed)
-    _in_turn(None, lambda: counters.restart(int(_shared._numpy.spawn(1)[0].integers(-(2**63), 2**63))))
+    _in_turn(None, lambda: counters.restart(int(copy.deepcopy(_shared._numpy).integers(-(2**63), 2**63))))
 
 
 class _PrivateStream(threading.local):

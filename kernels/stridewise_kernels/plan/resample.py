@@ -37,16 +37,22 @@ class Resampling(NamedTuple):
         return f"{self.blend.kind} of {[taps.size for taps in self.taps]} {self.blend.stored}"
 
 
-def _blend_for(kind: str, dtype: DType, taps: Sequence[Taps]) -> Blend:
+def _blend_for(kind: str, dtype: DType, index: DType, taps: Sequence[Taps]) -> Blend:
     if kind in (COPY, MAX, PEAK):
         stored = raw(dtype) if kind == COPY else dtype
-        return Blend(kind, stored, stored.arithmetic if stored.arithmetic.size >= 4 else int32)
+        return Blend(kind, stored, stored.arithmetic if stored.arithmetic.size >= 4 else int32, index)
     is_long = math.prod(int(np.diff(each.bounds).max()) for each in taps) > _MOST_SINGLE_PRECISION_TAPS
-    return Blend(kind, dtype, float64 if is_long or dtype.size > (4 if dtype.kind == "f" else 2) else float32)
+    is_wide = is_long or dtype.size > (4 if dtype.kind == "f" else 2)
+    return Blend(kind, dtype, float64 if is_wide else float32, index)
 
 
 def plan_resampling(
-    kind: str, dtype: DType, leading: Shape, taps: Sequence[Taps], operand_strides: Sequence[Strides]
+    kind: str,
+    dtype: DType,
+    index: DType,
+    leading: Shape,
+    taps: Sequence[Taps],
+    operand_strides: Sequence[Strides],
 ) -> Resampling:
     """`taps` are for the last axes. The axis before them is the channels, and any others are batches."""
     count, missing = len(operand_strides), SPATIAL_AXES - len(taps)
@@ -54,7 +60,7 @@ def plan_resampling(
     channels = Axis(leading[-1], by_axis[len(leading) - 1]) if leading else Axis(1, still)
     batches = axes_of(leading[:-1], [strides[: len(leading[:-1])] for strides in operand_strides])
     return Resampling(
-        _blend_for(kind, dtype, taps),
+        _blend_for(kind, dtype, index, taps),
         channels,
         padded(coalesce(batches), 1, count),
         (*[identity(1)] * missing, *taps),

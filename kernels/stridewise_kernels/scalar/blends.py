@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stridewise_kernels.dtypes import DType, int64, signed
+from stridewise_kernels.dtypes import DType, signed
 from stridewise_kernels.scalar.arithmetic import maximum
 from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.value import Value, constant, fma, lesser, rint, select, splat
@@ -26,6 +26,7 @@ class Blend(NamedTuple):
     kind: str
     stored: DType
     held: DType
+    index: DType  # as stored, for PEAK and ROUTE
 
     @property
     def position(self) -> DType:
@@ -38,11 +39,11 @@ class Blend(NamedTuple):
 
     @property
     def results(self) -> tuple[DType, ...]:
-        return (self.stored, int64) if self.kind == PEAK else (self.stored,)
+        return (self.stored, self.index) if self.kind == PEAK else (self.stored,)
 
     @property
     def sources(self) -> tuple[DType, ...]:
-        return (self.stored, int64) if self.kind == ROUTE else (self.stored,)
+        return (self.stored, self.index) if self.kind == ROUTE else (self.stored,)
 
     def start(self, lanes: int) -> State:
         if self.kind not in (MAX, PEAK):
@@ -77,10 +78,10 @@ class Blend(NamedTuple):
         return select(wins, x, best), select(wins, at, best_at)
 
     def route(self, state: State, gradient: Value, index: Value, position: Value) -> State:
-        return (state[0] + select(index == position.to(int64), cast(gradient, self.held), 0),)
+        return (state[0] + select(index == position.to(self.index), cast(gradient, self.held), 0),)
 
     def finish(self, state: State) -> State:
         """A value for each of `results`. A window that holds nothing has the index -1."""
         is_rounded = self.held.kind == "f" and self.stored.kind != "f"
         value = cast(rint(state[0]) if is_rounded else state[0], self.stored)
-        return value, *(select(at == self.position.bounds[1], -1, at).to(int64) for at in state[1:])
+        return value, *(select(at == self.position.bounds[1], -1, at).to(self.index) for at in state[1:])

@@ -28,6 +28,7 @@ _WINDOW_TIME, _CLEAR_TIME = 0.8, 0.05
 
 class Spec(NamedTuple):
     dtype: DType
+    index: DType
     is_planar: bool
 
 
@@ -45,7 +46,7 @@ class Detail(NamedTuple):
 
 
 def build(spec: Spec) -> Callable[..., Any]:
-    dtype, is_planar = spec
+    dtype, index_dtype, is_planar = spec
     lanes, size = target.current().lanes(dtype), dtype.size
     clear_vector = staged(lambda at, count: simd.store(at, constant(0, dtype, lanes), count))
 
@@ -59,7 +60,7 @@ def build(spec: Spec) -> Callable[..., Any]:
 
     @staged
     def add(pointers: Pointers, detail: Any) -> None:
-        index: Value = simd.load(pointers[2], int64, 1)
+        index: Value = simd.load(pointers[2], index_dtype, 1).to(int64)
         with when(index.bits_as(uint64) < detail.positions.bits_as(uint64)):
             at = pointers[0] + index * detail.stride
             simd.store(at, simd.load(at, dtype, 1) + simd.load(pointers[1], dtype, 1))
@@ -101,4 +102,4 @@ def prepare(plan: Resampling) -> Run:
     detail = (positions, dtype.size * (1 if is_planar else channels.size), *windows, *strides)
     time = math.prod(windows) * _WINDOW_TIME + positions * _CLEAR_TIME
     grid = grid_for([channels, *plan.batches], (0, 0, 0), block, time)
-    return grid_launcher(build, Spec(dtype, is_planar), *grid, detail)
+    return grid_launcher(build, Spec(dtype, plan.blend.index, is_planar), *grid, detail)

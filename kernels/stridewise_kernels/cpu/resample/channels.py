@@ -20,7 +20,6 @@ from stridewise_kernels.cpu.resample.tables import (
     with_counters,
     without_sources,
 )
-from stridewise_kernels.dtypes import int64
 from stridewise_kernels.expr import MEMORY, Node
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
@@ -51,7 +50,7 @@ class Detail(NamedTuple):
 
 def build(spec: Spec) -> Callable[..., Any]:
     blend, accesses, lanes, vectors = spec
-    group, source, widening = lanes * vectors, len(blend.results), int64.size // blend.stored.size
+    group, source, widening = lanes * vectors, len(blend.results), blend.index.size // blend.stored.size
 
     @staged
     def combine(pointers: Pointers, detail: Any, channel: Value, count: Value | None) -> None:
@@ -75,9 +74,9 @@ def build(spec: Spec) -> Callable[..., Any]:
 
                 return list(map(step, states, places, counts))
 
-            return fold_taps(detail.columns, column, blend.held, states, absorb)
+            return fold_taps(detail.columns, column, blend, states, absorb)
 
-        states = fold_taps(detail.rows, row, blend.held, [blend.start(lanes)] * vectors, along_row)
+        states = fold_taps(detail.rows, row, blend, [blend.start(lanes)] * vectors, along_row)
         for state, at, left in zip(states, places, counts, strict=True):
             for i, result in enumerate(blend.finish(state)):
                 accesses[i].write(at[i], strides[i], result, lanes, left)
@@ -104,9 +103,10 @@ def routes(plan: Resampling) -> str | None:
         plan.blend.stored.size,
         [s for s, t in zip(plan.strides, plan.taps, strict=True) if t.size > 1],
     )
-    is_alike = all(index * size == gradient * int64.size for _, gradient, index in walked)
+    is_alike = all(index * size == gradient * plan.blend.index.size for _, gradient, index in walked)
     if (
         is_alike
+        and plan.blend.index.size >= size
         and plan.channels.strides[0] == size
         and 2 * plan.channels.size >= target.current().lanes(plan.blend.held)
     ):

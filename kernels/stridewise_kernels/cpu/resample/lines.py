@@ -34,7 +34,7 @@ from stridewise_kernels.plan.axes import Axis, ceil_div, coalesce, even_block
 from stridewise_kernels.plan.resample import Resampling
 from stridewise_kernels.plan.taps import MOST_TAPS, Array, Taps, crossed, identity
 from stridewise_kernels.registry import Run
-from stridewise_kernels.scalar.blends import PEAK, Blend, State
+from stridewise_kernels.scalar.blends import COPY, PEAK, Blend, State
 from stridewise_kernels.scalar.value import Value, greater, select
 
 _ROWS_AT_ONCE, _MOST_VECTORS, _MOST_WINDOW_REGISTERS = 4, 4, 8
@@ -97,7 +97,7 @@ def build(spec: Spec) -> Callable[..., Any]:
 
             return [blend.absorb(state, read(i * lanes), tap.weight) for i, state in enumerate(states)]
 
-        states = fold_taps(detail.rows, first_row + row, held, [blend.start(lanes)] * vectors, absorb)
+        states = fold_taps(detail.rows, first_row + row, blend, [blend.start(lanes)] * vectors, absorb)
         for i, state in enumerate(states):
             for j, part in enumerate(state):
                 simd.store(line + j * detail.pitch + i * vector_bytes, part)
@@ -120,6 +120,8 @@ def build(spec: Spec) -> Callable[..., Any]:
                     for j, dtype in enumerate(blend.parts)
                 ]
 
+            if blend.kind == COPY:  # only lanes past the end have no tap
+                return list(map(read, chosen))
             return [
                 select(picks >= 0, tuple(blend.merge(state, read(row), weights)), tuple(state))
                 for row, state in zip(chosen, states, strict=True)
@@ -127,7 +129,7 @@ def build(spec: Spec) -> Callable[..., Any]:
 
         vector = (block.pointers[-1] + column) >> lanes.bit_length() - 1
         starts = [blend.start(lanes)] * rows
-        states = fold_entries(detail.windows, vector, 2 * vector_bytes + WORD, starts, absorb)
+        states = fold_entries(detail.windows, vector, 2 * vector_bytes + WORD, blend, starts, absorb)
         for row, state in zip(chosen, states, strict=True):
             for at, result in zip(
                 advance(block.pointers, block.row_strides, row), blend.finish(state), strict=False

@@ -13,7 +13,7 @@ from stridewise_kernels.dtypes import DType
 from stridewise_kernels.plan.axes import Axis, Strides
 from stridewise_kernels.plan.resample import Resampling
 from stridewise_kernels.plan.taps import Array, Taps, crossed
-from stridewise_kernels.scalar.blends import State
+from stridewise_kernels.scalar.blends import COPY, Blend, State
 from stridewise_kernels.scalar.value import Value
 
 _TAP_BYTES = 3 * WORD
@@ -31,9 +31,16 @@ def table_of(bounds: Array, entries: Array) -> bytes:
 
 
 def fold_entries(
-    table: Value, index: Value, nbytes: int, states: Sequence[State], step: Callable[[Value, Any], Any]
+    table: Value,
+    index: Value,
+    nbytes: int,
+    blend: Blend,
+    states: Sequence[State],
+    step: Callable[[Value, Any], Any],
 ) -> list[State]:
     """`states = step(address, states)` for each entry of the `index`-th result."""
+    if blend.kind == COPY:  # each has just one
+        return list(step(table + fixed_word(table, 0) + index * nbytes, states))
     start, width = fixed_word(table, index + 1), len(states[0])
     first = table + fixed_word(table, 0) + start * nbytes
 
@@ -48,12 +55,12 @@ def fold_entries(
 
 
 def fold_taps(
-    table: Value, index: Value, held: DType, states: Sequence[State], step: Callable[[Tap, Any], Any]
+    table: Value, index: Value, blend: Blend, states: Sequence[State], step: Callable[[Tap, Any], Any]
 ) -> list[State]:
     def read(at: Value) -> Tap:
-        return Tap(fixed_word(at, 0), fixed_word(at, 1), simd.load(at + 2 * WORD, held, 1, fixed=True))
+        return Tap(fixed_word(at, 0), fixed_word(at, 1), simd.load(at + 2 * WORD, blend.held, 1, fixed=True))
 
-    return fold_entries(table, index, _TAP_BYTES, states, lambda at, current: step(read(at), current))
+    return fold_entries(table, index, _TAP_BYTES, blend, states, lambda at, current: step(read(at), current))
 
 
 def _tap_table(taps: Taps, offsets: Array, positions: Array, held: DType) -> bytes:

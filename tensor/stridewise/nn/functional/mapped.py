@@ -18,7 +18,7 @@ from stridewise_kernels.plan.axes import Shape
 from stridewise_kernels.plan.resample import SPATIAL_AXES, plan_resampling
 from stridewise_kernels.plan.taps import AxisMap, Taps, check_count
 from stridewise_kernels.registry import Kernel
-from stridewise_kernels.scalar.blends import COPY, PEAK, SUM
+from stridewise_kernels.scalar.blends import COPY, PEAK, ROUTE, SUM
 
 Maps = tuple[AxisMap, ...]
 
@@ -69,12 +69,14 @@ def kernel_for(
             dispatch.forget_plans()
         _planned_taps += count
         leading, strides = out.shape[: -len(taps)], [layout.strides for layout in operands]
-        return registry.choose(family, out.device, plan_resampling(kind, out.element, leading, taps, strides))
+        index = {PEAK: operands[1].element, ROUTE: operands[-1].element}.get(kind, int64)
+        plan = plan_resampling(kind, out.element, index, leading, taps, strides)
+        return registry.choose(family, out.device, plan)
 
     return choose
 
 
-def forward_plan(op: str, family: str, kind: str, maps: Maps, x: Layout) -> Plan:
+def forward_plan(op: str, family: str, kind: str, maps: Maps, x: Layout, index: Element = int64) -> Plan:
     if not 1 <= len(maps) <= min(x.ndim, SPATIAL_AXES):
         raise ValueError(f"{op}: can work on 1 to 3 last axes, but not on {len(maps)} of shape {x.shape}")
     if x.element is complex128 or (x.element.kind == "c" and kind != COPY):
@@ -88,7 +90,7 @@ def forward_plan(op: str, family: str, kind: str, maps: Maps, x: Layout) -> Plan
     check_count(max(lengths))
     if kind == PEAK and math.prod(sizes) > _MOST_INDEXED_POSITIONS:
         raise ValueError(f"{op}: a plane of {sizes} has too many positions to index; the limit is 2**31 - 2")
-    outs = tuple(in_order_of(x, lengths, element) for element in (x.element, int64)[: 1 + (kind == PEAK)])
+    outs = tuple(in_order_of(x, lengths, element) for element in (x.element, index)[: 1 + (kind == PEAK)])
     choose = kernel_for(
         family, kind, [*outs, x], lambda: [each.taps(size) for each, size in zip(maps, sizes, strict=True)]
     )

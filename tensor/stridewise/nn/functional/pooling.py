@@ -20,7 +20,7 @@ from stridewise.nn.functional.mapped import (
 from stridewise.ops.joining import concat
 from stridewise.tape.modes import is_grad_enabled
 from stridewise.tensor import Tensor
-from stridewise_kernels.dtypes import int64
+from stridewise_kernels.dtypes import int32, int64
 from stridewise_kernels.plan.axes import Shape
 from stridewise_kernels.plan.taps import Adaptive, Window
 from stridewise_kernels.scalar.blends import MAX, PEAK, ROUTE, SUM
@@ -50,7 +50,7 @@ def _average_rule(maps: Maps, x: Layout) -> Plan:
 
 
 def _route_rule(parameters: tuple[Maps, Shape], gradient: Layout, indices: Layout) -> Plan:
-    if indices.element is not int64 or gradient.element.is_half:
+    if indices.element not in (int32, int64) or gradient.element.is_half:
         raise TypeError(f"max_pool_gradient: can't route {gradient.element} by {indices.element} indices")
     return backward_plan("max_pool_gradient", "pool_route", ROUTE, *parameters, gradient, indices)
 
@@ -59,6 +59,14 @@ def _route_rule(parameters: tuple[Maps, Shape], gradient: Layout, indices: Layou
 max_pool = Primitive("max_pool", partial(forward_plan, "max_pool", "pool", MAX))
 max_pool_with_indices = Primitive("max_pool_with_indices", partial(forward_plan, "max_pool", "pool", PEAK))
 avg_pool = Primitive("avg_pool", _average_rule)
+
+
+def _recorded_rule(maps: Maps, x: Layout) -> Plan:
+    """Indices that only the backward pass sees are no wider than the values that it routes."""
+    return forward_plan("max_pool", "pool", PEAK, maps, x, int64 if x.element.size == 8 else int32)
+
+
+_recorded_max_pool = Primitive("max_pool_with_indices", _recorded_rule)
 _route, _spread = Primitive("max_pool_gradient", _route_rule), linear_gradient("avg_pool_gradient", "pool")
 
 
@@ -116,7 +124,7 @@ def _largest(maps: Maps, x: Tensor, return_indices: bool) -> Any:
     if return_indices:
         return max_pool_with_indices.unary(maps, x)
     if x.requires_grad and is_grad_enabled():  # the backward pass would have to find the indices again
-        return max_pool_with_indices.unary(maps, x)[0]
+        return _recorded_max_pool.unary(maps, x)[0]
     return max_pool.unary(maps, x)
 
 
