@@ -26,7 +26,7 @@ class Blend(NamedTuple):
     kind: str
     stored: DType
     held: DType
-    index: DType  # as stored, for PEAK and ROUTE
+    index_dtype: DType  # as stored, for PEAK and ROUTE
 
     @property
     def position(self) -> DType:
@@ -39,11 +39,11 @@ class Blend(NamedTuple):
 
     @property
     def results(self) -> tuple[DType, ...]:
-        return (self.stored, self.index) if self.kind == PEAK else (self.stored,)
+        return (self.stored, self.index_dtype) if self.kind == PEAK else (self.stored,)
 
     @property
     def sources(self) -> tuple[DType, ...]:
-        return (self.stored, self.index) if self.kind == ROUTE else (self.stored,)
+        return (self.stored, self.index_dtype) if self.kind == ROUTE else (self.stored,)
 
     def start(self, lanes: int) -> State:
         if self.kind not in (MAX, PEAK):
@@ -78,10 +78,12 @@ class Blend(NamedTuple):
         return select(wins, x, best), select(wins, at, best_at)
 
     def route(self, state: State, gradient: Value, index: Value, position: Value) -> State:
-        return (state[0] + select(index == position.to(self.index), cast(gradient, self.held), 0),)
+        return (state[0] + select(index == position.to(self.index_dtype), cast(gradient, self.held), 0),)
 
     def finish(self, state: State) -> State:
         """A value for each of `results`. A window that holds nothing has the index -1."""
         is_rounded = self.held.kind == "f" and self.stored.kind != "f"
         value = cast(rint(state[0]) if is_rounded else state[0], self.stored)
-        return value, *(select(at == self.position.bounds[1], -1, at).to(self.index) for at in state[1:])
+        return value, *(
+            select(at == self.position.bounds[1], -1, at).to(self.index_dtype) for at in state[1:]
+        )

@@ -28,7 +28,7 @@ _WINDOW_TIME, _CLEAR_TIME = 0.8, 0.05
 
 class Spec(NamedTuple):
     dtype: DType
-    index: DType
+    index_dtype: DType
     is_planar: bool
 
 
@@ -102,4 +102,4 @@ def prepare(plan: Resampling) -> Run:
     detail = (positions, dtype.size * (1 if is_planar else channels.size), *windows, *strides)
     time = math.prod(windows) * _WINDOW_TIME + positions * _CLEAR_TIME
     grid = grid_for([channels, *plan.batches], (0, 0, 0), block, time)
-    return grid_launcher(build, Spec(dtype, plan.blend.index, is_planar), *grid, detail)
+    return grid_launcher(build, Spec(dtype, plan.blend.index_dtype, is_planar), *grid, detail)

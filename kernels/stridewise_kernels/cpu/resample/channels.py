@@ -50,7 +50,7 @@ class Detail(NamedTuple):
 
 def build(spec: Spec) -> Callable[..., Any]:
     blend, accesses, lanes, vectors = spec
-    group, source, widening = lanes * vectors, len(blend.results), blend.index.size // blend.stored.size
+    group, source, widening = lanes * vectors, len(blend.results), blend.index_dtype.size // blend.stored.size
 
     @staged
     def combine(pointers: Pointers, detail: Any, channel: Value, count: Value | None) -> None:
@@ -103,10 +103,10 @@ def routes(plan: Resampling) -> str | None:
         plan.blend.stored.size,
         [s for s, t in zip(plan.strides, plan.taps, strict=True) if t.size > 1],
     )
-    is_alike = all(index * size == gradient * plan.blend.index.size for _, gradient, index in walked)
+    is_alike = all(index * size == gradient * plan.blend.index_dtype.size for _, gradient, index in walked)
     if (
         is_alike
-        and plan.blend.index.size >= size
+        and plan.blend.index_dtype.size >= size
         and plan.channels.strides[0] == size
         and 2 * plan.channels.size >= target.current().lanes(plan.blend.held)
     ):

@@ -64,7 +64,9 @@ def combine_taps(spec: Spec, arguments: Sequence[Value], work: Work) -> None:
         def absorb(at: Sequence[Value], position: Value, weight: Value, state: State) -> State:
             x = load(moved(pointers[outputs], at[0]), blend.stored)[0]
             if blend.kind == ROUTE:
-                return blend.route(state, x, load(moved(pointers[-1], at[1]), blend.index)[0], own_position)
+                return blend.route(
+                    state, x, load(moved(pointers[-1], at[1]), blend.index_dtype)[0], own_position
+                )
             return blend.absorb(state, blend.lift(x, position, 1), weight)
 
         def walk(axis: int, at: Sequence[Value], position: Value, weight: Value, state: State) -> Any:
