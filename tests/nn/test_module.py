@@ -80,7 +80,6 @@ def test_to_casts_only_floats_and_keeps_ties_gradients_and_freezing(device):
     assert weight.grad is None
 
 
-@pytest.mark.filterwarnings("ignore:SGD. no parameter has a gradient")
 def test_an_optimiser_of_replaced_parameters_raises_instead_of_training_nothing():
     model = nn.Linear(2, 2)
     optimiser = sw.optim.SGD(model.parameters(), lr=0.1)

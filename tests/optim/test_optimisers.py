@@ -177,9 +177,8 @@ def test_a_subclass_keeps_state_by_parameter_and_is_traced_again_for_a_new_rate(
     assert (x.item(), other.state[y]["total"].item(), other.param_groups[0]["lr"]) == (4, 42, 2)
 
 
-def test_an_optimiser_of_replaced_parameters_warns():
+def test_a_step_before_any_gradient_warns():
     layer = sw.nn.Linear(1, 1)
     optimiser = SGD(layer.parameters())
-    layer.to(sw.float64)(sw.ones(1, sw.float64)).backward()
-    with pytest.warns(RuntimeWarning, match="after Module.to"):
+    with pytest.warns(RuntimeWarning, match="call backward"):
         optimiser.step()

@@ -162,13 +162,9 @@ class FusedOptimizer(Optimizer):
                 self._step_group(group, skips)
 
     def _warn_if_idle(self) -> None:
-        if all(gradient_of(x) is None for x in self._parameters()):
-            warnings.warn(
-                f"{self._name}: no parameter has a gradient yet. Call backward() first, and make the "
-                "optimiser after Module.to(), which replaces parameters",
-                RuntimeWarning,
-                stacklevel=4,
-            )
+        if all(gradient_of(x) is None and not leaf_of(x).is_replaced for x in self._parameters()):
+            message = f"{self._name}: no parameter has a gradient yet; call backward() first"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _step_group(self, group: Any, skips: Tensor | bool) -> None:
         kinds: dict[Any, dict[int, Tensor]] = {}
