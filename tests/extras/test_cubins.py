@@ -72,6 +72,7 @@ def test_float64_is_only_in_a_python_scalar_and_in_the_total_of_a_sum():
             for name in (
                 *("add", "add float16", "add complex128", "exp", "row", "column", "short rows", "flipped"),
                 *("head permute", "concat", "gather rows", "cumsum along", "softmax along", "matmul batched"),
+                "layer norm",
             )
         ],
         *[(name, [WIDE_LOAD, r"shfl\.sync"]) for name in ("sum None", "sum 0", "argmax 1", "sum uint8")],

@@ -7,7 +7,7 @@ import stridewise as sw
 from stridewise_kernels import registry
 from stridewise_kernels.cpu.entry import brief_launch
 from stridewise_kernels.jit import loader, target
-from support.arrays import small
+from support.arrays import assert_close, launched, small
 from support.fusing import Program
 
 huge = pytest.mark.huge
@@ -133,6 +133,34 @@ def test_a_row_value_over_a_leaf_that_the_passes_read(shape, axes, device):
     p.store(total, over=running)
     p.store(p("multiply", p("subtract", x, total), running))
     p.check()
+
+
+@pytest.mark.parametrize(("shape", "axes"), LAYOUTS[:4])
+def test_a_users_loop_between_reductions_ignores_the_lanes_past_the_end(shape, axes, device):
+    @sw.elementwise
+    def doublings(x, limit):
+        count = 0
+        while x < limit:  # which would never end for the zeros that fill a last vector
+            x, count = x * 2, count + 1
+        return count
+
+    def function(x):
+        counts = doublings(x, x.max(tuple(axes), keepdims=True))
+        return counts - doublings(counts.sum(tuple(axes), keepdims=True), 1000)
+
+    x = sw.asarray(np.abs(small(shape)) + 1, device=device)
+    result, kernels = launched(sw.compile(function), x)
+    assert result.tolist() == function(x).tolist() and kernels[0].startswith("fused.")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("length", [11, 70])
+def test_eager_reductions_of_many_short_rows(length):
+    values = normal((1031, length))
+    result, kernels = launched(sw.std, sw.asarray(values), 1, correction=1)
+    assert kernels == ["reduce.many_rows"]
+    assert_close(result, values.std(1, "float64", ddof=1), "float32", 1)
+    assert sw.argmax(sw.asarray(values)[::-1], 1).tolist() == values[::-1].argmax(1).tolist()
 
 
 @huge

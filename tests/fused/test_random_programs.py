@@ -10,7 +10,7 @@ from support.fusing import Program
 
 UNARY = ["negative", "abs", "square", "exp", "sigmoid", "sqrt", "floor"]
 BINARY = ["add", "subtract", "multiply", "divide", "maximum"]
-SIZES = [1, 2, 3, 5, 8, 13, 17, 33, 70, 150, 700, 5000]
+SIZES = [1, 2, 3, 5, 8, 13, 17, 33, 70, 150, 700, 1100, 5000]
 
 
 def _arrangement(rng, ndim, common):

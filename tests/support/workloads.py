@@ -6,6 +6,7 @@ from unittest import mock
 import stridewise as sw
 from stridewise.nn import functional as F
 from stridewise.nn.functional.convolution import Convolution, conv_weight_gradient, convolve
+from stridewise.nn.functional.standardising import norm_gradients
 from stridewise.ops.accumulating import index_sums
 from stridewise.ops.attention import Options, attention, attention_gradients
 from stridewise_kernels.cuda import probes, records
@@ -39,6 +40,11 @@ def attend(queries, width, dtype, mask=None):
 def linear(dtype, k=2048, n=2048):
     with matmul_options(cublas=False):
         sw.nn.functional.linear(blank(2048, k, dtype=dtype), blank(n, k, dtype=dtype), blank(n, dtype=dtype))
+
+
+def norm(x, size, weight=None, bias=None):
+    result = sw.nn.functional.layer_norm(x, size, weight, bias)
+    norm_gradients("layer_norm", ((size,), 1e-5), result, x, 1.0 if weight is None else weight, True)
 
 
 def with_wide_indices(call):
@@ -107,6 +113,10 @@ WORKLOADS = {
     "cumprod": lambda: blank(2048, 2048).cumprod(0),
     "softmax along": lambda: blank(2048, 1024).softmax(1),
     "softmax across": lambda: blank(200, 4096).softmax(0),
+    "layer norm": lambda: norm(blank(2048, 1024), 1024, blank(1024), blank(1024)),
+    "layer norm float16": lambda: norm(blank(2048, 1001, dtype="float16"), 1001),
+    "batch norm": lambda: sw.nn.functional.batch_norm(blank(32, 64, 56, 56), None, None, training=True),
+    "log_softmax across": lambda: sw.nn.functional.log_softmax(blank(200, 4096), 0),
     "softmax in passes": lambda: blank(4, M).softmax(1),
     "gather rows": lambda: sw.take(blank(4096, 128), blank(4096, dtype="int64"), 0),
     "gather elements": lambda: sw.take(blank(M), blank(M, dtype="int32")),

@@ -7,6 +7,7 @@ from typing import Any
 
 from stridewise_kernels.cpu import gather, index_sums, reduce, scan, search, select, softmax
 from stridewise_kernels.cpu.elementwise import masked, rows, short, tiles
+from stridewise_kernels.cpu.fused import many_rows
 from stridewise_kernels.cpu.matmul import deep, direct, dots, packed
 from stridewise_kernels.plan import elementwise as layouts
 from stridewise_kernels.plan import indexed, lines, matmul
@@ -38,6 +39,7 @@ VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any],
         ("interleaved", reductions.short_kept_axis, reduce.prepare_interleaved),
         ("short", reductions.short_reduced_axis, reduce.prepare_outer),
         ("outer", reductions.outer_axis, reduce.prepare_outer),
+        ("many_rows", many_rows.applies, many_rows.prepare),
         ("inner", reductions.inner_axis, reduce.prepare_inner),
     ],
     "scan": [

@@ -1,7 +1,7 @@
 """Softmax over any strides, in float32 or wider.
 
 A group of threads holds a line in its registers, so memory is read once and written once, and the sum is a
-tree. A longer line takes two reductions and an elementwise kernel, each of which can spread over the GPU.
+tree. A longer line goes to the fused kernel, which can spread it over the GPU.
 """
 
 from __future__ import annotations
@@ -16,14 +16,11 @@ from stridewise_kernels.cuda import groups, lines
 from stridewise_kernels.cuda.access import Walk, walk_for
 from stridewise_kernels.cuda.groups import Shares
 from stridewise_kernels.cuda.hardware import THREADS, WARP
-from stridewise_kernels.cuda.launch import by_alignment, launcher, with_workspace
+from stridewise_kernels.cuda.launch import by_alignment, launcher
 from stridewise_kernels.cuda.records import power_of_two_above
 from stridewise_kernels.cuda.runtime import Runtime
-from stridewise_kernels.expr import Builder
 from stridewise_kernels.plan.axes import ceil_div, size_of
-from stridewise_kernels.plan.elementwise import plan_elementwise
-from stridewise_kernels.plan.lines import Lines
-from stridewise_kernels.plan.reduce import plan_reduction
+from stridewise_kernels.plan.lines import Lines, softmax_as_fused
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.exponential import exp
@@ -54,35 +51,10 @@ def softmax_lines(spec: Spec, arguments: Sequence[Value], work: lines.Work) -> N
         line.write(at, [cast(x * factor, dtype) for x in powers[i * width : (i + 1) * width]])
 
 
-def _in_passes(device: Runtime, plan: Lines) -> Run:
-    result, source = (operand.dtype for operand in plan.operands)
-    dtype, count = result.arithmetic, size_of(plan.others)
-    shape, steps = zip(plan.axis, *plan.others, strict=True)
-    out, x = zip(*steps, strict=True)
-    per_line = (0, *(dtype.size * size_of(plan.others[:i]) for i in range(len(plan.others))))
-
-    builder = Builder()
-    value = builder.cast(builder.memory(source), dtype)
-    peaks = plan_reduction("max", builder.finish(), dtype, shape, [per_line, x], (0,))
-    power = builder.apply("exp", dtype, builder.apply("subtract", dtype, value, builder.memory(dtype)))
-    totals = plan_reduction("sum", builder.finish(), dtype, shape, [per_line, x, per_line], (0,))
-    builder.cast(builder.apply("divide", dtype, power, builder.memory(dtype)), result)
-    scaled = plan_elementwise(builder.finish(), shape, [out, x, per_line, per_line])
-    find_peaks, add_up = (registry.choose("reduce", device.name, each).run for each in (peaks, totals))
-    scale, nbytes = registry.choose("elementwise", device.name, scaled).run, count * dtype.size
-
-    def run(workspace: int, out: int, x: int) -> int:
-        find_peaks(workspace, x)
-        add_up(workspace + nbytes, x, workspace)
-        return scale(out, x, workspace, workspace + nbytes)
-
-    return with_workspace(device, 2 * nbytes, run)
-
-
 def _launch(device: Runtime, plan: Lines, walk: Walk, side_by_side: int) -> Run:
     length, most = plan.axis.size, THREADS // side_by_side
     if length > most * _MOST_HELD:
-        return _in_passes(device, plan)
+        return registry.choose("fused", device.name, softmax_as_fused(plan)).run
     members = min(power_of_two_above(ceil_div(length, _USUAL_HELD)), most)
     if members > WARP and length <= WARP * _MOST_HELD and side_by_side == 1:
         members = WARP  # which needs no barrier

@@ -83,7 +83,7 @@ def scopes_of(plan: Fused) -> tuple[Scope, ...]:
 def side_by_side(plan: Fused) -> str | None:
     across, along = plan.kept[0], plan.reduced[0]
     across_step, along_step = (abs(axis.strides[plan.leader]) or 1 << 63 for axis in (across, along))
-    is_faster = across_step < along_step and across.size >= min(along.size, 4) > 1
+    is_faster = across_step < along_step and along.size > 1 and (across.size >= 4 or along.size < 64)
     if across.size > 1 and (is_faster or along.size <= SHORT_AXIS // 2 < across.size):
         return "rows lie side by side in memory, so each lane takes a row"
     return None

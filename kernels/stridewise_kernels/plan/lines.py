@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.expr import MEMORY, Node
+from stridewise_kernels.formula import softmax_expr
 from stridewise_kernels.plan.axes import Axis, Shape, Strides, axes_of, coalesce, padded, reorder, size_of
 from stridewise_kernels.plan.elementwise import SHORT_AXIS
+from stridewise_kernels.plan.fused import Fused, plan_fused
 
 
 class Lines(NamedTuple):
@@ -45,3 +47,11 @@ def across_lines(plan: Lines) -> str | None:
 
 def along_lines(plan: Lines) -> str:
     return f"vectors follow lines of {plan.axis.size} elements"
+
+
+def softmax_as_fused(plan: Lines) -> Fused:
+    shape, steps = zip(*plan.others[::-1], plan.axis, strict=True)
+    (out, x), (result, source) = zip(*steps, strict=True), plan.operands
+    return plan_fused(
+        softmax_expr(source.dtype, result.dtype), shape, [x, out], [len(shape) - 1], stores_first=True
+    )
