@@ -12,7 +12,7 @@ from support.arrays import PLAIN, Guarded, read, wide
 
 
 class Program:
-    """Each method gives a node. The eager ops run on the CPU, whatever the device."""
+    """Each method gives a node. The eager ops run on the CPU where they can."""
 
     def __init__(self, shape, axes, device):
         self.shape, self.axes, self.device = shape, tuple(axes), device
@@ -51,7 +51,9 @@ class Program:
         return self._note(self.builder.cast(node, element_of(dtype, "cast")), self.eager[node].astype(dtype))
 
     def __call__(self, op, *nodes):
-        value = getattr(sw, op)(*(self.eager[node] for node in nodes))
+        # In float64, a CPU with AVX-512 and a GPU differ in the last bit of an exponential.
+        device = self.device if self.eager[nodes[0]].dtype == sw.float64 else "cpu"
+        value = getattr(sw, op)(*(self.eager[node].to(device) for node in nodes)).cpu()
         return self._note(self.builder.apply(op, value._layout.element, *nodes), value)
 
     def reduce(self, name, node, **correction):

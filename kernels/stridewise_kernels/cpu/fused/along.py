@@ -50,7 +50,7 @@ class _Along(Tile):
                 )
 
             def take_rest(_: Value, state: Any) -> Any:
-                running = bundle.open(state)
+                running: Any = bundle.open(state)
                 if wide > lanes:
                     running = stepping(rest, tail, lanes, running, partial(feed, lanes, None))
                 return bundle.close(
