@@ -242,6 +242,24 @@ def sums_by_index(x, values, i):
     return x.scatter_add(1, i, values), x.index_add(1, i[0], values, alpha=2), accumulated
 
 
+@case(lambda n: (floats(n, 3), integers(n, 3)))
+def odds_and_ends(x, i):
+    edges = torch.tensor([-1, 0, 2])
+    return (
+        *(
+            torch.hstack([x, i]),
+            torch.vstack([x, x[0]]),
+            x.sigmoid().logit(0.2),
+        ),
+        *(
+            torch.isin(i, edges),
+            torch.bucketize(i, edges),
+            torch.bucketize(i, edges, right=True, out_int32=True),
+        ),
+        *(torch.cdist(x, x[:2] + 1, 1), F.pairwise_distance(x, x.exp())),
+    )
+
+
 @case(lambda n: (floats(n, 5),))
 def selection(x):
     return x[x > 0], x.masked_select(x < 0), (x > 0).nonzero(), torch.where(x > 0)[1]

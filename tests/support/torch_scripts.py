@@ -88,7 +88,7 @@ class Containers(nn.Module):
 
     def forward(self, parts: list[Tensor], extra: dict[str, Tensor]):
         with torch.no_grad():
-            x = torch.cat(parts, 1)
+            x = torch.cat(parts, 1).fill_diagonal_(7)
         stack = [x * scale for scale in self.scales.values()]
         stack += x.split(self.widths, 1)
         alias = stack

@@ -14,7 +14,10 @@ from stridewise_bench.libraries import Library
 from stridewise_bench.networks import NETWORKS, build, export
 from stridewise_bench.results import OURS
 
-NOTES = ["In `models`, PyTorch runs a frozen trace, and a U-Net's image is cropped to a multiple of 8."]
+NOTES = [
+    "In `models`, PyTorch runs a frozen trace, and a U-Net's image is cropped to a multiple of 8. "
+    "Convolutions count as direct ones, so Winograd's can pass the FMA limit."
+]
 
 
 def _fitted(network: str, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -8,7 +8,7 @@ from typing import Any
 import stridewise as sw
 from stridewise.models.pytorch.aten.pointwise import scaled
 from stridewise.models.pytorch.aten.table import aten
-from stridewise.models.pytorch.aten.values import along, as_axis, cast, key_along
+from stridewise.models.pytorch.aten.values import along, as_axis, cast, key_along, promoted
 from stridewise.nn import functional
 from stridewise.ops.accumulating import index_sums
 from stridewise.tensor import Tensor
@@ -141,3 +141,22 @@ def topk(
         raise ValueError(f"axis {dim} of shape {x.shape} doesn't have {k} elements")
     order = along(argsort(x, dim, largest), dim, slice(k))
     return sw.take_along_axis(x, order, axis=dim), order
+
+
+@aten("isin")
+def isin(x: Any, test_elements: Any, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    return sw.isin(*promoted(x, test_elements), invert=invert)
+
+
+@aten("bucketize")
+def bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    edges, values = promoted(boundaries, x)
+    places = sw.searchsorted(edges, values, side="right" if right else "left")
+    return cast(places, sw.int32 if out_int32 else sw.int64)
+
+
+@aten("fill_diagonal")
+def fill_diagonal(x: Tensor, fill_value: Any) -> Tensor:
+    if x.ndim != 2:
+        raise NotImplementedError("only a matrix's diagonal can be filled")
+    return sw.where(sw.eye(x.shape[0], x.shape[1], dtype=sw.bool, device=x.device), cast(fill_value, x.dtype), x)

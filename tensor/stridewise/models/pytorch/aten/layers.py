@@ -72,8 +72,8 @@ def batch_norm(x: Tensor, weight: Any, bias: Any, *rest: Any) -> Tensor:
     """
     given: list[Any] = [None, None, *rest] if type(rest[0]) is bool else [*rest]
     mean, var, training, momentum, eps = given[:5]
-    statistics = (None, None) if training else (mean, var)
-    return cast(functional.batch_norm(x, *statistics, weight, bias, training, momentum, eps), x.dtype)
+    mean, var = (None, None) if training else (mean, var)
+    return cast(functional.batch_norm(x, mean, var, weight, bias, training, momentum, eps), x.dtype)
 
 
 @aten(first_result_of("_native_batch_norm_legit_no_training"))

@@ -177,6 +177,12 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     return x if max is None else minimum(x, max)
 
 
+@aten("logit")
+def logit(x: Tensor, eps: float | None = None) -> Tensor:
+    x = x if eps is None else clamp(x, eps, 1 - eps)
+    return sw.log(_divide(x, 1 - x))
+
+
 aten("clamp_min", on_host=True)(lambda x, min: maximum(x, min))
 aten("clamp_max", on_host=True)(lambda x, max: minimum(x, max))
 

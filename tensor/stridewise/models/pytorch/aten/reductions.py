@@ -7,7 +7,7 @@ from typing import Any
 
 import stridewise as sw
 from stridewise.device import Device
-from stridewise.models.pytorch.aten.pointwise import maximum, minimum
+from stridewise.models.pytorch.aten.pointwise import maximum, minimum, sub
 from stridewise.models.pytorch.aten.table import aten, first_result_of
 from stridewise.models.pytorch.aten.values import (
     cast,
@@ -141,6 +141,19 @@ def linalg_norm(
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     a, b = (x / maximum(vector_norm(x, 2, dim, True), eps) for x in sw.broadcast_arrays(*promoted(x1, x2)))
     return sw.sum(a * b, axis=dim)
+
+
+@aten("pairwise_distance")
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    return vector_norm(sub(x1, x2) + eps, p, -1, keepdim)
+
+
+@aten("cdist _cdist_forward")
+def cdist(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: int | None = None) -> Tensor:
+    """The mode only lets PyTorch trade accuracy for speed."""
+    return vector_norm(x1[..., None, :] - x2[..., None, :, :], p, -1)
 
 
 @aten("diff")

@@ -191,6 +191,8 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 aten("stack")(lambda tensors, dim=0: sw.stack(promoted(*tensors), axis=dim))
+aten("hstack")(lambda tensors: cat([x if x.ndim else x[None] for x in tensors], int(tensors[0].ndim > 1)))
+aten("vstack")(lambda tensors: cat([x if x.ndim > 1 else x.reshape(1, -1) for x in tensors]))
 aten("repeat")(lambda x, repeats: sw.tile(x, tuple(repeats)))
 aten("tile")(lambda x, dims: sw.tile(x, tuple(dims)))
 aten("roll")(
