@@ -7,6 +7,7 @@ import operator
 import threading
 from collections.abc import Callable
 from functools import partial
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -217,7 +218,8 @@ class _SharedGenerator(Generator):
         if _private.key is None:
             return self._common
         if _private.generator is None:
-            _private.generator = np.random.default_rng(int.from_bytes(repr(_private.key).encode()))
+            digest = blake2b(repr(_private.key).encode(), digest_size=16).digest()
+            _private.generator = np.random.default_rng(np.frombuffer(digest, "<u4"))
         return _private.generator
 
     @_numpy.setter

@@ -34,6 +34,16 @@ def test_resizing_gives_pillows_values(interpolation, mode, as_array):
         np.testing.assert_array_equal(got, expected, strict=True, err_msg=f"{image.size} to {expected.size}")
 
 
+@pytest.mark.parametrize(("setting", "value"), [("block_size", 4096), ("alignment", 128)])
+def test_pixels_are_found_however_pillow_lays_them_out(setting, value):
+    expected, before = Resize(20)(np.asarray(photo(97, 64))), getattr(Image.core, f"get_{setting}")()
+    getattr(Image.core, f"set_{setting}")(value)
+    try:
+        np.testing.assert_array_equal(Resize(20)(photo(97, 64)), expected)
+    finally:
+        getattr(Image.core, f"set_{setting}")(before)
+
+
 def test_other_depths_and_filters_resize_too():
     image = photo().convert("L")
     np.testing.assert_array_equal(Resize((20, 31), "lanczos")(image), image.resize((31, 20), Image.LANCZOS))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
@@ -26,7 +26,7 @@ class Job:
     indices: Any  # a list, an array or a tensor. In a stream, they count its items
     items: Sequence[Any] | None = None  # from a stream
     repeats: Sequence[int] | None = None  # how often each index came earlier in the epoch
-    timed_out: dict[int, SampleError] = field(default_factory=dict)  # by position
+    timed_out: dict[int, SampleError] | None = None  # by position
 
     def index_list(self) -> list[Any]:
         return self.indices if isinstance(self.indices, list) else self.indices.tolist()
@@ -92,7 +92,7 @@ class Fetcher:
         samples: list[Any] = []
         outcome, loaded, errors = Outcome(job), [], []
         for position, index in enumerate(job.index_list()):
-            error = job.timed_out.get(position)
+            error = job.timed_out.get(position) if job.timed_out else None
             for attempt in range(0 if error else self.policy.retries + 1):
                 outcome.retries += attempt > 0
                 progress.begin(position)

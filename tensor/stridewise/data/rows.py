@@ -8,6 +8,7 @@ from typing import Any
 import stridewise as sw
 from stridewise.data.checks import keeps
 from stridewise.data.datasets import Subset, TensorDataset
+from stridewise.ops.gathering import FIRST_AXIS, gather
 
 
 class Rows:
@@ -37,9 +38,9 @@ class Rows:
     def gather(self, indices: Any) -> tuple[sw.Tensor, ...] | None:
         """None if an index is bad, which the slow way will then name."""
         try:
-            rows, take = self._rows_at(indices), sw.take
+            rows = indices if type(indices) is sw.Tensor and self.subset is None else self._rows_at(indices)
             if self.is_on_host:
-                return tuple([take(x, rows, 0) for x in self.tensors])
-            return tuple([take(x, rows.to(x.device), 0) for x in self.tensors])
+                return tuple([gather(FIRST_AXIS, x, rows) for x in self.tensors])
+            return tuple([gather(FIRST_AXIS, x, rows.to(x.device)) for x in self.tensors])
         except IndexError:
             return None

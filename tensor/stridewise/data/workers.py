@@ -203,7 +203,8 @@ class Pool:
         if isinstance(step, str) or thread.task is None or thread.info is None:
             raise TimeoutError(f"DataLoader: {step} is stuck: {cause}")
         place, job = thread.task
-        job.timed_out[step] = error = self._fetch.error_at(job, step, cause, is_timeout=True)
+        error = self._fetch.error_at(job, step, cause, is_timeout=True)
+        job.timed_out = {**(job.timed_out or {}), step: error}
         if self._fetch.policy.skips:
             self._replace(thread.info.id, error)
         else:

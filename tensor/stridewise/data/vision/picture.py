@@ -10,6 +10,7 @@ from PIL import Image
 
 import stridewise as sw
 from stridewise.data.deferred import Deferred
+from stridewise.data.vision.arrow import padded_rgb
 from stridewise.data.vision.decoding import Encoded, class_ids, plain
 from stridewise.data.vision.resizing import resized
 from stridewise.data.vision.scaling import scale_into, white_of
@@ -181,7 +182,7 @@ class Picture(Deferred):
 def _stored_pixels(source: Image.Image | Pixels) -> tuple[Pixels, int]:
     """The pixels and how many of their channels count. Pillow pads RGB to four bytes, which is quickest."""
     if isinstance(source, Image.Image) and source.mode == "RGB":
-        return np.frombuffer(source.tobytes("raw", "RGBX"), np.uint8).reshape(source.height, -1, 4), 3
+        return padded_rgb(source), 3
     pixels = pixels_of(source)
     return pixels, pixels.shape[2]
 
