@@ -28,12 +28,10 @@ def test_random_convolutions(seed):
     def for_each_axis(*choices):
         return tuple(choose(choices) for _ in range(rank))
 
-    taps, stride, padding, dilation = (
-        for_each_axis(1, 2, 3, 3),
-        for_each_axis(1, 1, 2, 3),
-        for_each_axis(0, 1, 2),
-        for_each_axis(1, 1, 2),
-    )
+    taps = for_each_axis(1, 2, 3, 3)
+    stride = for_each_axis(1, 1, 2, 3)
+    padding = for_each_axis(0, 1, 2)
+    dilation = for_each_axis(1, 1, 2)
     extra = tuple(choose(range(step)) * is_transposed for step in stride)
     keywords = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     keywords |= {"output_padding": extra} if is_transposed else {}
@@ -60,10 +58,8 @@ def test_random_convolutions(seed):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 def test_same_padding_and_the_results_layout(memory_format):
-    x, weight = (
-        torch.tensor(noise((2, 6, 9, 8))).contiguous(memory_format=memory_format),
-        torch.tensor(noise((4, 6, 4, 2))),
-    )
+    x = torch.tensor(noise((2, 6, 9, 8))).contiguous(memory_format=memory_format)
+    weight = torch.tensor(noise((4, 6, 4, 2)))
     expected = torch.nn.functional.conv2d(x, weight, padding="same", dilation=(1, 3))
     result = functional.conv2d(x.numpy(), weight.numpy(), padding="same", dilation=(1, 3))
     assert_near(result, expected)

@@ -67,6 +67,13 @@ def run_between_forbidden_pages(cpu):
             kind = Image.Resampling[interpolation.upper()]
             expected = Image.fromarray(pixels.squeeze()).resize((19, shape[0]), kind).resize((19, 9), kind)
             assert np.array_equal(resize(fence(pixels).numpy()).squeeze(), expected)
+        for order, channels in [((0, 1, 2, 3), 1), ((0, 1, 2, 3), 19), ((0, 3, 1, 2), 1), ((0, 3, 1, 2), 19)]:
+            arrays = small((1, 19, 19, 19)), small((19, channels, 3, 3))
+            results = [
+                sw.nn.functional.conv2d(x.permute(order), weight, padding=1, groups=19 // channels)
+                for x, weight in (map(fence, arrays), map(sw.asarray, arrays))
+            ]
+            assert_same(results[0], results[1].numpy())
     print("done")
 
 

@@ -208,11 +208,9 @@ def test_an_inf_reaches_only_the_weight_gradients_that_read_it():
 
 @pytest.mark.parametrize("method", [None, *METHODS])
 def test_the_thread_count_changes_no_bit(method, set_threads):
-    x, weight, options = (
-        sw.asarray(noise((3, 70, 23, 19))),
-        sw.asarray(noise((130, 70, 3, 3))),
-        options_for(2, padding=1),
-    )
+    x = sw.asarray(noise((3, 70, 23, 19)))
+    weight = sw.asarray(noise((130, 70, 3, 3)))
+    options = options_for(2, padding=1)
     results = []
     with forced(method) if method else nullcontext():
         for threads in (1, 2, 7):
@@ -243,10 +241,8 @@ def clamped_residual(shape, residual):
 )
 @pytest.mark.parametrize("order", [None, (0, 2, 3, 1)])
 def test_the_compilers_forms_with_an_epilogue(x_shape, weight_shape, keywords, is_transposed, order, device):
-    options, primitive = (
-        options_for(2, **keywords),
-        primitives.conv_transpose if is_transposed else primitives.conv,
-    )
+    options = options_for(2, **keywords)
+    primitive = primitives.conv_transpose if is_transposed else primitives.conv
     x = Guarded(noise(x_shape), device, channels_last(4)).tensor
     weight, bias = (
         sw.asarray(noise(shape, 1), device=device) for shape in (weight_shape, (weight_shape[is_transposed],))

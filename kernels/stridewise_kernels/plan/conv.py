@@ -152,10 +152,8 @@ def _phases_along(window: Window) -> Iterator[tuple[int, int, Window]]:
         reaching.setdefault((tap * dilation - padding) % stride, []).append(tap)
     for first, used in reaching.items():
         if first < size:
-            spacing, before = (
-                dilation // shared if used[1:] else 1,
-                (used[-1] * dilation - first - padding) // stride,
-            )
+            spacing = dilation // shared if used[1:] else 1
+            before = (used[-1] * dilation - first - padding) // stride
             yield (
                 first,
                 used[-1],

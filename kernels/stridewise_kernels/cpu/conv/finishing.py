@@ -125,11 +125,9 @@ def _finish_run(
 
 def build(spec: Spec) -> Callable[..., Any]:
     leaves, size = len(spec.writer.finish.accesses), spec.writer.finish.expr[0].dtype.size
-    read, finish_run, is_planar = (
-        record_reader(Output, 1 + leaves),
-        staged(lambda *rest: _finish_run(spec, *rest)),
-        spec.sums_are_planar,
-    )
+    read = record_reader(Output, 1 + leaves)
+    finish_run = staged(lambda *rest: _finish_run(spec, *rest))
+    is_planar = spec.sums_are_planar
 
     @staged
     def pointers_at(output: Any, arguments: Value, *position: Value) -> Pointers:

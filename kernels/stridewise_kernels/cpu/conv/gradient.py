@@ -100,20 +100,16 @@ def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
     work = _read_work(constants)
     chunk, group, part, panel = locate(work.tasks, index, (0, 0, 0, 0))
     stage = _read_stage(work.stages + fixed_word(work.stages, 1 + part))
-    first, filters = (
-        group * work.filters + panel * work.width,
-        least(work.width, work.filters - panel * work.width),
-    )
+    first = group * work.filters + panel * work.width
+    filters = least(work.width, work.filters - panel * work.width)
     channel, channels = group * work.channels + stage.first_channel, stage.channels
     if work.is_depthwise:
         channel, channels = first, filters
     x = fixed_word(arguments, X) + channel * read_image(work.image).channel_stride
     gradient = fixed_word(arguments, GRADIENT) + first * read_image(work.gradient).channel_stride
     start, sums, pitch = chunk * work.chunk_blocks, scratch + _SUMS, work.row_bytes
-    a, b = (
-        (scratch, stage.rows, stage.row_count, work.steps[2] * work.pitches[2]),
-        (scratch + _GRADIENTS, pitch, scratch + _CHAIN),
-    )
+    a = scratch, stage.rows, stage.row_count, work.steps[2] * work.pitches[2]
+    b = scratch + _GRADIENTS, pitch, scratch + _CHAIN
     for number in range(start, least(start + work.chunk_blocks, work.block_count)):
         _stage_block(work, stage, (x, gradient), (channels, filters), number, scratch)
         multiply(work.multiply, filters, a, b, (sums, pitch, least(number - start, 1)))
@@ -169,10 +165,8 @@ def prepare(conv: Conv) -> Run:
     channels = min(channels, conv.channels)
     pixel_bytes = panels.row_bytes if conv.is_depthwise else patches.pixel_pitch(dtype, channels)
     box = tap_box(conv, pixel_bytes, 2 * _MOST_ROWS // channels)
-    parts, block = (
-        parts_of(conv, channels, box),
-        pixel_block(conv, box, pixel_bytes, _MOST_PIXELS, _MOST_COLUMNS),
-    )
+    parts = parts_of(conv, channels, box)
+    block = pixel_block(conv, box, pixel_bytes, _MOST_PIXELS, _MOST_COLUMNS)
     pitches = patch_pitches(conv, block, box, pixel_bytes)
     blocks = [ceil_div(conv.batch, block[0]), conv.sizes[0], *map(ceil_div, conv.sizes[1:], block[1:])]
     time = costs.pixels_gradient(conv)

@@ -107,10 +107,8 @@ def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
         else:
             a += origin[0] * work.pitches[0] + origin[1] * work.pitches[1] + origin[2] * work.pitches[2]
         for panel in range(first_panel, least(first_panel + work.task_panels, work.panels)):
-            first, filters = (
-                group * work.filters + panel * work.width,
-                least(work.width, work.filters - panel * work.width),
-            )
+            first = group * work.filters + panel * work.width
+            filters = least(work.width, work.filters - panel * work.width)
             b = fixed_word(arguments, WEIGHTS) + (group * work.panels + panel) * work.panel_bytes
             sums, pitch = scratch + _SUMS + (panel - first_panel) * work.sums_stride, work.row_bytes
             a_rows = a, scratch + _ROWS, pixels, work.a_step

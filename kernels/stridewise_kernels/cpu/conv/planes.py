@@ -64,10 +64,8 @@ def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
     weights = fixed_word(arguments, WEIGHTS) + work.weight_offset + group * strides[0] + first * strides[1]
     for number in range(fixed_word(work.stages, 0)):
         stage = _read_stage(work.stages + fixed_word(work.stages, 1 + number))
-        corner, shape = (
-            (n, group * work.channels + stage.first_channel, d, h, w),
-            (stage.channels, rows, columns),
-        )
+        corner = n, group * work.channels + stage.first_channel, d, h, w
+        shape = stage.channels, rows, columns
         stage_planes(work.stager, fixed_word(arguments, X), corner, stage.origin, shape, scratch)
         for pixel in range(0, pixels, work.panel):
             a = weights, work.filter_offsets, filters, strides[2]

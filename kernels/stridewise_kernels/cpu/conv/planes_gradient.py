@@ -103,66 +103,50 @@ def build(spec: Spec) -> Callable[..., Any]:
         work = _read_work(constants)
         chunk, group, part = locate(work.tasks, index, (0, 0, 0))
         stage, filters = _read_stage(work.stages + fixed_word(work.stages, 1 + part)), work.filters
-        pitch, plane = (
-            (filters + tile_filters - 1) // tile_filters * tile_filters * size,
-            read_stager(work.gradient_stager).channel_pitch,
-        )
+        pitch = (filters + tile_filters - 1) // tile_filters * tile_filters * size
+        plane = read_stager(work.gradient_stager).channel_pitch
         zero(scratch + _SUMS, (stage.row_count + tile_rows) * pitch * lanes)
         for number in range(
             chunk * work.chunk_blocks, least((chunk + 1) * work.chunk_blocks, work.block_count)
         ):
             n, d, i, j = locate(work.blocks, number, (0, 0, 0, 0))
             h, w = i * work.block_rows, j * work.block_columns
-            rows, columns = (
-                least(work.block_rows, work.sizes[1] - h),
-                least(work.block_columns, work.sizes[2] - w),
-            )
-            corner, shape = (
-                (n, group * work.channels + stage.first_channel, d, h, w),
-                (stage.channels, rows, columns),
-            )
+            rows = least(work.block_rows, work.sizes[1] - h)
+            columns = least(work.block_columns, work.sizes[2] - w)
+            corner = n, group * work.channels + stage.first_channel, d, h, w
+            shape = stage.channels, rows, columns
             stage_planes(work.stager, fixed_word(arguments, X), corner, stage.origin, shape, scratch)
-            corner, shape, at = (
-                (n, group * filters, d, h, w),
-                (filters, rows, columns),
-                fixed_word(arguments, GRADIENT),
-            )
+            corner = n, group * filters, d, h, w
+            shape = filters, rows, columns
+            at = fixed_word(arguments, GRADIENT)
             stage_planes(work.gradient_stager, at, corner, (0, 0, 0), shape, scratch + _GRADIENTS)
             for row in range(0, stage.row_count, tile_rows):
                 for k in range(0, filters, tile_filters):
-                    gradients, out = (
-                        (scratch + _GRADIENTS + k * plane, plane, filters - k),
-                        scratch + _SUMS + (row * pitch + k * size) * lanes,
-                    )
+                    gradients = scratch + _GRADIENTS + k * plane, plane, filters - k
+                    out = scratch + _SUMS + (row * pitch + k * size) * lanes
                     add_tile((scratch, stage.rows + row * WORD), gradients, rows * columns, out, pitch)
         for offset in range(0, stage.row_count * pitch, size):
             add_lanes(scratch + offset, scratch + _SUMS + offset * lanes)
         set_word(scratch + _GRADIENTS, OUT, fixed_word(arguments, OUT) + chunk * work.chunk_stride)
-        sums, first, box = (
-            (scratch, pitch, stage.taps[2]),
-            (stage.first_channel, group * filters),
-            (stage.channels, filters),
-        )
+        sums = scratch, pitch, stage.taps[2]
+        first = stage.first_channel, group * filters
+        box = stage.channels, filters
         call(work.finish, scratch + _GRADIENTS, sums, first, stage.first_taps, box, stage.taps)
 
     return task
 
 
 def prepare(conv: Conv) -> Run:
-    dtype, (depth, height, width), has_room = (
-        conv.dtype.arithmetic,
-        conv.sizes,
-        target.current().registers >= 32,
-    )
+    dtype = conv.dtype.arithmetic
+    depth, height, width = conv.sizes
+    has_room = target.current().registers >= 32
     spec = Spec(dtype, even_block(conv.filters, 4 if has_room else 2), 6 if has_room else 4)
     shifts = Shifts(conv, box := tap_box(conv, dtype.size, MOST_TAPS))
     parts = parts_of(conv, channels := even_block(conv.channels, _MOST_ROWS // math.prod(box)), box)
     rows, columns = shifts.block(channels, _MOST_PIXELS)
     rows = rows if columns == width else 1  # a narrower last block would have gaps between its rows
-    stager, blocks = (
-        shifts.stager(rows, columns),
-        [conv.batch, depth, ceil_div(height, rows), ceil_div(width, columns)],
-    )
+    stager = shifts.stager(rows, columns)
+    blocks = [conv.batch, depth, ceil_div(height, rows), ceil_div(width, columns)]
     results = conv._replace(
         windows=tuple([Window(size, size) for size in conv.sizes]), x_strides=conv.out_strides
     )

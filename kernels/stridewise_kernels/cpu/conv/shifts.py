@@ -99,13 +99,11 @@ def stage_planes(table: int, x: int, corner: Any, origin: Any, shape: Any, out: 
     `shape` is the block's channels, rows and columns.
     """
     stager = read_stager(table)
-    image, steps, line, rows, columns = (
-        read_image(stager.image),
-        stager.steps,
-        stager.line,
-        shape[1] + stager.halo,
-        shape[2],
-    )
+    image = read_image(stager.image)
+    steps = stager.steps
+    line = stager.line
+    rows = shape[1] + stager.halo
+    columns = shape[2]
     strides, at = image.strides, x + corner[0] * image.image_stride + corner[1] * image.channel_stride
     row_stride, column_stride = strides[1] * steps[1], strides[2] * steps[2]
     for plane in range(fixed_word(stager.planes, 0)):

@@ -75,11 +75,9 @@ def build(spec: tuple[int, bool]) -> Callable[..., Any]:
     ) -> None:
         tiler, tile = read_tiler(record), first
         image, pitch = read_image(tiler.image), tiler.staged_pitch
-        strides, extents, step = (
-            (image.strides[1], image.strides[2]),
-            (image.extents[1], image.extents[2]),
-            channels,
-        )
+        strides = image.strides[1], image.strides[2]
+        extents = image.extents[1], image.extents[2]
+        step = channels
         if image.copy:
             strides, step = ((MOST_RUN * side + 2) * pitch, pitch), pitch // SIZE
         list_places(scratch, 0, strides, (0, 0), (span, span), 0)
@@ -87,10 +85,8 @@ def build(spec: tuple[int, bool]) -> Callable[..., Any]:
         while tile < last:
             n, row, column, count = run_at(tiler.grid, tile, last)
             for channel in range(0, channels, step):
-                at, own = (
-                    x + n * image.image_stride + channel * image.channel_stride,
-                    least(step, channels - channel),
-                )
+                at = x + n * image.image_stride + channel * image.channel_stride
+                own = least(step, channels - channel)
                 h, w = row * side - tiler.padding[1], column * side - tiler.padding[2]
                 if image.copy:
                     extents = span, (count - 1) * side + span

@@ -125,10 +125,8 @@ def _direct_summer(side: int) -> Any:
             for tap in range(9):
                 set_run(scratch + _CHAIN, tap, tap // 3 * line + tap % 3 * _PIXEL, tap * stride, channels)
             for i in range(side):
-                a, c = (
-                    (scratch + _PATCH + i * line, work.pixel_rows, side, SIZE),
-                    (out[0] + i * out[1], row, least(channel, 1)),
-                )
+                a = scratch + _PATCH + i * line, work.pixel_rows, side, SIZE
+                c = out[0] + i * out[1], row, least(channel, 1)
                 multiply(work.multiply, panel[1], a, (b, row, scratch + _CHAIN), c)
 
     return sum_directly
@@ -189,11 +187,9 @@ def build(side: int) -> Callable[..., Any]:
 
 def _share_out(conv: Conv, side: int, panels: weights.Panels, is_packed: bool) -> tuple[int, int]:
     """The tiles and the panels of a task."""
-    tiles, most, workers = (
-        costs.count_tiles(conv, side),
-        costs.most_tiles(conv, side),
-        threads.get_num_threads(),
-    )
+    tiles = costs.count_tiles(conv, side)
+    most = costs.most_tiles(conv, side)
+    workers = threads.get_num_threads()
     is_cached = weights.transformed_bytes(conv, side) < 1 << 20
     overheads = 8 if not is_packed else 1 if is_cached else 4, 8
 
@@ -209,10 +205,8 @@ def _share_out(conv: Conv, side: int, panels: weights.Panels, is_packed: bool) -
 def prepare(conv: Conv, side: int, is_packed: bool) -> Run:
     panels, points = weights.panels_of(conv), transforms.points(side)
     tiles, task_panels = _share_out(conv, side, panels, is_packed)
-    tiler, sums_stride = (
-        tiling.tiler_for(conv, side, tiles, conv.channels),
-        tiling.point_stride(tiles * panels.row_bytes),
-    )
+    tiler = tiling.tiler_for(conv, side, tiles, conv.channels)
+    sums_stride = tiling.point_stride(tiles * panels.row_bytes)
     counts = [ceil_div(math.prod(tiler.grid), tiles), ceil_div(panels.number, task_panels)]
     work = Work(
         tables.counters(counts, (1, 0)),

@@ -68,10 +68,8 @@ def build(_: None) -> Callable[..., Any]:
         inputs, gradients, row = read_tiler(work.inputs), read_tiler(work.gradients), work.row_bytes
         chunk, block, panel = locate(work.tasks, index, (0, 0, 0))
         channel, first, start = block * work.block_channels, panel * work.width, chunk * work.chunk_tiles
-        channels, filters = (
-            least(work.block_channels, work.channels - channel),
-            least(work.width, work.filters - first),
-        )
+        channels = least(work.block_channels, work.channels - channel)
+        filters = least(work.width, work.filters - first)
         x = fixed_word(arguments, X) + channel * read_image(inputs.image).channel_stride
         dy = fixed_word(arguments, GRADIENT) + first * read_image(gradients.image).channel_stride
         for tile in range(start, least(start + work.chunk_tiles, work.tiles), work.block_tiles):

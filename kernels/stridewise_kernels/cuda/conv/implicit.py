@@ -52,12 +52,10 @@ class Product(NamedTuple):
 
 
 def product_of(conv: Conv, is_gradient: bool) -> Product:
-    out, x, weights, leaf_strides = (
-        conv.out_strides,
-        conv.x_strides,
-        conv.weight_strides,
-        conv.epilogue.strides,
-    )
+    out = conv.out_strides
+    x = conv.x_strides
+    weights = conv.weight_strides
+    leaf_strides = conv.epilogue.strides
     bounded = [i for i, window in enumerate(conv.windows) if window.is_padded]
 
     def axis(size: int, of_result: tuple[int, int], of_x: int, of_weights: int, step: Strides = ()) -> Axis:
@@ -66,10 +64,8 @@ def product_of(conv: Conv, is_gradient: bool) -> Product:
         positions = [step[1] if step and step[0] == i else 0 for i in bounded]
         return Axis(size, (*own, *[strides[which] * count for strides in leaf_strides], *positions))
 
-    pixels, terms = (
-        [axis(conv.batch, (BATCH, 1), x[BATCH], 0)],
-        [axis(conv.channels, (0, 0), x[CHANNEL], weights[2])],
-    )
+    pixels = [axis(conv.batch, (BATCH, 1), x[BATCH], 0)]
+    terms = [axis(conv.channels, (0, 0), x[CHANNEL], weights[2])]
     for i, w in enumerate(conv.windows):
         pixels.append(axis(w.size, (DEPTH + i, 1), x[DEPTH + i] * w.stride, 0, (i, w.stride)))
         terms.append(axis(w.taps, (0, 0), x[DEPTH + i] * w.dilation, weights[3 + i], (i, w.dilation)))
