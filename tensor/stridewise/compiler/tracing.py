@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import chain
 from typing import Any
 from weakref import WeakSet
 
@@ -178,8 +180,8 @@ class Tracer:
         """Gives the surviving tensors their data. Those that get none raise an error when they are used."""
         if not self._made:
             return
-        for x in gc.get_objects():
-            if type(x) is Tensor and x._address >= NO_DATA and (storage := _root(x._storage)) in self._made:
+        for x in _all_tensors():
+            if x._address >= NO_DATA and (storage := _root(x._storage)) in self._made:
                 assert isinstance(storage, TracedStorage)
                 if (value := values.get(storage)) is None:
                     x._layout = _ExpiredLayout(x.shape, x._layout.strides, x._layout.element, x.device)
@@ -189,6 +191,12 @@ class Tracer:
                 if storage.buffer.kind is Kind.ARGUMENT and x._storage is storage:
                     x._storage = value._storage
         self._made.clear()
+
+
+def _all_tensors() -> list[Tensor]:
+    """In one call of C code: another thread's `tuple(generator)` fails while a list holds its tuple."""
+    referrers = chain.from_iterable(map(gc.get_referrers, [Tensor]))
+    return list(filter(partial(type.__instancecheck__, Tensor), referrers))
 
 
 def _value_needed(call: Call) -> ValueNeeded:
