@@ -192,9 +192,9 @@ class _Evaluation:
 
         def goes_on(*_: Number) -> Value:
             again: Value = values[expr[end].inputs[0]]
-            if self.count is None or again.lanes == 1:
+            if self.count is None:
                 return again
-            return again & (emitter().constants(range(lanes), int32) < self.count.to(int32))
+            return again & (emitter().constants(range(again.lanes), int32) < self.count.to(int32))
 
         repeat_while(goes_on, step, state(0))
 

@@ -64,7 +64,9 @@ class _Row:
                 operand = self.schedule.operand_of[node]
                 (kind, dtype, _), at = self.spec.walk.accesses[operand], self.pointers[operand]
                 self.values[node] = at.bits_as(dtype) if kind in (SCALAR, POSITION) else load(at, dtype)[0]
-        self.values |= evaluate_part(self.spec.expr, stage.computed, {i: self.values[i] for i in stage.given})
+        given = {i: self.values[i] for i in stage.given}
+        # A group past the last row has reduced nothing, and a user's loop might never finish on that.
+        self.values |= evaluate_part(self.spec.expr, stage.computed, given, self.share.is_real.to(int64))
 
     def _take(self, level: int, walk: Walk, firsts: Sequence[Value], state: State) -> State:
         """The packets that start at these positions. All loads come first, to be in flight together."""
