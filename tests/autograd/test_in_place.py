@@ -43,7 +43,7 @@ def program(seed, a, b, device):
 
 def test_random_views_and_writes(device):
     start, direction = np.random.default_rng(0).uniform(-1, 1, (2, 2, 3, 3))
-    count, refused = 12 if device == "emulator" else 300, 0
+    count, refused = 60 if device == "emulator" else 300, 0
     for seed in range(count):
         x = sw.asarray(start, device=device, requires_grad=True)
         try:

@@ -182,6 +182,13 @@ def test_a_chain_of_100000_ops():
     del y
 
 
+def test_a_loop_over_slices_fills_one_buffer():
+    x = sw.ones((50, 2), requires_grad=True)
+    report = sw.explain(sum(row.sum() for row in x * 2).backward)
+    assert x.grad.tolist() == [[2, 2]] * 50
+    assert sum("[50, 2]" in launch.operands for launch in report.launches) == 1
+
+
 def test_hooks_see_plain_primitives_in_both_passes():
     calls, x = [], leaf(1, 2)
     with dispatch.hook(lambda call, proceed: calls.append(call) or proceed()):

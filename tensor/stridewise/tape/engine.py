@@ -11,7 +11,7 @@ from stridewise import dispatch
 from stridewise.layout import Layout, TrackedLayout
 from stridewise.ops import creation, host
 from stridewise.tape.aliases import node_of
-from stridewise.tape.graph import Leaf, Node
+from stridewise.tape.graph import Leaf, Node, Patch
 from stridewise.tape.leaves import without_gradient
 from stridewise.tape.modes import state
 
@@ -55,6 +55,7 @@ def _check_saved(node: Node) -> None:
 
 
 def _check_numbers(node: Node, gradients: Sequence[Any]) -> None:
+    gradients = [g.values if type(g) is Patch else g for g in gradients]
     if any(g is not None and g._layout is not None and g.isnan().any() for g in gradients):
         raise FloatingPointError(f"backward: the gradient of {node.pullback.name} has a NaN.{_where(node)}")
 
@@ -99,6 +100,15 @@ def _walk(
         else:
             pending[edge] = earlier[0] + g, True
 
+    def send_patch(edge: Any, patch: Patch, layout: Layout) -> None:
+        earlier, is_own = pending.get(edge, (None, False))
+        if is_own and not earlier._layout.overlaps_itself:
+            patch.place(earlier).add_(patch.values)
+        else:
+            whole = creation.zeros(layout.shape, layout.dtype, device=layout.device)
+            patch.place(whole).copy_(patch.values)
+            send(edge, whole, True)
+
     def step(node: Node) -> None:
         """A function, so that its tensors are freed before the next node allocates."""
         incoming, is_own = pending.pop(node)
@@ -117,7 +127,9 @@ def _walk(
         shared = incoming._storage  # None for `Parts`, whose rules may return anything
         is_own = is_own and len(layouts) == 1
         for edge, g, layout in zip(node.edges, gradients, layouts, strict=True):
-            if g is not None:
+            if type(g) is Patch:
+                send_patch(edge, g, layout)
+            elif g is not None:
                 if g._layout is not layout:
                     g = _fitted(g, layout)
                 storage = g._storage  # a part of a broadcast has read-only storage of its own

@@ -82,6 +82,16 @@ class Parts:
         return Parts(self.gradients | other.gradients)  # each result's own node has summed its uses
 
 
+class Patch(NamedTuple):
+    """A gradient that is zero but for `values` in the view that `place` takes of it.
+
+    It is added straight into a sum that is under way, so a loop over n slices costs n and not n² of them.
+    """
+
+    place: Callable[[Tensor], Tensor]
+    values: Tensor
+
+
 def part_of(node: Node, position: int) -> Node:
     """The node of one of several results."""
     return Node(Pullback(node.pullback.name, lambda g, _: (Parts({position: g}),), (None,)), (node,))

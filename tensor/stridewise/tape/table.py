@@ -5,8 +5,8 @@ A rule is written as formulas whose parameters' names say what they need, and on
     define("multiply", "x y", x=lambda g, y: g * y, y=lambda g, x: g * x)
 
 The first parameter is the result's gradient. The others name operands, results (`out` by default) or `call`.
-A formula returns a new tensor, a view of `g` or None, and never a saved tensor. The engine sums it over the
-axes that were broadcast, and casts it. An operand that a call lacks is None, and `*name` takes all the rest.
+A formula returns a new tensor, a view of `g`, a `Patch` or None, and never a saved tensor. The engine sums it
+over broadcast axes, and casts it. An operand that a call lacks is None, and `*name` takes all the rest.
 """
 
 from __future__ import annotations

@@ -8,6 +8,7 @@ from typing import Any
 import stridewise as sw
 from stridewise.layout import Layout
 from stridewise.ops import transfers, views
+from stridewise.tape.graph import Patch
 from stridewise.tape.table import Site, define, joint
 
 
@@ -22,11 +23,9 @@ def _unpermuted(g: Any, call: Site) -> Any:
     return views.permuted(tuple(sorted(range(len(axes)), key=lambda i: axes[i] % len(axes))), g)
 
 
-def _into_zeros(g: Any, call: Site, starts: Any) -> Any:
-    whole = zeros_for(call.operands[0])
+def _patch(g: Any, call: Site, starts: Any) -> Patch:
     at = () if starts is None else (starts if type(starts) is int else tuple(starts),)
-    call.primitive(call.parameters, whole, *at).copy_(g)
-    return whole
+    return Patch(lambda whole: call.primitive(call.parameters, whole, *at), g)
 
 
 def _folded(g: Any, call: Site) -> Any:
@@ -54,7 +53,7 @@ define("reshape flatten squeeze expand_dims", "x", x=lambda g, call: g.reshape(c
 define("broadcast_to complex_part", "x", x=lambda g: g)
 define("permute_dims", "x", x=_unpermuted)
 define("swapaxes flip", "x", x=lambda g, call: call.primitive.unary(call.parameters, g))
-define("slice diagonal", "x starts", x=_into_zeros)
+define("slice diagonal", "x starts", x=_patch)
 define("unfold", "x", x=_folded)
 define("triangle", "x zero start", x=_triangle)
 define("roll", "x", x=lambda g, call: sw.roll(g, tuple(-n for n in call.parameters), tuple(range(g.ndim))))
