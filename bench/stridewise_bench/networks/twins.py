@@ -49,6 +49,7 @@ class TransformerBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         heads = self.qkv(self.norm1(x)).view(*x.shape[:2], 3, 4, -1).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(*sw.unstack(heads), is_causal=True)
+        query, key, value = heads
+        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.project(attended.transpose(1, 2).reshape(x.shape))
         return x + self.feed(self.norm2(x))
