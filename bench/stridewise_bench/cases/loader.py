@@ -19,7 +19,7 @@ from stridewise_bench.libraries import Library
 from stridewise_bench.results import OURS
 
 _PHOTOS_A_BATCH = 16
-_CHECKED_EVERY = 7  # pixels along each axis
+_PATCH = 7
 
 NOTES = [
     "A loader's time is one epoch's. PyTorch's has whichever worker count was fastest in a trial, and keeps "
@@ -110,6 +110,12 @@ def pipeline(vision: Any, is_training: bool) -> Any:
     return vision.Compose([*steps, vision.ToTensor(), vision.Normalize(photos.MEAN, photos.STD)])
 
 
+def _patch_means(planes: np.ndarray) -> np.ndarray:
+    """A reduced decode moves single pixels at sharp edges by tens of levels, but keeps their local mean."""
+    patches = photos.SIDE // _PATCH
+    return planes.reshape(*planes.shape[:-2], patches, _PATCH, patches, _PATCH).mean((-3, -1))
+
+
 def photo_folder(name: str, count: int, height: int, width: int, is_training: bool, tolerance: float) -> Case:
     """The operands give only the count and the size. Random crops are checked by labels and shape."""
 
@@ -117,14 +123,14 @@ def photo_folder(name: str, count: int, height: int, width: int, is_training: bo
         labels = np.concatenate([labels for _, labels in batches])
         if is_training:
             return [np.sort(labels), np.array(batches[0][0].shape[1:])]
-        return [labels, np.concatenate([x[..., ::_CHECKED_EVERY, ::_CHECKED_EVERY] for x, _ in batches])]
+        return [labels, np.concatenate([_patch_means(x) for x, _ in batches])]
 
     def reference(files: np.ndarray, frame: np.ndarray) -> list[np.ndarray]:
         _, paths, labels = _folder(len(files), *frame.shape)
         if is_training:
             return [np.array(labels), np.array([3, photos.SIDE, photos.SIDE])]
         crops = (np.asarray(photos.for_evaluation(photos.opened(path))) for path in paths)
-        pixels = np.stack([crop[::_CHECKED_EVERY, ::_CHECKED_EVERY] for crop in crops])
+        pixels = np.stack([_patch_means(crop.transpose(2, 0, 1)) for crop in crops]).transpose(0, 2, 3, 1)
         return [np.array(labels), ((pixels / 255 - photos.MEAN) / photos.STD).transpose(0, 3, 1, 2)]
 
     def set_up(library: Library, files: np.ndarray, frame: np.ndarray) -> Callable[[], Any]:
@@ -181,7 +187,7 @@ CASES = [
     # A level of 255 is 0.017 once normalised. Pillow may differ by one, and a reduced decode by several.
     photo_folder("JPEG evaluation", 256, 375, 500, is_training=False, tolerance=0.03),
     photo_folder("JPEG training", 256, 375, 500, is_training=True, tolerance=0),
-    photo_folder("large JPEG evaluation", 64, 1200, 1600, is_training=False, tolerance=0.3),
+    photo_folder("large JPEG evaluation", 64, 1200, 1600, is_training=False, tolerance=0.1),
     shuffled_rows("rows by 32", 20_000, 16, 32),
     shuffled_rows("rows by 256", 20_000, 64, 256),
     shuffled_rows("wide rows by 64", 20_000, 784, 64),
