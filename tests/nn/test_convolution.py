@@ -37,6 +37,7 @@ SMALL = {
 }
 LARGE = {
     "many panels": ((3, 70, 9, 21), (130, 70, 3, 3), {"padding": 1}),
+    "stride 2": ((2, 70, 17, 51), (80, 70, 3, 3), {"padding": 1, "stride": 2}),
     "wide": ((1, 9, 3, 1100), (20, 9, 3, 3), {"padding": ((0, 1), (2, 0))}),
     "more channels than a patch": ((1, 1100, 3, 4), (70, 1100, 3, 3), {"padding": 1}),
     "more taps than a patch": ((1, 33, 900), (5, 33, 700), {"padding": 9}),
@@ -60,7 +61,7 @@ def test_each_direct_method(method, name):
 
 @pytest.mark.parametrize("method", ["winograd2", "winograd4"])
 @pytest.mark.parametrize("packs_in_tasks", [False, True])
-@pytest.mark.parametrize("name", ["many panels", "wide", "more channels than a patch"])
+@pytest.mark.parametrize("name", ["many panels", "stride 2", "wide", "more channels than a patch"])
 def test_winograd(method, packs_in_tasks, name):
     with (
         forced(method),
@@ -176,8 +177,9 @@ def test_the_result_is_channels_last_if_the_input_is():
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("packs_in_tasks", [False, True])
-def test_inf_and_nan_reach_only_the_results_that_read_them(method, packs_in_tasks):
-    x, weight, options = noise((2, 40, 14, 15)), noise((70, 40, 3, 3), 1), options_for(2, padding=1)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_inf_and_nan_reach_only_the_results_that_read_them(method, packs_in_tasks, stride):
+    x, weight, options = noise((2, 40, 14, 15)), noise((70, 40, 3, 3), 1), options_for(2, stride, 1)
     x[0, 3, 5, 6], x[0, 39, 0, 14], x[1, 20, 13, 3] = np.inf, -np.inf, np.nan
     x[1, :2, 2, 9], weight[:, :2] = 3e38, weight[:, :2] / 64  # overflows only in a transform
     with (

@@ -86,7 +86,7 @@ def forced(method):
             can = variants.depthwise.takes(conv, method == "depthwise_planes")
         else:
             can = (
-                costs.suits_winograd(conv)
+                int(method[-1]) in costs.winograd_sides(conv)
                 if "winograd" in method
                 else method == "planes" or not conv.is_depthwise
             )
@@ -96,7 +96,7 @@ def forced(method):
         can = {
             "pixels": True,
             "planes": conv.filters <= costs.lanes_of(conv.dtype),
-            "winograd4": costs.suits_winograd(conv),
+            "winograd4": costs.has_winograd_gradient(conv),
         }
         return method if can.get(method) else fastest_gradient(conv)
 

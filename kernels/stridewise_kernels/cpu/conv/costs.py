@@ -10,6 +10,7 @@ import math
 from stridewise_kernels.cpu.conv import finishing, transforms
 from stridewise_kernels.cpu.conv.patches import MOST_INTERLEAVED
 from stridewise_kernels.cpu.conv.products import lanes_of, panel_width
+from stridewise_kernels.cpu.conv.transforms import Scheme
 from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
 from stridewise_kernels.dtypes import float32
 from stridewise_kernels.plan.axes import Shape, ceil_div
@@ -21,7 +22,8 @@ _CALL, _LAUNCH = 100, 30_000  # of a routine, and of a kernel
 _FETCH = 16  # to stream a vector of weights from memory or the shared cache
 _CACHED_VECTORS = 12 << 10  # that a core keeps to itself
 _MOST_WINOGRAD_CHANNELS = 2048
-WINOGRAD_BYTES = 1500 << 10
+_WINOGRAD_SIDES: dict[Shape, Shape] = {(1, 1, 1): (2, 4), (1, 2, 2): (4,)}  # for each stride
+_WINOGRAD_BYTES = 1500 << 10
 
 
 def _moving(along: int, across: int, size: int) -> int:
@@ -108,15 +110,17 @@ def depthwise(conv: Conv, is_planar: bool) -> float:
     return vectors * (1.5 * conv.depth + writing) * INSTRUCTION_TIME
 
 
-def suits_winograd(conv: Conv) -> bool:
+def winograd_sides(conv: Conv) -> Shape:
+    """Those of the tiles that can make the convolution."""
     first, *others = conv.windows
-    is_plain = first == Window() and all((w.taps, w.stride, w.dilation) == (3, 1, 1) for w in others)
-    return (
-        is_plain
-        and conv.groups == 1
-        and conv.dtype.arithmetic is float32
-        and 8 <= conv.channels <= _MOST_WINOGRAD_CHANNELS
-    )
+    is_plain = first == Window() and conv.groups == 1 and all((w.taps, w.dilation) == (3, 1) for w in others)
+    if is_plain and conv.dtype.arithmetic is float32 and 8 <= conv.channels <= _MOST_WINOGRAD_CHANNELS:
+        return _WINOGRAD_SIDES.get(conv.steps, ())
+    return ()
+
+
+def has_winograd_gradient(conv: Conv) -> bool:
+    return conv.steps == (1, 1, 1) and 4 in winograd_sides(conv)
 
 
 def count_tiles(conv: Conv, side: int) -> int:
@@ -125,15 +129,20 @@ def count_tiles(conv: Conv, side: int) -> int:
 
 def most_tiles(conv: Conv, side: int) -> int:
     """Whose transformed inputs, and sums for a panel, fit a thread's scratch."""
-    tile_bytes = transforms.points(side) * (conv.channels + 16 + panel_width(float32)) * float32.size
-    return min(WINOGRAD_BYTES // tile_bytes, 64)
+    tile_bytes = (
+        Scheme(side, conv.steps[2]).products * (conv.channels + 16 + panel_width(float32)) * float32.size
+    )
+    return min(_WINOGRAD_BYTES // tile_bytes, 64)
 
 
 def winograd(conv: Conv, side: int) -> float:
-    tiles, points = count_tiles(conv, side), transforms.points(side)
+    tiles, points = count_tiles(conv, side), Scheme(side, conv.steps[2]).products
     filters, channels = _filter_vectors(conv), ceil_div(conv.channels, lanes_of(conv.dtype))
-    products = points * filters * conv.channels * max(tiles * (1.3 if filters == 1 else 1.05), _FETCH)
-    moving = side * side * (channels * _reading(conv) + filters * _writing(conv))
+    pace = 1.3 if filters == 1 else 1.05
+    products = (
+        points * filters * conv.channels * max(tiles * pace, _FETCH * ceil_div(tiles, most_tiles(conv, side)))
+    )
+    moving = side * side * (channels * _reading(conv) * math.prod(conv.steps) + filters * _writing(conv))
     return (products + tiles * (points * (channels + filters) * _MOVE + moving)) * INSTRUCTION_TIME
 
 

@@ -13,6 +13,7 @@ from stridewise_kernels.cpu.conv import patches, transforms
 from stridewise_kernels.cpu.conv.patches import read_image, stage_pixels, zero
 from stridewise_kernels.cpu.conv.products import lanes_of
 from stridewise_kernels.cpu.conv.tables import Table, Triple, record_reader
+from stridewise_kernels.cpu.conv.transforms import Scheme
 from stridewise_kernels.cpu.native import CACHE_LINE, least, set_word, word
 from stridewise_kernels.cpu.records import divide
 from stridewise_kernels.dtypes import float32
@@ -24,9 +25,10 @@ from stridewise_kernels.scalar.value import Value, select
 
 SIZE = float32.size
 MOST_RUN = 15  # tiles, which with their borders fill whole transposing tiles
+_MOST_STRIDED_RUN = 5
 _STAGED_CHANNELS = 64
 # The start of a thread's scratch: where the pixels of an inner and of an edge tile are, zeros, and a patch.
-_EDGE, _ZEROS, PATCH, END = 512, 1 << 10, 10 << 10, 128 << 10
+_EDGE, _ZEROS, PATCH, END = 768, 1536, 10 << 10, 128 << 10
 
 
 class Tiler(NamedTuple):
@@ -45,16 +47,17 @@ read_tiler = record_reader(Tiler)
 
 
 @compiled
-def run_at(grid: Any, tile: int, last: int) -> tuple[int, int, int, int]:
+def run_at(grid: Any, tile: int, last: int, most: int) -> tuple[int, int, int, int]:
     """The image, row and column of a tile, and how many from there on are in its row and before `last`."""
     rest, column = divide(tile, grid[2])
     n, row = divide(rest, grid[1])
-    return n, row, column, least(least(grid[2] - column, last - tile), MOST_RUN)
+    return n, row, column, least(least(grid[2] - column, last - tile), most)
 
 
-def build(spec: tuple[int, bool]) -> Callable[..., Any]:
-    (side, is_gradient), lanes = spec, lanes_of(float32)
-    span = side if is_gradient else side + 2
+def build(spec: tuple[Scheme, bool]) -> Callable[..., Any]:
+    (scheme, is_gradient), lanes = spec, lanes_of(float32)
+    span, spacing = scheme.side if is_gradient else scheme.span, scheme.side * scheme.stride
+    most = MOST_RUN if scheme.stride == 1 else _MOST_STRIDED_RUN
 
     @staged
     def list_places(table: Value, at: Value, strides: Any, origin: Any, extents: Any, zeros: Value) -> None:
@@ -67,7 +70,7 @@ def build(spec: tuple[int, bool]) -> Callable[..., Any]:
     @staged
     def transform(table: Value, offset: Value, out: Value, stride: Value) -> None:
         pixels = [simd.load(word(table, i) + offset, float32, lanes) for i in range(span * span)]
-        values = transforms.of_gradients(pixels) if is_gradient else transforms.of_input(side, pixels)
+        values = transforms.of_gradients(pixels) if is_gradient else transforms.of_input(scheme, pixels)
         patches.store_rows(out, stride, values)
 
     def transform_tiles(
@@ -79,26 +82,19 @@ def build(spec: tuple[int, bool]) -> Callable[..., Any]:
         extents = image.extents[1], image.extents[2]
         step = channels
         if image.copy:
-            strides, step = ((MOST_RUN * side + 2) * pitch, pitch), pitch // SIZE
+            strides, step = (((most - 1) * spacing + span) * pitch, pitch), pitch // SIZE
         list_places(scratch, 0, strides, (0, 0), (span, span), 0)
         zero(scratch + _ZEROS, channels * SIZE)
         while tile < last:
-            n, row, column, count = run_at(tiler.grid, tile, last)
+            n, row, column, count = run_at(tiler.grid, tile, last, most)
             for channel in range(0, channels, step):
                 at = x + n * image.image_stride + channel * image.channel_stride
                 own = least(step, channels - channel)
-                h, w = row * side - tiler.padding[1], column * side - tiler.padding[2]
+                h, w = row * spacing - tiler.padding[1], column * spacing - tiler.padding[2]
                 if image.copy:
-                    extents = span, (count - 1) * side + span
-                    stage_pixels(
-                        image,
-                        at,
-                        (0, h, w),
-                        (1, span, extents[1]),
-                        own,
-                        scratch + PATCH,
-                        (0, strides[0], pitch),
-                    )
+                    extents = span, (count - 1) * spacing + span
+                    shape, pitches = (1, span, extents[1]), (0, strides[0], pitch)
+                    stage_pixels(image, at, (0, h, w), shape, own, scratch + PATCH, pitches)
                     at, h, w = scratch + PATCH, 0, 0
                 for each in range(tile - first, tile - first + count):
                     table, start = scratch, at + h * strides[0] + w * strides[1]
@@ -108,7 +104,7 @@ def build(spec: tuple[int, bool]) -> Callable[..., Any]:
                     row_start = out + each * tiler.tile_pitch + channel * SIZE
                     for offset in range(0, own * SIZE, lanes * SIZE):
                         transform(table, start + offset, row_start + offset, tiler.point_stride)
-                    w += side
+                    w += spacing
             tile += count
 
     return transform_tiles
@@ -138,5 +134,5 @@ def tiler_for(conv: Conv, side: int, tiles: int, channels: int, is_gradient: boo
         image = patches.image_table(conv.dtype, extents, strides, all_channels, staged_pitch)
     grid = conv.batch, *[ceil_div(size, side) for size in conv.sizes[1:]]
     padding = tuple([window.padding * (not is_gradient) for window in conv.windows])
-    function = loader.address_of(build, (side, is_gradient))
+    function = loader.address_of(build, (Scheme(side, conv.steps[2]), is_gradient))
     return Tiler(function, image, grid, padding, staged_pitch, pitch, point_stride(tiles * pitch))

@@ -3,12 +3,16 @@
 A tile of m x m results is a product of polynomials, which is evaluated at m + 2 points along each axis and
 then interpolated. The points are 0, pairs ±p, and infinity. For m = 4, ±5/8 and ±3/2 lose fewer digits than
 the usual ±1 and ±2, and with FMA they take no more instructions.
+
+With a stride of 2, the outer taps make F(4, 2) over the even pixels, which needs no point at infinity. The
+middle tap takes the four odd pixels as they are. That is 9 products along each axis instead of 12.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from stridewise_kernels.cpu.conv.patches import load_rows
 from stridewise_kernels.cpu.native import cpu
@@ -25,8 +29,22 @@ _SCALES = {
 }
 
 
+class Scheme(NamedTuple):
+    side: int  # of a tile of results
+    stride: int
+
+    @property
+    def span(self) -> int:
+        """The side of a tile of x, and of its transform."""
+        return (self.side - 1) * self.stride + 3
+
+    @property
+    def products(self) -> int:
+        return self.span**2
+
+
 def points(tile: int) -> int:
-    """In a transformed tile."""
+    """In a tile of transformed weights."""
     return (tile + 2) ** 2 if tile else 0
 
 
@@ -48,45 +66,51 @@ def _both_ways(
     return [value for row in zip(*columns, strict=True) for value in along(row)]
 
 
-def of_weights(tile: int, taps: Sequence[Value]) -> list[Value]:
+def of_weights(scheme: Scheme, taps: Sequence[Value]) -> list[Value]:
+    side, stride = scheme
+
     def along(g: Sequence[Value]) -> list[Value]:
-        found = [g[0] * (1 / _SCALES[tile][0])]
-        for p, scale in zip(_PAIRS[tile], _SCALES[tile][1:], strict=True):
-            even = fma(g[2], p * p / scale, g[0] * (1 / scale))
-            found += [fma(g[1], p / scale, even), fma(g[1], -p / scale, even)]
-        return [*found, g[2]]
+        found, (odd, last) = [g[0] * (1 / _SCALES[side][0])], g[1:] if stride == 1 else g[:0:-1]
+        for p, scale in zip(_PAIRS[side], _SCALES[side][1:], strict=True):
+            even = fma(last, p * p / scale, g[0] * (1 / scale)) if stride == 1 else g[0] * (1 / scale)
+            found += [fma(odd, p / scale, even), fma(odd, -p / scale, even)]
+        return [*found, last]
 
     return _both_ways(along, taps, 3)
 
 
-def of_input(tile: int, pixels: Sequence[Value]) -> list[Value]:
-    def along(d: Sequence[Value]) -> list[Value]:
-        if tile == 2:
+def of_input(scheme: Scheme, pixels: Sequence[Value]) -> list[Value]:
+    def at_end(d: Sequence[Value]) -> Value:
+        return fma(d[0], _A**2 * _B**2, fma(d[2], -(_A**2 + _B**2), d[4]))
+
+    def along(line: Sequence[Value]) -> list[Value]:
+        d = line[:: scheme.stride]
+        if scheme.side == 2:
             return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
-        first, last = (fma(d[i], _A**2 * _B**2, fma(d[i + 2], -(_A**2 + _B**2), d[i + 4])) for i in (0, 1))
-        found = []
+        found = [at_end(d)]
         for p, other in ((_A, _B), (_B, _A)):
             even, odd = fma(d[2], -(other**2), d[4]), fma(d[1], -(other**2), d[3])
             found += [fma(odd, p, even), fma(odd, -p, even)]
-        return [first, *found, last]
+        return [*found, at_end(d[1:])] if scheme.stride == 1 else [*found, *line[1::2]]
 
-    return _both_ways(along, pixels, tile + 2)
+    return _both_ways(along, pixels, scheme.span)
 
 
-def of_sums(tile: int, sums: Sequence[Value]) -> list[Value]:
+def of_sums(scheme: Scheme, sums: Sequence[Value]) -> list[Value]:
     def along(m: Sequence[Value]) -> list[Value]:
         even, odd = m[1] + m[2], m[1] - m[2]
-        if tile == 2:
+        if scheme.side == 2:
             return [m[0] + even, odd + m[3]]
         far_even, far_odd = m[3] + m[4], m[3] - m[4]
-        return [
+        results = [
             m[0] + even + far_even,
             fma(far_odd, _B, odd * _A),
             fma(far_even, _B**2, even * _A**2),
-            fma(far_odd, _B**3, fma(odd, _A**3, m[5])),
+            fma(far_odd, _B**3, fma(odd, _A**3, m[-1])),
         ]
+        return results if scheme.stride == 1 else [*map(Value.__add__, results, m[5:-1]), results[3]]
 
-    return _both_ways(along, sums, tile + 2)
+    return _both_ways(along, sums, scheme.span)
 
 
 def of_gradients(pixels: Sequence[Value]) -> list[Value]:

@@ -29,7 +29,7 @@ from stridewise_kernels.registry import Run
 _MOST_WORKSPACE_BYTES = 64 << 20
 _SIDES = {"winograd4": 4, "winograd2": 2, "pixels": 0, "depthwise": 0}  # of the methods that pack
 _REASONS = {
-    "winograd4": "tiles of 4 x 4 results take a quarter of the multiplications",
+    "winograd4": "tiles of 4 x 4 results save most multiplications",
     "winograd2": "tiles of 2 x 2 results save multiplications, and larger ones would add too many weights",
     "depthwise": "each channel has one filter of its own, so vectors take neighbouring channels",
     "depthwise_planes": "each channel has one filter of its own, and vectors take neighbouring pixels",
@@ -41,7 +41,7 @@ _REASONS = {
 def _times_with_packing(conv: Conv) -> dict[str, float]:
     if conv.is_depthwise:
         return {"depthwise": costs.depthwise(conv, False)} if depthwise.takes(conv, False) else {}
-    sides = (2, 4) if costs.suits_winograd(conv) else ()
+    sides = costs.winograd_sides(conv)
     return {"pixels": costs.pixels(conv)} | {f"winograd{side}": costs.winograd(conv, side) for side in sides}
 
 
@@ -103,7 +103,7 @@ def _applies(name: str, is_packed: bool) -> Callable[[Conv], str | None]:
 
 def gradient_method_for(conv: Conv) -> str:
     times = {"pixels": costs.pixels_gradient(conv)}
-    if costs.suits_winograd(conv):
+    if costs.has_winograd_gradient(conv):
         times["winograd4"] = costs.winograd_gradient(conv)
     if conv.filters <= products.lanes_of(conv.dtype):
         times["planes"] = costs.planes_gradient(conv)

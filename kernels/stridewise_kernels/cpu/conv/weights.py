@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.conv import costs, patches, products, tables, transforms
 from stridewise_kernels.cpu.conv.tables import Table, Triple, call
+from stridewise_kernels.cpu.conv.transforms import Scheme
 from stridewise_kernels.cpu.native import call_address, fixed_word, least
 from stridewise_kernels.cpu.records import locate
 from stridewise_kernels.dtypes import DType
@@ -95,15 +96,15 @@ def _fetch(packer: Any, at: int, tap: int, block: Any, buffer: int) -> None:
             call_address(packer.copy, start, strides[2], strides[1], channels, filters, out, taps * row)
 
 
-def _build_packer(spec: tuple[DType, int]) -> Callable[..., Any]:
-    (dtype, side), lanes = spec, products.lanes_of(spec[0])
+def _build_packer(spec: tuple[DType, Scheme]) -> Callable[..., Any]:
+    (dtype, scheme), lanes = spec, products.lanes_of(spec[0])
     move, size = staged(lambda to, at: simd.store(to, simd.load(at, dtype, lanes))), dtype.size
 
     @staged
     def transform(to: Value, point_stride: Value, at: Value, tap_stride: Value) -> None:
-        if side:
+        if scheme.side:
             patches.store_rows(
-                to, point_stride, transforms.of_weights(side, transforms.load_all(at, tap_stride, 9))
+                to, point_stride, transforms.of_weights(scheme, transforms.load_all(at, tap_stride, 9))
             )
 
     def pack(
@@ -162,7 +163,7 @@ def packer_for(conv: Conv, side: int) -> Packer:
     are_taps_dense = offsets == list(range(0, taps * size, size))
     is_one_run = are_taps_dense and (conv.channels == 1 or channel_stride == taps * size)
     return Packer(
-        loader.address_of(_build_packer, (conv.dtype.arithmetic, side)),
+        loader.address_of(_build_packer, (conv.dtype.arithmetic, Scheme(side, conv.steps[2] if side else 1))),
         offsets,
         patches.copier(conv.dtype, filter_stride, size if is_one_run else channel_stride),
         conv.offsets[WEIGHTS],
@@ -180,5 +181,5 @@ def packing_for(conv: Conv, side: int) -> Packing:
     tasks = tables.counters(counts, (3, 2, 1, 0))
     work = Work(tasks, tables.words_of(packer), panels.number, transforms.points(side), plain_offset)
     run = tables.launcher(build, None, work, math.prod(counts), costs.packing(conv, side))
-    key = "conv", side, panels, conv.taps, conv.weight_strides, conv.offsets[WEIGHTS]
+    key = "conv", side, conv.steps, panels, conv.taps, conv.weight_strides, conv.offsets[WEIGHTS]
     return Packing(key, plain_offset + panels.groups * panels.number * panels.nbytes, run)

@@ -1,4 +1,5 @@
 """Winograd's method for 3 x 3 taps: F(4x4) multiplies 4 times less than the direct sum, and F(2x2) 2.25.
+With a stride of 2, tiles of 4 x 4 multiply 1.8 times less.
 
 A task transforms a run of tiles of x, multiplies them by panels of transformed weights point by point, and
 transforms the sums back. Weights come packed, or the task packs them, a few channels at a time.
@@ -28,7 +29,8 @@ from stridewise_kernels.cpu.conv import (
 from stridewise_kernels.cpu.conv.patches import read_image, stage_pixels
 from stridewise_kernels.cpu.conv.products import multiply, set_run, start_chain
 from stridewise_kernels.cpu.conv.tables import Table, Triple, call
-from stridewise_kernels.cpu.conv.tiling import SIZE, read_tiler, run_at
+from stridewise_kernels.cpu.conv.tiling import MOST_RUN, SIZE, read_tiler, run_at
+from stridewise_kernels.cpu.conv.transforms import Scheme
 from stridewise_kernels.cpu.native import CACHE_LINE, fixed_word, least
 from stridewise_kernels.cpu.records import locate
 from stridewise_kernels.dtypes import float32
@@ -74,8 +76,8 @@ class Work(NamedTuple):
 _read_work = tables.record_reader(Work)
 
 
-def _panel_multiplier(side: int) -> Any:
-    points = transforms.points(side)
+def _panel_multiplier(scheme: Scheme) -> Any:
+    points, span, last = transforms.points(scheme.side), scheme.span, scheme.side + 1
 
     @compiled
     def multiply_panel(work: Any, given: int, panel: int, filters: int, tiles: int, scratch: int) -> None:
@@ -90,22 +92,26 @@ def _panel_multiplier(side: int) -> Any:
                     call(work.packer, given, corner, (0, b + i * row, stride), scratch + _FETCHED)
             start_chain(scratch + _CHAIN, 1, stride)
             set_run(scratch + _CHAIN, 0, channel * SIZE, 0, channels)
-            for point in range(points):
+            for point in range(span * span):
+                weight = least(point // span, last) * (last + 1) + least(
+                    point % span, last
+                )  # odd pixels share theirs
                 a = scratch + work.inputs_offset + point * inputs_stride, work.tile_rows, tiles, SIZE
                 c = scratch + _SUMS + point * work.sums_stride, row, least(channel, 1)
-                multiply(work.multiply, filters, a, (b + point * stride, row, scratch + _CHAIN), c)
+                multiply(work.multiply, filters, a, (b + weight * stride, row, scratch + _CHAIN), c)
 
     return multiply_panel
 
 
-def _direct_summer(side: int) -> Any:
-    span, line = side + 2, (side + 2) * _PIXEL
+def _direct_summer(scheme: Scheme) -> Any:
+    (side, step), span, line = scheme, scheme.span, scheme.span * _PIXEL
 
     @compiled
     def sum_directly(work: Any, arguments: int, tile: Any, panel: Any, out: Any, scratch: int) -> None:
         """The tile is (image, row, column), the panel (number, filters), and `out` (address, row pitch)."""
         image, padding, row = read_image(work.image), read_tiler(work.tiler).padding, work.row_bytes
-        given, origin = fixed_word(arguments, WEIGHTS), (0, tile[1] - padding[1], tile[2] - padding[2])
+        given = fixed_word(arguments, WEIGHTS)
+        origin = 0, tile[1] * step - padding[1], tile[2] * step - padding[2]
         for channel in range(0, work.channels, _BLOCK):
             channels = least(_BLOCK, work.channels - channel)
             x = fixed_word(arguments, X) + tile[0] * image.image_stride + channel * image.channel_stride
@@ -114,31 +120,26 @@ def _direct_summer(side: int) -> Any:
             stride = work.channels * row
             if fixed_word(work.packer, 0):
                 b, stride = scratch + _PACKED, _BLOCK * row
-                call(
-                    work.packer,
-                    given,
-                    (0, panel[0] * work.width, channel, 0),
-                    (b, 0, stride),
-                    scratch + _FETCHED,
-                )
+                corner = 0, panel[0] * work.width, channel, 0
+                call(work.packer, given, corner, (b, 0, stride), scratch + _FETCHED)
             start_chain(scratch + _CHAIN, 9, 0)
             for tap in range(9):
                 set_run(scratch + _CHAIN, tap, tap // 3 * line + tap % 3 * _PIXEL, tap * stride, channels)
             for i in range(side):
-                a = scratch + _PATCH + i * line, work.pixel_rows, side, SIZE
+                a = scratch + _PATCH + i * step * line, work.pixel_rows, side, SIZE
                 c = out[0] + i * out[1], row, least(channel, 1)
                 multiply(work.multiply, panel[1], a, (b, row, scratch + _CHAIN), c)
 
     return sum_directly
 
 
-def build(side: int) -> Callable[..., Any]:
-    vector_bytes = products.lanes_of(float32) * SIZE
-    multiply_panel, sum_directly = _panel_multiplier(side), _direct_summer(side)
+def build(scheme: Scheme) -> Callable[..., Any]:
+    side, vector_bytes = scheme.side, products.lanes_of(float32) * SIZE
+    multiply_panel, sum_directly = _panel_multiplier(scheme), _direct_summer(scheme)
 
     @staged
     def transform(at: Value, stride: Value, out: Value, line: Value, pitch: Value) -> Value:
-        results = transforms.of_sums(side, transforms.load_all(at, stride, transforms.points(side)))
+        results = transforms.of_sums(scheme, transforms.load_all(at, stride, scheme.products))
         for i in range(side):
             patches.store_rows(simd.opaque(out + i * line), pitch, results[i * side : (i + 1) * side])
         return transforms.any_not_finite(results)
@@ -148,20 +149,13 @@ def build(side: int) -> Callable[..., Any]:
         (block, k), grid = locate(work.tasks, index, (0, 0)), read_tiler(work.tiler).grid
         first, pitch, results = block * work.task_tiles, work.row_bytes, scratch + tiling.PATCH
         last = least(first + work.task_tiles, grid[0] * grid[1] * grid[2])
-        call(
-            work.tiler,
-            fixed_word(arguments, X),
-            first,
-            last,
-            work.channels,
-            scratch + work.inputs_offset,
-            scratch,
-        )
+        inputs = scratch + work.inputs_offset
+        call(work.tiler, fixed_word(arguments, X), first, last, work.channels, inputs, scratch)
         for panel in range(k * work.task_panels, least((k + 1) * work.task_panels, work.panels)):
             filters, tile = least(work.width, work.filters - panel * work.width), first
             multiply_panel(work, fixed_word(arguments, WEIGHTS), panel, filters, last - first, scratch)
             while tile < last:
-                n, row, column, count = run_at(grid, tile, last)
+                n, row, column, count = run_at(grid, tile, last, MOST_RUN)
                 h, w, line = row * side, column * side, count * side * pitch
                 for each in range(count):
                     sums, out = scratch + _SUMS + (tile - first + each) * pitch, results + each * side * pitch
@@ -173,13 +167,8 @@ def build(side: int) -> Callable[..., Any]:
                             work, arguments, (n, h, w + each * side), (panel, filters), (out, line), scratch
                         )
                 box = 1, filters, 1, least(side, work.sizes[1] - h), least(count * side, work.sizes[2] - w)
-                call(
-                    work.finish,
-                    arguments,
-                    (results, pitch, count * side),
-                    (n, panel * work.width, 0, h, w),
-                    box,
-                )
+                corner = n, panel * work.width, 0, h, w
+                call(work.finish, arguments, (results, pitch, count * side), corner, box)
                 tile += count
 
     return task
@@ -197,13 +186,13 @@ def _share_out(conv: Conv, side: int, panels: weights.Panels, is_packed: bool) -
         shares = (tiles, share[0]), (conv.filters, share[1] * panels.width)
         return costs.finish_time(ceil_div(tiles, share[0]), *shares, overheads, workers)
 
-    cached = _CACHED_BYTES // (transforms.points(side) * (conv.channels + panels.width) * SIZE)
+    cached = _CACHED_BYTES // (Scheme(side, conv.steps[2]).products * (conv.channels + panels.width) * SIZE)
     blocks = costs.shares_of(tiles, min(most, max(cached, _LEAST_TILES)) if is_packed else most, workers)
     return min(product(blocks, costs.shares_of(panels.number, 16, workers)), key=finish_time)
 
 
 def prepare(conv: Conv, side: int, is_packed: bool) -> Run:
-    panels, points = weights.panels_of(conv), transforms.points(side)
+    panels, points, scheme = weights.panels_of(conv), transforms.points(side), Scheme(side, conv.steps[2])
     tiles, task_panels = _share_out(conv, side, panels, is_packed)
     tiler = tiling.tiler_for(conv, side, tiles, conv.channels)
     sums_stride = tiling.point_stride(tiles * panels.row_bytes)
@@ -216,7 +205,7 @@ def prepare(conv: Conv, side: int, is_packed: bool) -> Run:
         products.routines(float32, [conv.filters], streams_b=True),
         finishing.result_table(conv),
         [i * tiler.tile_pitch for i in range(tiles)],
-        [i * _PIXEL for i in range(side)],
+        [i * scheme.stride * _PIXEL for i in range(side)],
         conv.sizes,
         tiles,
         conv.channels,
@@ -226,9 +215,9 @@ def prepare(conv: Conv, side: int, is_packed: bool) -> Run:
         task_panels,
         panels.width,
         panels.row_bytes,
-        _SUMS + points * sums_stride,
+        _SUMS + scheme.products * sums_stride,
         sums_stride,
         weights.transformed_bytes(conv, side),
     )
     time = costs.winograd(conv, side) + (0 if is_packed else costs.winograd_packing(conv, side))
-    return tables.launcher(build, side, work, math.prod(counts), time)
+    return tables.launcher(build, scheme, work, math.prod(counts), time)
