@@ -182,3 +182,11 @@ def test_a_step_before_any_gradient_warns():
     optimiser = SGD(layer.parameters())
     with pytest.warns(RuntimeWarning, match="call backward"):
         optimiser.step()
+
+
+def test_an_optimiser_of_replaced_parameters_raises():
+    layer = sw.nn.Linear(1, 1)
+    optimiser = SGD(layer.parameters())
+    layer.to(sw.float64)(sw.ones(1, sw.float64)).backward()
+    with pytest.raises(RuntimeError, match="replaced its parameters"):
+        optimiser.step()

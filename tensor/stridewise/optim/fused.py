@@ -5,6 +5,7 @@ An update is a function of a `Batch`. It is compiled, so each parameter is read 
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
@@ -154,9 +155,16 @@ class FusedOptimizer(Optimizer):
 
     def step_unless(self, skips: Tensor | bool) -> None:
         """A step that changes nothing if `skips`, a bool with no axes, is true. The host never reads it."""
+        if not any(group.programs for group in self.param_groups):  # type: ignore[attr-defined]
+            self._warn_if_idle()
         with sw.no_grad():
             for group in self.param_groups if skips is not True else ():
                 self._step_group(group, skips)
+
+    def _warn_if_idle(self) -> None:
+        if all(gradient_of(x) is None and not leaf_of(x).is_replaced for x in self._parameters()):
+            message = f"{self._name}: no parameter has a gradient yet; call backward() first"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _step_group(self, group: Any, skips: Tensor | bool) -> None:
         kinds: dict[Any, dict[int, Tensor]] = {}
