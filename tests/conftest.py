@@ -58,6 +58,14 @@ def pytest_collection_modifyitems(config, items):
     ]
 
 
+@pytest.fixture(autouse=True, scope="session")
+def compiled_shortcuts():
+    """Or they would be compiled during whichever test made the thousandth call."""
+    from stridewise import shortcuts
+
+    shortcuts.compile_all()
+
+
 @pytest.fixture
 def set_threads():
     """`sw.set_num_threads`, undone after the test."""

@@ -39,6 +39,8 @@ def resolve(device: Device | None, default: Device = CPU) -> Device:
     """A device's full name. Every dtype has CUDA kernels, so "auto" depends on the machine alone."""
     if device is None:
         return default
+    if device is CPU:
+        return device
     name = str(device)
     if name in (CPU, EMULATOR):
         return name

@@ -65,10 +65,11 @@ class Primitive:
         _primitives.append(self)
 
     def __call__(self, parameters: Hashable, *operands: Any) -> Any:
-        run = self.planned(parameters, operands)
-        if run is not None:
-            return run(*operands)
-        if hooked and (cast := _thread.cast):
+        if not hooked:
+            run = self.planned(parameters, operands)
+            if run is not None:
+                return run(*operands)
+        elif cast := _thread.cast:
             operands = cast(self, operands)
         key = (parameters, *map(signature, operands))
         if hooked and TrackedLayout in map(type, key):
@@ -89,6 +90,12 @@ class Primitive:
 
     def planned(self, parameters: Hashable, operands: tuple[Any, ...]) -> Runner | None:
         """The runner of an earlier call like this one, for ops that can then skip their own checks."""
+        if len(operands) == 2 and not hooked:  # the commonest case, without the cost of a list
+            x, y = operands
+            first = x._layout if type(x) is tensor_class else signature(x)
+            return self.runners.get(
+                (parameters, first, y._layout if type(y) is tensor_class else signature(y))
+            )
         key = [parameters]
         for x in operands:
             key.append(x._layout if type(x) is tensor_class else signature(x))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,11 @@ def as_float(element: Element) -> Element:
 
 def promote(elements: Sequence[Element], scalar_kinds: str = "") -> Element:
     """`np.result_type`, but a Python float makes narrow integers float32. Scalars bring only a kind."""
+    return _promote(scalar_kinds, *(elements if len(elements) < 4 else set(elements)))
+
+
+@lru_cache(maxsize=1024)
+def _promote(scalar_kinds: str, *elements: Element) -> Element:
     weak = max(scalar_kinds, key=_RANKS.__getitem__, default="b")
     if not elements:
         return default_for(weak)

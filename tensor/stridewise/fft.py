@@ -123,7 +123,7 @@ def _frequencies(op: str, n: int, d: float, dtype: Any, device: Device | None) -
 
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Device | None = None) -> Tensor:
     """The frequency of each result of `fft`, for `n` samples that are `d` apart."""
-    return ifftshift(_frequencies("fftfreq", n, d, dtype, device))
+    return joining.roll(_frequencies("fftfreq", n, d, dtype, device), -(operator.index(n) // 2), 0)
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Device | None = None) -> Tensor:

@@ -64,12 +64,12 @@ class Layout:
 
     @property
     def extent(self) -> tuple[int, int]:
-        return (0, self.nbytes) if self.is_contiguous else extent(self.shape, self.strides, self.element.size)
+        return (0, self.nbytes) if self.is_contiguous else _extent(self)
 
     @property
     def overlaps_itself(self) -> bool:
         """Whether elements may share memory, as in a broadcast. Such a view is read-only."""
-        return not self.is_contiguous and may_overlap_itself(self.shape, self.strides, self.element.size)
+        return not self.is_contiguous and _may_overlap(self)
 
     def strides_for(self, shape: Shape) -> Strides:
         """The strides when broadcast to `shape`."""
@@ -82,6 +82,21 @@ class Layout:
 class TrackedLayout(Layout):
     __slots__ = ("plain",)
     plain: Layout
+
+
+@lru_cache(maxsize=1024)
+def _extent(x: Layout) -> tuple[int, int]:
+    return extent(x.shape, x.strides, x.element.size)
+
+
+@lru_cache(maxsize=1024)
+def _may_overlap(x: Layout) -> bool:
+    return may_overlap_itself(x.shape, x.strides, x.element.size)
+
+
+@lru_cache(maxsize=1024)
+def element_strides(x: Layout) -> Strides:
+    return tuple([stride // x.element.size for stride in x.strides])
 
 
 _dense_strides = lru_cache(maxsize=1024)(dense_strides)
@@ -129,8 +144,9 @@ def integers(items: Any, op: str) -> tuple[int, ...]:
 
 def as_shape(sizes: Any, op: str) -> Shape:
     shape = integers(sizes, op)
-    if shape and min(shape) < 0:
-        raise ValueError(f"{op}: shape {shape} has a negative size")
+    for size in shape:
+        if size < 0:
+            raise ValueError(f"{op}: shape {shape} has a negative size")
     return shape
 
 

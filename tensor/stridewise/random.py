@@ -36,11 +36,11 @@ def _draw_rule(parameters: tuple[str, Layout], _: type) -> Plan:
         return Plan(out, lambda: Bound(lambda fill: transfers.mirrored(_draw(on_host, fill), out.device)))
 
     def bind() -> Bound:
-        allocate, export = runners.allocator(out), host.exporter(out)
+        allocate = runners.allocator(out)
 
         def run(fill: Callable[[np.ndarray[Any, Any]], object]) -> Tensor:
             result = allocate()
-            fill(export(result))
+            fill(host.exported.call(result))
             return result
 
         return Bound(run)

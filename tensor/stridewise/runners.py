@@ -9,7 +9,7 @@ from stridewise import dispatch
 from stridewise.device import CPU
 from stridewise.dispatch import Runner, Signature
 from stridewise.layout import Layout
-from stridewise.memory import POOLED_FROM_BYTES, ReadOnlyStorage, Storage, allocator_for
+from stridewise.memory import ReadOnlyStorage, Storage, allocator_for
 from stridewise.scalars import ScalarType
 from stridewise_kernels.plan.overlap import interleave_apart
 from stridewise_kernels.registry import Run
@@ -46,18 +46,13 @@ def viewer(source: Layout, layout: Layout, offset: int = 0, step: int = 0) -> Ru
     return read_only_view_of if source.overlaps_itself and not layout.overlaps_itself else view_of
 
 
-def _is_small(layout: Layout) -> bool:
-    return layout.device == CPU and layout.nbytes < POOLED_FROM_BYTES
-
-
 def allocator(layout: Layout) -> Callable[..., Tensor]:
     """A function that ignores its arguments and returns a new tensor with arbitrary contents."""
     layout = layout.plain
-    if _is_small(layout):
+    if layout.device == CPU:
         from stridewise import fastcall
 
-        call: Callable[..., Tensor] = fastcall.allocating_call(dispatch.tensor_class, layout, None, ())
-        return call
+        return fastcall.allocating_call(dispatch.tensor_class, layout)
     allocate = allocator_for(layout.device, layout.nbytes)
 
     def new_tensor(*_: Any) -> Tensor:
@@ -93,28 +88,30 @@ def caller(launch: Run, signatures: Sequence[Signature]) -> Callable[[int, Seque
     )
 
 
-def allocating(layout: Layout, launch: Run, signatures: Sequence[Signature]) -> Runner:
-    """Runs a kernel whose first argument is a new result."""
+def _kinds(layout: Layout, signatures: Sequence[Signature]) -> list[int] | None:
+    """What each operand is to `fastcall`, if it can take them all."""
+    if layout.device != CPU or not all(map(_is_plain, signatures)):
+        return None
+    from stridewise.fastcall import FLOAT, INTEGER, TENSOR
+
+    return [TENSOR if isinstance(s, Layout) else FLOAT if s.kind == "f" else INTEGER for s in signatures]
+
+
+def allocating(
+    layout: Layout, launch: Run, signatures: Sequence[Signature], failed: Callable[..., None] | None = None
+) -> Runner:
+    """Runs a kernel whose first argument is a new result. On a status, `failed(*operands)` raises."""
     layout = layout.plain
-    if _is_small(layout) and all(map(_is_plain, signatures)):
+    if (kinds := _kinds(layout, signatures)) is not None:
         from stridewise import fastcall
 
-        if words := fastcall.entry.brief_launch(launch):
-            kinds = [
-                fastcall.TENSOR
-                if isinstance(s, Layout)
-                else fastcall.FLOAT
-                if s.kind == "f"
-                else fastcall.INTEGER
-                for s in signatures
-            ]
-            call: Runner = fastcall.allocating_call(dispatch.tensor_class, layout, words, kinds)
-            return call
+        return fastcall.allocating_call(dispatch.tensor_class, layout, launch, kinds, failed)
     allocate, call_kernel = allocator(layout), caller(launch, signatures)
 
     def run(*operands: Any) -> Tensor:
         result = allocate()
-        call_kernel(result._address, operands)
+        if call_kernel(result._address, operands) and failed:
+            failed(*operands)
         return result
 
     return run
@@ -179,6 +176,9 @@ def writing(
         if isinstance(s, Layout)
     ]
 
+    def failed(*_: Any) -> None:
+        raise RuntimeError(f"{op}: another thread changed the indices during the write")
+
     def run(destination: Tensor, *operands: Any) -> Tensor:
         storage, address = destination._storage, destination._address
         if not storage.is_writeable:
@@ -192,7 +192,14 @@ def writing(
                 return destination
         storage.writes += 1
         if call_kernel(address, operands):
-            raise RuntimeError(f"{op}: another thread changed the indices during the write")
+            failed()
         return destination
 
-    return run
+    if launch is None or (kinds := _kinds(out, signatures)) is None:
+        return run
+    from stridewise import fastcall
+
+    dangers = [fastcall.Danger(0, 0, True)] * len(signatures)
+    for i, least, most, conflicts in tests:
+        dangers[i] = fastcall.Danger(least, most, not (least < 0 < most and conflicts(0)))
+    return fastcall.writing_call(launch, kinds, dangers, failed, run)

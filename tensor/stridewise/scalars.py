@@ -85,4 +85,4 @@ def scalar_type(value: Any) -> ScalarType | None:
             return None
         carrier = _CARRIERS.get(element.kind, elements.int64)
         return _TYPES.setdefault(type(value), ScalarType(element.kind, carrier, element))
-    return next((_TYPES[base] for base in (float, complex) if isinstance(value, base)), None)
+    return FLOAT if isinstance(value, float) else _TYPES[complex] if isinstance(value, complex) else None

@@ -13,7 +13,7 @@ from stridewise import dispatch, display, interop
 from stridewise.base import TensorBase
 from stridewise.device import CPU, Device, resolve
 from stridewise.dtypes import DType, element_of
-from stridewise.layout import as_axis, integers
+from stridewise.layout import as_axis, element_strides, integers
 from stridewise.ops import (
     creation,
     elementwise,
@@ -32,6 +32,7 @@ from stridewise.ops import (
     views,
 )
 from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS, is_operand
+from stridewise.shortcuts import Shortcut
 from stridewise.tape import engine, leaves, recording
 from stridewise_kernels.dtypes import BY_NAME, bfloat16
 from stridewise_kernels.plan.axes import Shape
@@ -51,6 +52,32 @@ _SHORT_NAMES |= {
 def _unpacked(arguments: tuple[Any, ...]) -> Any:
     """Lets `x.view(2, 3)` and `x.view((2, 3))` mean the same."""
     return arguments[0] if len(arguments) == 1 else arguments
+
+
+def _viewed(x: Tensor, shape: tuple[Any, ...]) -> Tensor:
+    if len(shape) == 1 and isinstance(shape[0], np.dtype | type | str):
+        return views.view_as_dtype(x, shape[0])
+    return shapes.view(x, _unpacked(shape))
+
+
+def _transposed(x: Tensor, axes: tuple[Any, ...]) -> Tensor:
+    if not axes or axes[0] is None:
+        return views.permuted(None, x)
+    return views.swapped(integers(axes, "transpose"), x) if len(axes) == 2 else x.permute(*axes)
+
+
+def _expanded(x: Tensor, sizes: tuple[Any, ...]) -> Tensor:
+    shape = integers(_unpacked(sizes), "expand")
+    own = (-1,) * (len(shape) - x.ndim) + x.shape
+    return views.broadcast_to(
+        x, tuple(was if size == -1 else size for size, was in zip(shape, own, strict=False))
+    )
+
+
+_view, _transpose, _expand = (Shortcut("view", function) for function in (_viewed, _transposed, _expanded))
+_permute = Shortcut("view", lambda x, axes: views.permuted(integers(_unpacked(axes), "permute"), x))
+_real = Shortcut("view", lambda x, _: views.complex_part(False, x))
+_reshape = Shortcut("view", lambda x, shape: shapes.reshape(x, _unpacked(shape)))
 
 
 class Tensor(TensorBase):
@@ -105,13 +132,13 @@ class Tensor(TensorBase):
 
     def stride(self, axis: int | None = None) -> Any:
         """The step in elements along each axis, or along one."""
-        steps = tuple(stride // self.itemsize for stride in self._layout.strides)
+        steps = element_strides(self._layout)
         return steps if axis is None else steps[as_axis(operator.index(axis), self.ndim, "stride")]
 
     def storage_offset(self) -> int:
         """How many elements of the storage come before this tensor's first."""
         base = self if self._base is None else self._base
-        return (self._address - base._address - base._layout.extent[0]) // self.itemsize
+        return (self._address - base._address - base._layout.extent[0]) // self._layout.element.size
 
     def data_ptr(self) -> int:
         """The address of the first element."""
@@ -124,14 +151,14 @@ class Tensor(TensorBase):
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
-        return views.permuted(None, self)
+        return _transpose.call(self, ())
 
     mT = property(views.matrix_transpose)
 
     @property
     def real(self) -> Tensor:
         """A view of the real parts."""
-        return views.complex_part(False, self)
+        return _real.call(self, None)
 
     @property
     def imag(self) -> Tensor:
@@ -142,13 +169,13 @@ class Tensor(TensorBase):
 
     def view(self, *shape: Any) -> Tensor:
         """The same memory with another shape, or as another dtype. It never copies."""
-        if len(shape) == 1 and isinstance(shape[0], np.dtype | type | str):
-            return views.view_as_dtype(self, shape[0])
-        return shapes.view(self, _unpacked(shape))
+        return _view.call(self, shape)
 
     def reshape(self, *shape: Any, copy: bool | None = None) -> Tensor:
         """The same elements with another shape. A view if possible."""
-        return shapes.reshape(self, _unpacked(shape), copy=copy)
+        return (
+            _reshape.call(self, shape) if copy is None else shapes.reshape(self, _unpacked(shape), copy=copy)
+        )
 
     def ravel(self) -> Tensor:
         """The elements in C's order along one axis, without gaps. A view if possible."""
@@ -156,21 +183,15 @@ class Tensor(TensorBase):
 
     def permute(self, *axes: Any) -> Tensor:
         """A view whose i-th axis is this tensor's `axes[i]`."""
-        return views.permuted(integers(axes[0] if len(axes) == 1 else axes, "permute"), self)
+        return _permute.call(self, axes)
 
     def transpose(self, *axes: Any) -> Tensor:
         """Two axes are swapped. A tuple or a longer list of axes permutes, and none reverses them all."""
-        if not axes or axes[0] is None:
-            return self.T
-        return views.swapped(integers(axes, "transpose"), self) if len(axes) == 2 else self.permute(*axes)
+        return _transpose.call(self, axes)
 
     def expand(self, *sizes: Any) -> Tensor:
         """`broadcast_to`, in which -1 keeps an axis's size."""
-        shape = integers(_unpacked(sizes), "expand")
-        own = (-1,) * (len(shape) - self.ndim) + self.shape
-        return views.broadcast_to(
-            self, tuple(was if size == -1 else size for size, was in zip(shape, own, strict=False))
-        )
+        return _expand.call(self, sizes)
 
     def copy(self) -> Tensor:
         """A copy in C's order."""
@@ -192,12 +213,13 @@ class Tensor(TensorBase):
         self, device: Any = None, dtype: Any = None, *, copy: bool = False, non_blocking: bool = False
     ) -> Tensor:
         """The tensor on a device, as a dtype or both, or itself. A lone argument may be either."""
-        if dtype is None and (isinstance(device, np.dtype | type) or str(device) in BY_NAME):
+        layout = self._layout
+        if dtype is None and (isinstance(device, (np.dtype, type)) or str(device) in BY_NAME):
             device, dtype = None, device
-        dtype = self.dtype if dtype is None else dtype
-        if (name := resolve(device, self.device)) != self.device:
-            return shapes.moved_as(self, name, element_of(dtype, "to"), bool(non_blocking))
-        return shapes.astype(self, dtype, copy=copy)
+        element = layout.element if dtype is None else element_of(dtype, "to")
+        if device is not None and (name := resolve(device)) != layout.device:
+            return shapes.moved_as(self, name, element, bool(non_blocking))
+        return mapping.copy.unary((element, False), self) if copy or element is not layout.element else self
 
     def to_device(self, device: Device, /, *, stream: None = None) -> Tensor:
         """The array API's spelling of `to`."""
@@ -207,7 +229,7 @@ class Tensor(TensorBase):
 
     def cpu(self) -> Tensor:
         """The tensor on the CPU, or itself if it is there."""
-        return self.to(CPU)
+        return self if self._layout.device == CPU else self.to(CPU)
 
     def cuda(self, index: int | None = None, non_blocking: bool = False) -> Tensor:
         """The tensor on a GPU: the one with this index, else its own, else CuPy's current one."""
@@ -217,7 +239,8 @@ class Tensor(TensorBase):
 
     def tolist(self) -> Any:
         """Nested lists of Python numbers."""
-        return transfers.mirrored(leaves.without_gradient(self), CPU).numpy().tolist()
+        x = leaves.without_gradient(self)
+        return (x if x._layout.device == CPU else transfers.mirrored(x, CPU)).numpy().tolist()
 
     requires_grad = property(leaves.requires_grad, leaves.requires_grad_)  # type: ignore[arg-type]
     grad, is_leaf = property(leaves.gradient_of, leaves.set_gradient), property(leaves.is_leaf)
@@ -293,7 +316,7 @@ class Tensor(TensorBase):
         return self._layout.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return map(self.__getitem__, range(len(self)))
+        return indexing.rows_of(self, len(self))
 
     def __contains__(self, value: Any) -> bool:
         return is_operand(value) and bool((self == value).any())

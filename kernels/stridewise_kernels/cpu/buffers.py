@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import addressof, c_char
-from functools import partial
+from types import MethodType
 from typing import Any
 
 ALIGNMENT = 64
@@ -80,7 +80,7 @@ class Pool:
 
     def finaliser(self, buffer: Buffer) -> Callable[[], None]:
         """Gives the buffer back. While little is leased it runs no Python, and leaves the rest to `take`."""
-        return partial(
+        return MethodType(
             self.returned.append if self.leased_bytes <= _MOST_WAITING_BYTES else self.give_back, buffer
         )
 

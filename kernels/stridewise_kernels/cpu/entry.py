@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from stridewise_kernels.cpu.native import (
@@ -24,6 +24,18 @@ from stridewise_kernels.cpu.native import (
     stack_words,
     word,
 )
+from stridewise_kernels.cpu.objects import (
+    attribute,
+    bytes_address,
+    call,
+    drop,
+    integer_bits,
+    item,
+    new_integer,
+    numbers_in,
+    type_of,
+    vector_call,
+)
 from stridewise_kernels.dtypes import float64, int64
 from stridewise_kernels.jit import loader
 from stridewise_kernels.jit.emitter import llvm_type
@@ -36,17 +48,21 @@ SCRATCH_BYTES = 2 << 20
 TASK, TASK_COUNT, SHARED_SCRATCH, CONSTANTS = range(4)
 # The words of a job. Each worker's next and last task follow, in cache lines of their own.
 DRIVER, WORK, WORKERS, SCRATCH, LAUNCH, ARGUMENTS, STATUS, LEADER_TIME, LEADER_TASKS, TIME_SAVED = range(10)
+MOST_WORKERS, LEAST_TIME, LAST_SHARED, PAUSED_UNTIL, CREDIT = range(10, 15)
+# The words of the team: its job, if it has one, and objects.
+TEAM_JOB, _ACQUIRE, _RELEASE, _THREAD, _IS_SOLO, _FALSE = range(6)
+
+SPIN_TIME = 2_000_000  # idle workers spin for at least this long before they sleep
+MOST_CREDIT, MOST_DEBT = 10_000_000, 1_000_000  # time saved by sharing, which excuses a stray stall
 _QUEUE_BYTES = 128
 _MOST_QUEUES_VISITED = 8
 
-_TYPE_WORD = object.__basicsize__ // WORD - 1  # an object's header ends with its type
 _INTEGER_FLAG = 1 << 24  # Py_TPFLAGS_LONG_SUBCLASS
 _METH_FASTCALL = 0x80
 _MONOTONIC_CLOCK = time.CLOCK_MONOTONIC
 
-bytes_address = external("PyBytes_AsString")
-integer_bits = external("PyLong_AsUnsignedLongLongMask")
-new_integer = external("PyLong_FromLongLong")
+clock = partial(time.clock_gettime_ns, _MONOTONIC_CLOCK)  # Python's reading of the jobs' own clock
+
 _type_flags = external("PyType_GetFlags")
 _release_gil = external("PyEval_SaveThread")
 _take_gil = external("PyEval_RestoreThread")
@@ -59,7 +75,7 @@ def job_words(workers: int) -> int:
 
 @staged
 def _is_integer(python_object: Value) -> Value:
-    flagged: Value = _type_flags(word(python_object, _TYPE_WORD)) & _INTEGER_FLAG != 0
+    flagged: Value = _type_flags(type_of(python_object)) & _INTEGER_FLAG != 0
     return flagged
 
 
@@ -72,9 +88,9 @@ def float_bits(python_object: Value) -> Value:
 
 @staged
 def _nanoseconds() -> Value:
-    clock = stack_buffer(2 * WORD)
-    _read_clock(_MONOTONIC_CLOCK, clock)
-    now: Value = word(clock, 0) * 1_000_000_000 + word(clock, 1)
+    reading = stack_buffer(2 * WORD)
+    _read_clock(_MONOTONIC_CLOCK, reading)
+    now: Value = word(reading, 0) * 1_000_000_000 + word(reading, 1)
     return now
 
 
@@ -82,8 +98,8 @@ def _nanoseconds() -> Value:
 def _unbox(objects: int, count: int, arguments: int) -> None:
     """The objects are Python floats, or ints, which wrap to 64 bits."""
     for i in range(count):
-        item = word(objects, i)
-        set_word(arguments, i, integer_bits(item) if _is_integer(item) else float_bits(item))
+        number = word(objects, i)
+        set_word(arguments, i, integer_bits(number) if _is_integer(number) else float_bits(number))
 
 
 @compiled
@@ -107,17 +123,9 @@ def _call_briefly(words: int, objects: int, count: int) -> int:
     return new_integer(run_briefly(launch, arguments))
 
 
-def _call_with_job(words: int, objects: int, count: int) -> int:
-    """`(job, first, last, workers, *arguments)`: runs a range of tasks without the GIL."""
-    launch, given = bytes_address(words), stack_words(count)
-    _unbox(objects, count, given)
-    job, first, last, workers, arguments = (
-        word(given, 0),
-        word(given, 1),
-        word(given, 2),
-        word(given, 3),
-        given + 32,
-    )
+@compiled
+def _run_job(launch: int, arguments: int, job: int, first: int, last: int, workers: int) -> int:
+    """Runs a range of tasks without the GIL, and credits the job with the time that its workers saved."""
     thread_state = _release_gil()
     if workers == 1:
         status = run_tasks(launch, arguments, first, last, word(job, SCRATCH))
@@ -132,11 +140,54 @@ def _call_with_job(words: int, objects: int, count: int) -> int:
             set_word(queue, 1, first + (last - first) * (worker + 1) // workers)
         started = _nanoseconds()
         call_address(word(job, DRIVER), word(job, WORK), job, workers)
+        ended = _nanoseconds()
         # Thread 0's pace tells how long it would have taken alone.
-        alone = word(job, LEADER_TIME) * (last - first) // (word(job, LEADER_TASKS) or 1)
-        set_word(job, TIME_SAVED, alone - (_nanoseconds() - started))
+        saved = word(job, LEADER_TIME) * (last - first) // (word(job, LEADER_TASKS) or 1) - (ended - started)
+        set_word(job, TIME_SAVED, saved)
+        set_word(job, CREDIT, least(word(job, CREDIT) + saved, MOST_CREDIT))
+        set_word(job, LAST_SHARED, ended)
         status = word(job, STATUS)
     _take_gil(thread_state)
+    return status
+
+
+def _call_with_job(words: int, objects: int, count: int) -> int:
+    """`(job, first, last, workers, *arguments)`"""
+    given = stack_words(count)
+    _unbox(objects, count, given)
+    job, first, last, workers = word(given, 0), word(given, 1), word(given, 2), word(given, 3)
+    return new_integer(_run_job(bytes_address(words), given + 4 * WORD, job, first, last, workers))
+
+
+@compiled
+def _is_in_burst(job: int, duration: int, workers: int) -> bool:
+    if job == 0 or workers > word(job, MOST_WORKERS) or duration < word(job, LEAST_TIME):
+        return False
+    now = _nanoseconds()
+    is_awake = now - word(job, LAST_SHARED) <= SPIN_TIME
+    return is_awake and now >= word(job, PAUSED_UNTIL) and word(job, CREDIT) >= -MOST_DEBT
+
+
+@compiled
+def _answers_no(answer: int, team: int) -> bool:
+    drop(answer)  # a bool, which lives on
+    return answer == word(team, _FALSE)
+
+
+def _call_in_burst(self: int, objects: int, count: int) -> int:
+    """`(*arguments)`: shares a launch if the workers are awake and free, else leaves it to Python."""
+    numbers, launch, otherwise = numbers_in(self), bytes_address(item(self, 1)), item(self, 2)
+    team, duration, workers = word(numbers, 0), word(numbers, 1), word(numbers, 2)
+    if (
+        not _answers_no(attribute(word(team, _THREAD), word(team, _IS_SOLO)), team)
+        or not _is_in_burst(word(team, TEAM_JOB), duration, workers)
+        or _answers_no(call(word(team, _ACQUIRE), word(team, _FALSE)), team)
+    ):
+        return vector_call(otherwise, objects, count, 0)
+    arguments = stack_words(count)
+    _unbox(objects, count, arguments)
+    status = _run_job(launch, arguments, word(team, TEAM_JOB), 0, word(launch, TASK_COUNT), workers)
+    drop(call(word(team, _RELEASE)))
     return new_integer(status)
 
 
@@ -160,7 +211,12 @@ def _work(job: int, worker: int) -> None:
 
 
 def _build(name: str) -> Callable[..., Any]:
-    functions: dict[str, Callable[..., Any]] = {"brief": _call_briefly, "job": _call_with_job, "work": _work}
+    functions: dict[str, Callable[..., Any]] = {
+        "brief": _call_briefly,
+        "job": _call_with_job,
+        "burst": _call_in_burst,
+        "work": _work,
+    }
     return functions[name]
 
 
@@ -192,7 +248,7 @@ def binder(address: int) -> Callable[[object], Callable[..., Any]]:
 
 @cache
 def door(name: str) -> Callable[[object], Callable[..., Any]]:
-    """Binds a launch's words to the "brief" or the "job" entry."""
+    """Binds a launch's words to the "brief" or the "job" entry, or a state to the "burst" one."""
     return binder(loader.address_of(_build, name))
 
 

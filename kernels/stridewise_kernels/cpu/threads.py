@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from array import array
 from collections.abc import Callable, Hashable, Sequence
-from time import monotonic
 from typing import Any
 
 from stridewise_kernels import interrupts, registry
-from stridewise_kernels.cpu import entry
+from stridewise_kernels.cpu import entry, objects
 from stridewise_kernels.cpu.buffers import fresh_buffer
-from stridewise_kernels.cpu.entry import TIME_SAVED
+from stridewise_kernels.cpu.entry import CREDIT, LAST_SHARED, PAUSED_UNTIL, SPIN_TIME
 from stridewise_kernels.cpu.records import encode
 from stridewise_kernels.cpu.thread_count import get_num_threads
 from stridewise_kernels.jit import loader
-
-_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 # Times are a kernel's own estimates in nanoseconds, for one thread with its data in cache.
 INSTRUCTION_TIME = 0.12
@@ -26,21 +22,19 @@ TASK_TIME = 2_000  # enough to hide the cost of handing a task out
 _BRIEF_TIME = 6_500
 _LEAST_SHARED_TIME = {"omp": _BRIEF_TIME, "tbb": 20_000, "workqueue": 100_000}
 _WAKING_TIME = 80_000
-_SPIN_SECONDS = 0.002  # idle workers spin for at least this long before they sleep
+_LONGEST_BURST_TIME = 1_000_000  # beyond it, Python's part in a launch is too small to be worth avoiding
 SLICE_TIME = 20_000_000  # Python sees Ctrl-C between slices
-_MOST_CREDIT, _MOST_DEBT = 10_000_000, 1_000_000  # time saved by sharing, which excuses a stray stall
-_LONGEST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE = 100_000_000
 
 
 class _Job:
     """The words and scratch that one caller shares with its workers."""
 
     def __init__(self, workers: int) -> None:
-        self.workers = workers
         self.scratch = fresh_buffer(workers * entry.SCRATCH_BYTES)
         self.words = array("q", [0]) * entry.job_words(workers)
         self.address = self.words.buffer_info()[0]
-        self.words[entry.SCRATCH] = self.scratch[0]
+        self.words[entry.SCRATCH], self.words[entry.MOST_WORKERS] = self.scratch[0], workers
 
 
 class _Team:
@@ -51,27 +45,42 @@ class _Team:
         self.may_start = may_start
         self.driver: Any = None
         self.job: _Job | None = None
-        self.least_time = 0
-        self.time_wanted = self.last_wanted = self.last_shared = 0.0
-        self.time_saved = _MOST_CREDIT
-        self.pause = self.paused_until = 0.0
+        self.time_wanted = self.last_wanted = self.pause = 0
+        self.published = self.lock.acquire, self.lock.release, _thread, "is_solo", False
+        _team_words[:] = array("q", [0, *map(id, self.published)])
 
-    def job_for(self, time: float, workers: int) -> _Job | None:
+    def job_for(self, time: int, workers: int) -> _Job | None:
         """None if the launch is better run alone. The caller holds the lock."""
-        now = monotonic()
-        if now - self.last_shared > _SPIN_SECONDS and not self._is_worth_waking(time, now):
+        now, job = entry.clock(), self.job
+        is_awake = job is not None and now - job.words[LAST_SHARED] <= SPIN_TIME
+        if not (is_awake or self._is_worth_waking(time, now)):
             return None
-        if time < self.least_time or (time < SLICE_TIME and now < self.paused_until):
-            return None
-        if self.job is None or self.job.workers < workers:
-            self.job = _Job(max(workers, get_num_threads()))
-            self.job.words[entry.DRIVER] = self.driver.address
-            self.job.words[entry.WORK] = entry.worker_address()
-        return self.job
+        if job is None or job.words[entry.MOST_WORKERS] < workers:
+            job = self._new_job(max(workers, get_num_threads()))
+        words = job.words
+        if words[CREDIT] < -entry.MOST_DEBT:
+            self._pause(words)
+        return (
+            None
+            if time < words[entry.LEAST_TIME] or (time < SLICE_TIME and now < words[PAUSED_UNTIL])
+            else job
+        )
 
-    def _is_worth_waking(self, time: float, now: float) -> bool:
+    def _new_job(self, workers: int) -> _Job:
+        job = _Job(workers)
+        job.words[entry.DRIVER], job.words[entry.WORK] = self.driver.address, entry.worker_address()
+        job.words[entry.LEAST_TIME], job.words[CREDIT] = (
+            _LEAST_SHARED_TIME[self.driver.layer],
+            entry.MOST_CREDIT,
+        )
+        _team_words[entry.TEAM_JOB] = 0  # while the old job's memory goes
+        self.job = job
+        _team_words[entry.TEAM_JOB] = job.address
+        return job
+
+    def _is_worth_waking(self, time: int, now: int) -> bool:
         """Only a burst of work repays waking the workers, let alone importing Numba to start them."""
-        self.time_wanted = time + self.time_wanted * (now - self.last_wanted <= _SPIN_SECONDS)
+        self.time_wanted = time + self.time_wanted * (now - self.last_wanted <= SPIN_TIME)
         self.last_wanted = now
         if self.time_wanted < _WAKING_TIME:
             return False
@@ -81,27 +90,22 @@ class _Team:
 
                 self.driver = driver.load()
             self.may_start = False
-            self.least_time = _LEAST_SHARED_TIME[self.driver.layer] if self.driver else 0
         return self.driver is not None
 
-    def account(self, saved: int) -> None:
+    def _pause(self, words: array[int]) -> None:
         """When another process has a core, a launch waits milliseconds for its worker: then pause sharing."""
-        self.last_shared = now = monotonic()
-        self.time_saved += saved
-        if self.time_saved > _MOST_CREDIT:
-            self.time_saved = _MOST_CREDIT
-        elif self.time_saved < -_MOST_DEBT:
-            is_recurring = now < self.paused_until + _LONGEST_PAUSE_SECONDS
-            self.pause = min(max(-2e-9 * saved, 2 * self.pause * is_recurring), _LONGEST_PAUSE_SECONDS)
-            self.paused_until = now + self.pause
-            self.time_saved = 0
+        is_recurring = words[LAST_SHARED] < words[PAUSED_UNTIL] + _LONGEST_PAUSE
+        self.pause = min(max(-2 * words[entry.TIME_SAVED], 2 * self.pause * is_recurring), _LONGEST_PAUSE)
+        words[PAUSED_UNTIL], words[CREDIT] = words[LAST_SHARED] + self.pause, 0
 
 
 class _ThreadState(threading.local):
     is_solo = False
 
 
-_team, _thread = _Team(), _ThreadState()
+_thread = _ThreadState()
+_team_words = array("q", [0] * 6)  # what the "burst" door knows of the team; it never moves
+_team = _Team()
 _idle_solo_jobs: list[_Job] = []
 _brief_scratch = fresh_buffer(entry.SCRATCH_BYTES)  # guarded by the GIL, which brief launches keep
 
@@ -127,7 +131,7 @@ def threading_layer() -> str | None:
         return _team.driver.layer if _team.driver else None
 
 
-def _long_launch(call: Callable[..., int], tasks: int, time: float, workers: int) -> registry.Run:
+def _long_launch(call: Callable[..., int], tasks: int, time: int, workers: int) -> registry.Run:
     if time > SLICE_TIME:
         call = _in_slices(call, max(1, int(tasks * SLICE_TIME / time)))
 
@@ -136,9 +140,7 @@ def _long_launch(call: Callable[..., int], tasks: int, time: float, workers: int
         if workers > 1 and not _thread.is_solo and team.lock.acquire(False):
             try:
                 if job := team.job_for(time, workers):
-                    status = call(job.address, 0, tasks, workers, *arguments)
-                    team.account(job.words[TIME_SAVED])
-                    return status
+                    return call(job.address, 0, tasks, workers, *arguments)
             finally:
                 team.lock.release()
         try:
@@ -176,8 +178,10 @@ def launcher(
     """
     words = array("q", (loader.address_of(build, spec), tasks, _brief_scratch[0]))
     launch = (words + encode(record)).tobytes()
-    if time < _BRIEF_TIME and _HAS_GIL:
+    if time < _BRIEF_TIME and objects.HAS_GIL:
         return entry.door("brief")(launch)
-    return _long_launch(
-        entry.door("job")(launch), tasks, time, 1 if in_order else min(tasks, get_num_threads())
-    )
+    time, workers = int(time), 1 if in_order else min(tasks, get_num_threads())
+    run = _long_launch(entry.door("job")(launch), tasks, time, workers)
+    if workers <= 1 or time > _LONGEST_BURST_TIME or not objects.HAS_GIL:
+        return run
+    return entry.door("burst")(objects.state([_team_words.buffer_info()[0], time, workers], launch, run))

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import stridewise as sw
+from stridewise import shortcuts
 from stridewise_kernels.jit import cache, loader
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
@@ -38,6 +39,7 @@ def _steps_for(dtype: Any) -> Iterator[Step]:
             sw.zeros(2, sw.uint8).astype(dtype),
         ),
     )
+    yield "in place", lambda: x.clone().add_(x)
     yield "softmax", lambda: (sw.softmax(x), sw.cumulative_sum(x, axis=1))
     yield "matmul", lambda: (x @ x, x @ x.T, x @ x[0], x[:8, :8] @ x[:8, :8])
 
@@ -54,6 +56,7 @@ def run() -> int:
     steps = [
         (f"{dtype} {name}", step) for dtype in (sw.float32, sw.float64) for name, step in _steps_for(dtype)
     ]
+    steps.append(("views", shortcuts.compile_all))
     with Progress(console=Console(stderr=True), transient=True) as progress:
         bar = progress.add_task("", total=len(steps))
         for name, step in steps:

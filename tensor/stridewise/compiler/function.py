@@ -58,6 +58,9 @@ class Compiled:
             return self._call(arguments, keywords, None)
         parts = [state.is_enabled]
         for x in arguments:
+            if type(x) is np.ndarray:
+                i = len(parts) - 1
+                arguments = (*arguments[:i], x := asarray(x), *arguments[i + 1 :])
             parts.append(x._layout if type(x) is Tensor else type(x))  # type: ignore[arg-type]
         key = tuple(parts)
         quick = self._quick.get(key)

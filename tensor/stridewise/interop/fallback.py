@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +24,10 @@ class Untranslatable(Exception):
     """Our kernels would not give NumPy's answer. The message says why, for `explain`."""
 
 
+# After these NumPy gets the call. They all come before any write.
+REFUSALS = Untranslatable, TypeError, ValueError, IndexError, OverflowError
+
+
 def refuse_unless(condition: object, why: str) -> None:
     if not condition:
         raise Untranslatable(why)
@@ -32,7 +36,7 @@ def refuse_unless(condition: object, why: str) -> None:
 def as_tensor(x: Any) -> Tensor:
     """With the dtype that NumPy would give it: a list of floats is float64."""
     if isinstance(x, TensorBase):
-        return host.asarray(x)
+        return x  # type: ignore[return-value]
     refuse_unless(type(x) is np.ndarray or not isinstance(x, np.ndarray), "an operand is an array subclass")
     return host.asarray(np.asarray(x))
 
@@ -121,17 +125,17 @@ def answer(
     theirs: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    written: Any = None,
+    written: Sequence[Any] = (),
 ) -> Any:
     """`ours()`, or else `theirs(*args, **kwargs)`, which writes to the tensors in `written`."""
-    if any(type(x) is np.ndarray for x in leaves(written)):
+    if written and any(type(x) is np.ndarray for x in leaves(written)):
         for x in leaves((args, *kwargs.values())):
             if isinstance(x, TensorBase) and x._layout is not x._layout.plain:
                 host.numpy(x)  # type: ignore[arg-type]  # raises, since the array would lose the gradient
     try:
         return ours()
-    except (Untranslatable, TypeError, ValueError, IndexError, OverflowError) as error:
-        # Our errors come before any write. NumPy then either takes the call or raises an error of its own.
+    except REFUSALS as error:
+        # NumPy either takes the call or raises an error of its own.
         tensors = [x for x in leaves((args, *kwargs.values())) if isinstance(x, TensorBase)]
         if device := next((x._layout.device for x in tensors if x._layout.device != CPU), None):
             if not isinstance(error, Untranslatable):

@@ -37,8 +37,9 @@ def _stand_in(x: Any) -> Any:
 def array_function(
     x: Tensor, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    if not all(issubclass(cls, TensorBase | np.ndarray) for cls in types):
-        return NotImplemented
+    for cls in types:
+        if not issubclass(cls, (TensorBase, np.ndarray)):
+            return NotImplemented
     if function in _READ_NO_VALUES:
         return function(*map(_stand_in, args), **{key: _stand_in(value) for key, value in kwargs.items()})
 
@@ -50,13 +51,14 @@ def array_function(
         refuse_unless(function in TRANSLATIONS, "we have no kernel for it")
         if function in _COMPUTING:
             reducing.refuse_trapping()
-        refuse_unless(not any(value is _OMITTED for value in args), "an argument is left out by position")
-        return TRANSLATIONS[function](*args, **{k: v for k, v in kwargs.items() if v is not _OMITTED})
+        refuse_unless(id(_OMITTED) not in map(id, args), "an argument is left out by position")
+        return TRANSLATIONS[function](
+            *args, **kwargs and {k: v for k, v in kwargs.items() if v is not _OMITTED}
+        )
 
-    written = [
-        kwargs.get("out"),
-        (args[:1] or kwargs.get(_WRITERS[function])) if function in _WRITERS else None,
-    ]
+    written = [kwargs["out"]] if "out" in kwargs else []
+    if function in _WRITERS:
+        written.append(args[:1] or kwargs.get(_WRITERS[function]))
     # Without its dispatcher, which would come back here for a tensor in a container that we don't open.
     theirs = getattr(function, "_implementation", function)
     result = answer(f"{function.__module__}.{function.__name__}", ours, theirs, args, kwargs, written)

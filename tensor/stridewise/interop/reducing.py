@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,9 +21,22 @@ Translation = Callable[..., Any]
 _UNSET: Any = object()
 
 
+# NumPy keeps its error settings in this, as an immutable object. Reading them takes longer than a small op.
+_SETTINGS = getattr(np._core.umath, "_extobj_contextvar", None)
+
+
+@lru_cache(maxsize=8)
+def _traps(_: object) -> bool:
+    return not {*np.geterr().values()} <= {"ignore", "warn"}
+
+
+def is_trapping() -> bool:
+    return _traps(object() if _SETTINGS is None else _SETTINGS.get())
+
+
 def refuse_trapping() -> None:
     """Our kernels report no floating-point errors, which is only acceptable in place of a warning."""
-    refuse_unless({*np.geterr().values()} <= {"ignore", "warn"}, "np.errstate traps floating-point errors")
+    refuse_unless(not is_trapping(), "np.errstate traps floating-point errors")
 
 
 def _source(a: Any, dtype: Any = None, initial: Any = _UNSET, where: Any = True) -> Tensor:

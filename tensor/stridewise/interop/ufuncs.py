@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from stridewise import dispatch
 from stridewise.base import TensorBase
 from stridewise.device import CPU
 from stridewise.dispatch import Signature, signature
 from stridewise.dtypes import DType, dtype_of, element_of, promote
 from stridewise.interop import reducing
 from stridewise.interop.fallback import (
+    REFUSALS,
     answer,
     as_destination,
     as_operand,
@@ -24,7 +27,7 @@ from stridewise.interop.fallback import (
 from stridewise.layout import Layout, dense
 from stridewise.ops import matmul, shapes
 from stridewise.ops.einsum.products import vecdot
-from stridewise.ops.elementwise import ELEMENTWISE
+from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS
 from stridewise.ops.promotion import operand_elements
 from stridewise_kernels.scalar.table import COMPARISON, OPS
 
@@ -32,6 +35,7 @@ from stridewise_kernels.scalar.table import COMPARISON, OPS
 NAMES = {ufunc: name for name in OPS if isinstance(ufunc := getattr(np, name, None), np.ufunc)}
 NAMES |= {np.fabs: "abs", np.rint: "round", np.matmul: "matmul", np.vecdot: "vecdot"}
 _DEFAULTS = {"where": True, "order": "K", "subok": True, "signature": None}
+_PLAIN = {dispatch.tensor_class, bool, int, float, complex}
 _PYTHON_TYPES = {"b": np.dtype(bool), "i": int, "f": float, "c": complex}
 
 
@@ -113,7 +117,35 @@ def _is_foreign(x: Any) -> bool:
     return not isinstance(x, TensorBase) and getattr(type(x), "__array_ufunc__", own) is not own
 
 
+@lru_cache(maxsize=2048)
+def _equivalent(ufunc: np.ufunc, *signatures: Signature) -> Callable[..., Any] | None:
+    """Our own function, if it gives NumPy's answer for such operands as they stand."""
+    if NAMES.get(ufunc) not in FUNCTIONS:
+        return None
+    types = tuple([s.element if isinstance(s, Layout) else s for s in signatures])
+    return None if _casts(ufunc, types, None, None, "same_kind") else FUNCTIONS[NAMES[ufunc]]
+
+
+def _plainly(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
+    """A short cut for a call without keywords. None leaves it to the general path."""
+    operands, signatures = [], []
+    try:
+        for x in inputs:
+            if type(x) is np.ndarray:
+                x = as_operand(x)
+            elif type(x) not in _PLAIN:
+                return None
+            operands.append(x)
+            signatures.append(x._layout if type(x) is dispatch.tensor_class else signature(x))
+        function = _equivalent(ufunc, *signatures)
+        return None if function is None or reducing.is_trapping() else function(*operands)
+    except REFUSALS:
+        return None
+
+
 def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if method == "__call__" and not kwargs and (result := _plainly(ufunc, inputs)) is not None:
+        return result
     outs = kwargs.get("out", ())
     if any(map(_is_foreign, inputs + outs)):
         return NotImplemented
@@ -126,4 +158,4 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: d
         return _METHODS[method](ufunc, *inputs, **(kwargs | {"out": outs[0]} if outs else kwargs))
 
     name = f"numpy.{ufunc.__name__}" + f".{method}" * (method != "__call__")
-    return answer(name, ours, getattr(ufunc, method), inputs, kwargs, inputs[0] if method == "at" else outs)
+    return answer(name, ours, getattr(ufunc, method), inputs, kwargs, inputs[:1] if method == "at" else outs)

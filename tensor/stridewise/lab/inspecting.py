@@ -23,6 +23,7 @@ from stridewise_kernels.jit import loader, target
 # These launch kernels, or check them in the emulator.
 _PLUMBING = (
     "stridewise.fastcall",
+    "stridewise.shortcuts",
     "stridewise_kernels.cpu.entry",
     "stridewise_kernels.cpu.driver",
     "stridewise_kernels.cuda",

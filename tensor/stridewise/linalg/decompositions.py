@@ -42,9 +42,10 @@ class SVD(NamedTuple):
 
 def as_matrices(x: Any, op: str, is_square: bool = False) -> Tensor:
     x = as_tensor(x)
-    if x.ndim < 2:
+    shape = x._layout.shape
+    if len(shape) < 2:
         raise LinAlgError(f"{op}: shape {x.shape} holds no matrix; add an axis with x[None], or reshape")
-    if is_square and x.shape[-1] != x.shape[-2]:
+    if is_square and shape[-1] != shape[-2]:
         raise LinAlgError(f"{op}: the last two axes of shape {x.shape} must have the same size")
     return x
 
@@ -52,9 +53,11 @@ def as_matrices(x: Any, op: str, is_square: bool = False) -> Tensor:
 def _in_floats(primitive: Primitive, parameters: Any, *operands: Tensor) -> Any:
     element = as_float(promote([x._layout.element for x in operands]))
     found = primitive(parameters, *[cast(x, element.arithmetic) for x in operands])
+    if not element.is_half:
+        return found
 
     def narrowed(x: Tensor) -> Tensor:
-        return cast(x, element) if element.is_half and x._layout.element.kind == "f" else x
+        return cast(x, element) if x._layout.element.kind == "f" else x
 
     return tuple(map(narrowed, found)) if isinstance(found, tuple) else narrowed(found)
 
@@ -165,6 +168,8 @@ def _solve(_: None, a: Layout, b: Layout) -> Work:
     batch = common_shape([a.shape[:-2], b.shape[:-2]], "solve")
 
     def compute(xp: Any, *arrays: Any) -> Any:
+        if a.shape[:-2] == b.shape[:-2]:
+            return xp.linalg.solve(*arrays)
         return xp.linalg.solve(*[xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in arrays])
 
     return Work(compute, [((*batch, *b.shape[-2:]), a.element)], _IF_SINGULAR)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from stridewise.dispatch import as_tensor
@@ -31,13 +32,18 @@ def _finished(norms: Tensor, x: Tensor, axes: Sequence[int], keepdims: bool) -> 
     return views.expand_dims(norms, tuple(axes)) if keepdims else norms
 
 
+@lru_cache(maxsize=256)
+def _subscripts(ndim: int, axes: tuple[int, ...]) -> str:
+    every, kept = letters(range(ndim)), letters([i for i in range(ndim) if i not in axes])
+    return f"{every},{every}->{kept}"
+
+
 def _norms(x: Tensor, axes: tuple[int, ...], order: float) -> Tensor:
     if order == 0:
         return (x != 0).sum(axes)
     if order == 2:
         x = abs(x) if x._layout.element.kind == "c" else x
-        every, kept = letters(range(x.ndim)), letters([i for i in range(x.ndim) if i not in axes])
-        return _squares(f"{every},{every}->{kept}", x, x).sqrt()
+        return _squares(_subscripts(x.ndim, axes), x, x).sqrt()
     if order == 1 or (order == math.inf and not x.size):  # the greatest of no magnitudes is 0
         return abs(x).sum(axes)
     if math.isinf(order):

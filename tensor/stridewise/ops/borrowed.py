@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -42,23 +43,20 @@ def cast(x: Tensor, element: Element) -> Tensor:
     return x if x._layout.element is element else shapes.astype(x, dtype_of(element))
 
 
-def _arrays(work: Work, library: Any, arrays: Sequence[Any]) -> list[Any]:
-    found = work.compute(library, *arrays)
-    pairs = zip(found if len(work.results) > 1 else [found], work.results, strict=True)
-    return [library.asarray(array, dtype_of(element), order="C") for array, (_, element) in pairs]
-
-
 def _adopted(array: Any, address: int, out: Layout) -> Tensor:
-    return runners.assemble(dense(tuple(array.shape), out.element, out.device), Storage(array), address)
+    layout = out if array.shape == out.shape else dense(tuple(array.shape), out.element, out.device)
+    return runners.assemble(layout, Storage(array), address)
 
 
 def _on_cpu(work: Work, inputs: Sequence[Layout], outs: Sequence[Layout]) -> Runner:
-    exporters = list(map(host.exporter, inputs))
+    compute = np.errstate(all="ignore")(work.compute)
 
     def run(*operands: Tensor) -> list[Tensor]:
-        with np.errstate(all="ignore"):
-            arrays = _arrays(work, np, [export(x) for export, x in zip(exporters, operands, strict=True)])
-        return [_adopted(array, array.ctypes.data, out) for array, out in zip(arrays, outs, strict=True)]
+        found, results = compute(np, *map(host.exported.call, operands)), []
+        for i, out in enumerate(outs):
+            array = np.asarray(found[i] if len(outs) > 1 else found, out.dtype, "C")
+            results.append(_adopted(array, host.address_of(array), out))
+        return results
 
     return run
 
@@ -91,7 +89,9 @@ def _on_gpu(work: Work, inputs: Sequence[Layout], outs: Sequence[Layout]) -> Run
     def run(*operands: Tensor) -> list[Tensor]:
         try:
             with cupyx.errstate(linalg="raise"):  # or a singular matrix would pass in silence
-                arrays = _arrays(work, driver.cupy, list(map(driver.adopt, operands)))
+                found = work.compute(driver.cupy, *map(driver.adopt, operands))
+                pairs = zip(found if len(outs) > 1 else [found], outs, strict=True)
+                arrays = [driver.cupy.asarray(array, out.dtype, order="C") for array, out in pairs]
         except driver.cupy.cuda.memory.OutOfMemoryError as error:
             raise device.out_of_memory("allocate CuPy's result and workspace") from error
         return [_adopted(array, array.data.ptr, out) for array, out in zip(arrays, outs, strict=True)]
@@ -103,7 +103,7 @@ def _on_gpu(work: Work, inputs: Sequence[Layout], outs: Sequence[Layout]) -> Run
 def borrowed_plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan:
     device = common_device(inputs, op, CPU)
     outs = tuple(dense(shape, element, device) for shape, element in work.results)
-    packed: Callable[[Any], Any] = tuple if len(outs) > 1 else lambda items: items[0]
+    packed: Callable[[Any], Any] = tuple if len(outs) > 1 else itemgetter(0)
 
     def bind() -> Bound:
         if not any(out.size for out in outs):

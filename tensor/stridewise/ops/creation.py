@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from stridewise import runners
 from stridewise.base import TensorBase
 from stridewise.device import Device, resolve
 from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor, signature
-from stridewise.dtypes import dtype_of, element_of, promote
+from stridewise.dtypes import Element, dtype_of, element_of, promote
 from stridewise.layout import MOST_BYTES, Layout, as_shape, check_broadcasts, common_device, dense, strided
 from stridewise.ops import mapping, shapes, views
 from stridewise.ops.host import as_tensor_beside
@@ -28,13 +29,13 @@ def new_layout(op: str, shape: Any, dtype: Any, device: Device | None, default: 
     return dense(as_shape(shape, op), default if dtype is None else element_of(dtype, op), resolve(device))
 
 
+@lru_cache(maxsize=1024)
+def _dense_like(like: Layout, element: Element | None) -> Layout:
+    return mapping.like_inputs(like.shape, element or like.element, [like], "")
+
+
 def _layout_like(op: str, x: Any, dtype: Any, device: Device | None) -> Layout:
-    like = as_tensor(x)._layout
-    if like.is_contiguous and dtype is None and device is None:
-        return dense(like.shape, like.element, like.device)
-    out = mapping.like_inputs(
-        like.shape, like.element if dtype is None else element_of(dtype, op), [like], op
-    )
+    out = _dense_like(as_tensor(x)._layout, None if dtype is None else element_of(dtype, op))
     return out if device is None else strided(out.shape, out.strides, out.element, resolve(device))
 
 
@@ -91,7 +92,7 @@ def full(
 ) -> Tensor:
     """A tensor of one value, by default of the dtype that `asarray` gives that value."""
     value = signature(fill_value)
-    default = common_element([value], "full")
+    default = None if dtype is not None and type(value) is ScalarType else common_element([value], "full")
     if isinstance(value, ScalarType) and value.carrier is uint64 and value.element is None:
         default = uint64
     result: Tensor = filled(new_layout("full", shape, dtype, device, default), fill_value)
@@ -100,6 +101,11 @@ def full(
 
 def as_tensors(*items: Any) -> list[Tensor]:
     """Operands of one op. Lists and numbers go to the tensors' device, and promote as in `x + 1`."""
+    for x in items:
+        if not isinstance(x, TensorBase):
+            break
+    else:
+        return list(items)
     found = [x if scalar_type(x) else as_tensor_beside(x, items) for x in items]
     layouts = [x._layout for x in found if isinstance(x, TensorBase)]
 
@@ -207,6 +213,11 @@ def arange(
     return result.requires_grad_() if requires_grad else result
 
 
+@lru_cache(maxsize=64)
+def _spaced_as(*bounds: Signature) -> Element:
+    return promote([], common_element(bounds, "linspace").kind.replace("u", "i") + "f")
+
+
 def linspace(
     start: complex,
     stop: complex,
@@ -220,9 +231,7 @@ def linspace(
 ) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, float32 by default."""
     start, stop = _number(start), _number(stop)
-    kind = promote(
-        [], common_element([signature(start), signature(stop)], "linspace").kind.replace("u", "i") + "f"
-    )
+    kind = _spaced_as(signature(start), signature(stop))
     out = new_layout("linspace", operator.index(num), dtype, device, kind)
     start, stop = map(complex if kind.kind == "c" else float, (start, stop))
     last = out.size - 1 if endpoint and out.size > 1 else out.size

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stridewise import dtypes
+from stridewise.base import TensorBase
 from stridewise.dtypes import DType, Element, dtype_of, element_of
 from stridewise.scalars import scalar_type
-from stridewise_kernels.dtypes import bfloat16
+from stridewise_kernels.dtypes import BY_NAME, bfloat16
 
 _KINDS = {
     "bool": "b",
@@ -20,10 +22,17 @@ _KINDS = {
     "complex floating": "c",
     "numeric": "iufc",
 }
+_BY_CLASS = {type(dtype_of(element)): element for element in BY_NAME.values() if element is not bfloat16}
 
 
 def _element(x: Any, op: str) -> Element:
-    return element_of(x if isinstance(x, type) else getattr(x, "dtype", x), op)
+    if type(x) in _BY_CLASS:
+        return _BY_CLASS[type(x)]
+    return (
+        x._layout.element
+        if isinstance(x, TensorBase)
+        else element_of(x if isinstance(x, type) else getattr(x, "dtype", x), op)
+    )
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
@@ -32,16 +41,21 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
         raise ValueError("result_type: give at least one tensor, dtype or scalar")
     elements, kinds = [], ""
     for x in arrays_and_dtypes:
-        if (scalar := scalar_type(x)) and scalar.element is None:
+        if isinstance(x, TensorBase):
+            elements.append(x._layout.element)
+        elif (scalar := scalar_type(x)) and scalar.element is None:
             kinds += scalar.kind
         else:
             elements.append(_element(x, "result_type"))
     return dtype_of(dtypes.promote(elements, kinds))
 
 
+_is_safe = cache(partial(dtypes.can_cast, casting="safe"))
+
+
 def can_cast(from_: Any, to: Any, /) -> bool:
     """Whether promotion turns the first dtype into the second."""
-    return dtypes.can_cast(_element(from_, "can_cast"), element_of(to, "can_cast"), "safe")
+    return _is_safe(_element(from_, "can_cast"), element_of(to, "can_cast"))
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
@@ -70,7 +84,12 @@ class FloatInfo(NamedTuple):
 
 def finfo(dtype: Any, /) -> FloatInfo:
     """The limits of a float dtype, or of a tensor's. A complex one has those of its parts."""
-    element = _element(dtype, "finfo").real
+    return _float_limits(_element(dtype, "finfo"))
+
+
+@cache
+def _float_limits(given: Element) -> FloatInfo:
+    element = given.real
     if element.kind != "f":
         raise ValueError(f"finfo: {element} is not a float dtype; use iinfo for integers")
     library: Any = np
@@ -86,4 +105,9 @@ def finfo(dtype: Any, /) -> FloatInfo:
 
 def iinfo(dtype: Any, /) -> Any:
     """The limits of an integer dtype, or of a tensor's."""
-    return np.iinfo(dtype_of(_element(dtype, "iinfo")))
+    return _integer_limits(_element(dtype, "iinfo"))
+
+
+@cache
+def _integer_limits(element: Element) -> Any:
+    return np.iinfo(dtype_of(element))

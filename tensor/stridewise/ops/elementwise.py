@@ -62,23 +62,26 @@ class Elementwise:
         if self.name == "pow":
             operands = as_operand(operands[0], operands), as_operand(operands[1], operands)
             variant = _power_variant(*operands)
-        primitive, target = (self.fresh, ()) if out is None else (self.into, (out,))
-        run = primitive.planned(variant, target + operands)
+        primitive, given = (self.fresh, operands) if out is None else (self.into, (out, *operands))
+        run = primitive.planned(variant, given)
         if run is not None:
-            return run(*target, *operands)
+            return run(*given)
+        target = () if out is None else (out,)
         if out is not None:
             check_destination(out, self.name)
         result: Tensor = primitive(variant, *target, *[as_operand(x, operands) for x in operands])
         return result
 
     def unary_function(self) -> Function:
-        apply, runners = self.apply, self.fresh.runners
+        apply, runners, writers = self.apply, self.fresh.runners, self.into.runners
 
         def function(x: Any, /, *, out: Tensor | None = None) -> Tensor:
-            if out is None and type(x) is dispatch.tensor_class and not hooked:
-                run = runners.get((None, x._layout))
-                if run is not None:
-                    return run(x)
+            if type(x) is dispatch.tensor_class and not hooked:
+                if out is None:
+                    if (run := runners.get((None, x._layout))) is not None:
+                        return run(x)
+                elif type(out) is type(x) and (run := writers.get((None, out._layout, x._layout))):
+                    return run(out, x)
             return apply(out, x)
 
         return function
@@ -114,7 +117,8 @@ class Elementwise:
         )
 
         def in_place(x: Tensor, other: Any) -> Tensor:
-            run = None if hooked else runners.get((None, x._layout, x._layout, signature(other)))
+            kind = other._layout if type(other) is type(x) else signature(other)
+            run = None if hooked else runners.get((None, x._layout, x._layout, kind))
             if run is not None:
                 return run(x, x, other)
             return apply(x, x, other) if is_operand(other) else NotImplemented

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise import runners
@@ -40,7 +41,13 @@ class Picks(NamedTuple):
     names: tuple[int, ...] = ()  # for messages: the axes' numbers before a key dropped or added others
 
 
-FIRST_AXIS = Picks((0,), 0)
+@cache
+def picks_from(start: int, stop: int) -> Picks:
+    """For indices into neighbouring axes, whose place they take."""
+    return Picks(tuple(range(start, stop)), start)
+
+
+FIRST_AXIS = picks_from(0, 1)
 
 
 def _picked(picks: Picks, x: Layout, indices: Sequence[Layout]) -> tuple[Shape, list[Strides]]:
@@ -89,6 +96,29 @@ def _check_range(picks: Picks, x: Tensor, indices: Sequence[Tensor]) -> None:
                 raise IndexError(f"index {found} is out of bounds for axis {name} with size {size}")
 
 
+def _checked_read(
+    op: str,
+    out: Layout,
+    inputs: Sequence[Layout],
+    kernel_for: Callable[[], Kernel],
+    check: Callable[..., None],
+) -> Plan:
+    """The kernel checks the indices as it goes, so `check`, which names a wrong one, may be slow."""
+
+    def failed(*operands: Tensor) -> None:
+        check(*operands)
+        raise RuntimeError(f"{op}: another thread changed the indices during the read")
+
+    def bind() -> Bound:
+        if out.size:
+            kernel = kernel_for()
+            return Bound(runners.allocating(out, kernel.run, inputs, failed), [kernel])
+        allocate = runners.allocator(out)
+        return Bound(lambda *operands: allocate(check(*operands)))
+
+    return Plan(out, bind)
+
+
 def _gather_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
     shape, (along, *by_index) = _picked(picks, x, indices)
     # Follow x through memory, as if each index were a slice of the fastest axis that is picked from.
@@ -97,26 +127,10 @@ def _gather_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
     order = None if x.is_contiguous else memory_order(shape, [strides])
     out = dense(shape, x.element, common_device([x, *indices], "take", ""), order)
 
-    def bind() -> Bound:
-        allocate, kernels = (
-            runners.allocator(out),
-            [_kernel("gather", picks, out, x, indices)] if out.size else [],
-        )
+    def check(source: Tensor, *positions: Tensor) -> None:
+        _check_range(picks, source, positions)
 
-        def run(source: Tensor, *positions: Tensor) -> Tensor:
-            result = allocate()
-            # The kernel checks as it goes; finding which index was wrong can then be slow.
-            if not kernels or kernels[0].run(
-                result._address, source._address, *[i._address for i in positions]
-            ):
-                _check_range(picks, source, positions)
-                if kernels:
-                    raise RuntimeError("take: another thread changed the indices during the read")
-            return result
-
-        return Bound(run, kernels)
-
-    return Plan(out, bind)
+    return _checked_read("take", out, (x, *indices), lambda: _kernel("gather", picks, out, x, indices), check)
 
 
 def _scatter_rule(picks: Picks, x: Layout, values: Layout, *indices: Layout) -> Plan:
@@ -184,7 +198,7 @@ check_indices = Primitive("check_indices", _range_test_rule)
 
 
 def _as_value_for(x: Tensor, value: Any) -> Tensor:
-    return creation.filled(dense((), x._layout.element, x._layout.device), value)
+    return creation.filled(strided((), (), x._layout.element, x._layout.device), value)
 
 
 def scatter(picks: Picks, x: Tensor, values: Any, indices: Sequence[Tensor]) -> None:
@@ -195,14 +209,14 @@ def scatter(picks: Picks, x: Tensor, values: Any, indices: Sequence[Tensor]) -> 
 def as_index(indices: Any, device: Device) -> Tensor:
     """An empty list has no dtype of its own."""
     if isinstance(indices, TensorBase):
-        return as_tensor(indices)
+        return indices  # type: ignore[return-value]
     try:
         index = as_tensor_on(indices, device)
     except TypeError as error:
         raise IndexError("an array of indices must hold only bools or integers that fit 64 bits") from error
     return (
         shapes.astype(index, dtype_of(int64))
-        if isinstance(indices, list | tuple) and not index._layout.size
+        if isinstance(indices, (list, tuple)) and not index._layout.size
         else index
     )
 
@@ -222,7 +236,7 @@ def _take_flat(x: Tensor, index: Tensor) -> Tensor:
     flat = views.broadcast_to(creation.empty((), layout.dtype, device=layout.device), (layout.size,))
     check_indices(FIRST_AXIS, flat, index)
     coordinates = unravelled(shapes.astype(index, dtype_of(int64)), layout.shape)
-    return gather(Picks(tuple(range(layout.ndim)), 0), x, *coordinates)
+    return gather(picks_from(0, layout.ndim), x, *coordinates)
 
 
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
@@ -233,7 +247,7 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
             return _take_flat(x, as_index(indices, x._layout.device))
         x = shapes.reshape(x, -1)
     axis = as_axis(operator.index(axis or 0), len(x._layout.shape), "take")
-    return gather(Picks((axis,), axis) if axis else FIRST_AXIS, x, as_index(indices, x._layout.device))
+    return gather(picks_from(axis, axis + 1), x, as_index(indices, x._layout.device))
 
 
 def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Tensor:
@@ -255,26 +269,16 @@ def _rows_rule(parameters: tuple[str, int | None], table: Layout, index: Layout)
     # Read as unsigned, a negative index is out of range.
     unsigned = {4: uint32, 8: uint64}.get(index.element.size, index.element)
 
-    def bind() -> Bound:
-        positions, allocate = (
-            strided(index.shape, index.strides, unsigned, index.device),
-            runners.allocator(out),
-        )
-        kernels = [_kernel("gather", FIRST_AXIS, out, table, [positions])] if out.size else []
+    positions = strided(index.shape, index.strides, unsigned, index.device)
 
-        def run(source: Tensor, indices: Tensor) -> Tensor:
-            result = allocate()
-            if not kernels or kernels[0].run(result._address, source._address, indices._address):
-                for extreme in (reductions.min, reductions.max) if index.size else ():
-                    if not 0 <= (found := extreme(indices).item()) < rows:
-                        raise IndexError(f"{op}: index {found} is outside the range 0 to {rows - 1}")
-                if kernels:
-                    raise RuntimeError(f"{op}: another thread changed the indices during the read")
-            return result
+    def check(_: Tensor, indices: Tensor) -> None:
+        for extreme in (reductions.min, reductions.max) if index.size else ():
+            if not 0 <= (found := extreme(indices).item()) < rows:
+                raise IndexError(f"{op}: index {found} is outside the range 0 to {rows - 1}")
 
-        return Bound(run, kernels)
-
-    return Plan(out, bind)
+    return _checked_read(
+        op, out, (table, index), lambda: _kernel("gather", FIRST_AXIS, out, table, [positions]), check
+    )
 
 
 # Its parameters are the op to name in errors, and the row that gets no gradient, if any.

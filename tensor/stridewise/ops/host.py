@@ -6,18 +6,30 @@ import ctypes
 import sys
 from array import ArrayType
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stridewise.base import TensorBase
 from stridewise.device import CPU, Device, resolve
-from stridewise.dispatch import Bound, Plan, Primitive, Runner, as_tensor, hooked
-from stridewise.dtypes import Element, complex128, default_for, dtype_of, element_of, float64, promote
+from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
+from stridewise.dtypes import (
+    Element,
+    complex128,
+    default_for,
+    dtype_of,
+    element_of,
+    float32,
+    float64,
+    promote,
+)
 from stridewise.layout import Layout, strided
 from stridewise.memory import ReadOnlyStorage, Storage
 from stridewise.ops import exchange, shapes, transfers
 from stridewise.runners import assemble
+from stridewise.shortcuts import Shortcut
 from stridewise_kernels.dtypes import bfloat16
 
 if TYPE_CHECKING:
@@ -28,34 +40,41 @@ _PYTHON_DATA = int, float, complex, list, tuple, range
 _BUFFERS = str, bytes, bytearray, memoryview, ArrayType  # the sequences that NumPy reads whole
 _word_at = ctypes.c_size_t.from_address
 _PYTHON_NUMBERS = {bool, int, float, complex}
+_FLOAT32_BOUND = 3e38
+_narrowed = np.errstate(over="ignore")(np.ndarray.astype)
+
+
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    return _word_at(id(array) + _DATA_POINTER).value
 
 
 def _wrap_rule(layout: Layout, _: type) -> Plan:
     def run(array: np.ndarray[Any, Any]) -> Tensor:
         storage = (Storage if array.flags.writeable else ReadOnlyStorage)(array)
-        return assemble(layout, storage, _word_at(id(array) + _DATA_POINTER).value)
+        return assemble(layout, storage, address_of(array))
 
     return Plan(layout, lambda: Bound(run))
 
 
 # A memory scope tells an array that is the tensor's alone from one that the caller already had.
 share, own = Primitive("asarray", _wrap_rule), Primitive("asarray", _wrap_rule)
-# `share`'s runners by an array's own shape, strides and dtype, for those that need no copy.
-_array_runners: dict[tuple[Any, ...], Runner] = {}
-_MOST_ARRAY_RUNNERS = 1024
 
 
 def _leaf_types(items: Any) -> set[Any]:
     """In nested lists, the class of each Python number and the dtype of each array."""
-    if not isinstance(items, list | tuple):
+    if not isinstance(items, (list, tuple)):
         return {getattr(items, "dtype", items.__class__)}
     types = set(map(type, items))
+    if types == {list}:
+        return _leaf_types(list(chain.from_iterable(items)))
     return types if types <= _PYTHON_NUMBERS else set().union(*map(_leaf_types, items))
 
 
 def _from_python(data: Any, element: Element | None) -> np.ndarray[Any, Any]:
     if element is not None:
         return np.array(data, dtype_of(element))
+    if type(data) is float and abs(data) < _FLOAT32_BOUND:
+        return np.array(data, float32)
     array = np.array(data)
     if array.dtype.kind not in "fc":
         return array
@@ -63,8 +82,7 @@ def _from_python(data: Any, element: Element | None) -> np.ndarray[Any, Any]:
     if array.size and types.isdisjoint((float, complex)):  # only Python's floats are narrowed
         return array
     arrays = [element_of(dtype, "asarray") for dtype in types if isinstance(dtype, np.dtype)]
-    with np.errstate(over="ignore"):
-        return array.astype(dtype_of(promote([default_for(array.dtype.kind), *arrays])))
+    return _narrowed(array, dtype_of(promote([default_for(array.dtype.kind), *arrays])))
 
 
 def _to_array(data: Any, element: Element | None) -> tuple[np.ndarray[Any, Any], bool]:
@@ -93,6 +111,16 @@ def _to_array(data: Any, element: Element | None) -> tuple[np.ndarray[Any, Any],
     return array, is_copy
 
 
+def _wrap(primitive: Primitive, array: np.ndarray[Any, Any]) -> Tensor:
+    array, is_copy = _to_array(array, None)
+    layout = strided(array.shape, array.strides, element_of(array.dtype, "asarray"), CPU)
+    tensor: Tensor = (own if is_copy else primitive)(layout, array)
+    return tensor
+
+
+_shared, _owned = Shortcut("wrap", partial(_wrap, share)), Shortcut("wrap", partial(_wrap, own))
+
+
 def asarray(
     obj: Any,
     /,
@@ -107,12 +135,10 @@ def asarray(
     An array keeps its dtype; Python floats become float32. `copy=True` always copies, and False never.
     With `requires_grad` the result is a new leaf.
     """
+    if type(obj) is np.ndarray and dtype is device is copy is None and not requires_grad:
+        return _shared.call(obj)
     if requires_grad:
         return asarray(obj, dtype, device=device, copy=copy).detach().requires_grad_()
-    if type(obj) is np.ndarray and dtype is None and device is None and not copy and not hooked:
-        run = _array_runners.get((obj.shape, obj.strides, obj.dtype))
-        if run is not None and obj.flags.aligned:
-            return run(obj)
     element = None if dtype is None else element_of(dtype, "asarray")
     tensor: Any
     if isinstance(obj, TensorBase):
@@ -121,12 +147,7 @@ def asarray(
         tensor, is_copy = exchange.from_gpu_array(obj), False
     else:
         array, is_copy = _to_array(obj, element)
-        layout = strided(array.shape, array.strides, element_of(array.dtype, "asarray"), CPU)
-        tensor = (own if is_copy else share)(layout, array)
-        if array is obj and not hooked:
-            if len(_array_runners) >= _MOST_ARRAY_RUNNERS:
-                _array_runners.clear()
-            _array_runners[obj.shape, obj.strides, obj.dtype] = share.bind((layout, np.ndarray)).run
+        tensor = (_owned if is_copy else _shared).call(array)
     is_cast = element is not None and element is not tensor._layout.element
     if copy is False and (is_copy or is_cast):
         raise ValueError(
@@ -145,15 +166,14 @@ def asarray(
 
 def take_over(array: np.ndarray[Any, Any]) -> Tensor:
     """`asarray` for a new array that nothing else refers to."""
-    array = _to_array(array, None)[0]
-    return own(strided(array.shape, array.strides, element_of(array.dtype, "asarray"), CPU), array)
+    return _owned.call(array)
 
 
 def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> Tensor:
     """A tensor that shares the memory of another library's array, on the host or on a GPU."""
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__; use sw.asarray()")
-    if not (isinstance(x, TensorBase) or exchange.is_on_gpu(x)):
+    if not (type(x) is np.ndarray or isinstance(x, TensorBase) or exchange.is_on_gpu(x)):
         from stridewise.ops import capsules
 
         x = capsules.to_array(x, copy)
@@ -168,7 +188,7 @@ def as_tensor_on(x: Any, device: Device) -> Tensor:
 def as_tensor_beside(x: Any, operands: Sequence[Any]) -> Tensor:
     """`asarray`, but a list joins the other operands' device, and keeps all its digits if they are wide."""
     tensor = as_tensor(x)
-    if not isinstance(x, list | tuple):
+    if not isinstance(x, (list, tuple)):
         return tensor
     element, others = tensor._layout.element, [y._layout for y in operands if isinstance(y, TensorBase)]
     if (
@@ -188,27 +208,26 @@ class _Export:
         self.storage, self.__array_interface__ = storage, interface
 
 
-def exporter(x: Layout) -> Runner:
-    is_bfloat16, is_read_only = x.element is bfloat16, x.overlaps_itself
-    fixed = {
+def _as_array(x: Tensor) -> np.ndarray[Any, Any]:
+    layout = x._layout
+    interface = {
         "version": 3,
-        "shape": x.shape,
-        "strides": x.strides,
-        "typestr": "u2" if is_bfloat16 else x.dtype.str,
+        "shape": layout.shape,
+        "strides": layout.strides,
+        "typestr": "u2" if layout.element is bfloat16 else layout.dtype.str,
+        "data": (x._address, layout.overlaps_itself or not x._storage.is_writeable),
     }
+    array = np.asarray(_Export(x._storage, interface))
+    return array.view(layout.dtype) if layout.element is bfloat16 else array
 
-    def run(tensor: Tensor) -> np.ndarray[Any, Any]:
-        data = tensor._address, is_read_only or not tensor._storage.is_writeable
-        array = np.asarray(_Export(tensor._storage, {**fixed, "data": data}))
-        return array.view(x.dtype) if is_bfloat16 else array
 
-    return run
+exported = Shortcut("export", _as_array)  # for runners, which are past the tape, the hooks and the checks
 
 
 def _numpy_rule(_: None, x: Layout) -> Plan:
     if x.device != CPU:
         raise TypeError(f"numpy: NumPy can't share memory on {x.device}; call .cpu() first")
-    return Plan(None, lambda: Bound(exporter(x)))
+    return Plan(None, lambda: Bound(lambda tensor: exported.call(tensor)))
 
 
 def _item_rule(_: None, x: Layout) -> Plan:
@@ -216,9 +235,8 @@ def _item_rule(_: None, x: Layout) -> Plan:
         raise ValueError(f"item: shape {x.shape} has {x.size} elements, not one; index or reduce it first")
     if x.device != CPU:
         return Plan(None, lambda: Bound(lambda tensor: item(transfers.mirrored(tensor, CPU))))
-    if x.element.is_half or x.element.kind in "bc":
-        export = exporter(x)
-        return Plan(None, lambda: Bound(lambda tensor: export(tensor).item()))
+    if x.element.is_half or x.element.kind == "c":
+        return Plan(None, lambda: Bound(lambda tensor: exported.call(tensor).item()))
     read = np.ctypeslib.as_ctypes_type(x.dtype).from_address
     return Plan(None, lambda: Bound(lambda tensor: read(tensor._address).value))
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from stridewise.layout import Layout, as_axis, strided
 from stridewise.ops import gathering, host, mapping, masks, shapes, transfers
 from stridewise.ops.elementwise import as_operand
 from stridewise.ops.gathering import Picks
-from stridewise.scalars import SMALL_INTEGER, scalar_type
+from stridewise.scalars import scalar_type
+from stridewise.shortcuts import Shortcut
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -25,10 +27,11 @@ if TYPE_CHECKING:
 # A pattern has an item for each leading axis, or new axis: None adds an axis, _DROP picks one element of it,
 # and (span, step) slices it. Where each starts is no part of the plan, so sliding windows share one.
 _DROP = "drop"
+_BASIC = {int, slice, type(None), type(...)}
 
 
-def _slice_rule(pattern: tuple[Any, ...], x: Layout, starts: Signature) -> Plan:
-    """The starts are a tuple, or an integer if the pattern has one item."""
+def _slice_rule(pattern: tuple[Any, ...], x: Layout, _: Signature) -> Plan:
+    """The last operand is the tuple of starts."""
     axes = iter(zip(x.shape, x.strides, strict=True))
     kept, start_strides = [], []
     for item in pattern:
@@ -45,8 +48,6 @@ def _slice_rule(pattern: tuple[Any, ...], x: Layout, starts: Signature) -> Plan:
     )
 
     def bind() -> Bound:
-        if starts is not tuple:
-            return Bound(runners.viewer(x, layout, step=start_strides[0] if layout.size else 0))
         view_at, steps = runners.viewer(x, layout, step=1), start_strides if layout.size else ()
         return Bound(lambda tensor, at: view_at(tensor, sum(map(operator.mul, at, steps))))
 
@@ -62,14 +63,17 @@ def _sliced(x: Tensor, pattern: tuple[Any, ...], starts: Sequence[int]) -> Tenso
     return _slice(pattern, x, tuple(starts)) if run is None else run(x, starts)
 
 
-def _basic_view(x: Tensor, key: tuple[Any, ...]) -> Tensor | None:
-    """A short cut for `_parse`; None unless the key is valid and has only integers, slices and None."""
+def _basic_view(x: Tensor, key: Any) -> Tensor | None:
+    """A short cut for `_parse`; None unless the key has only integers, slices, None and the ellipsis."""
     pattern: tuple[Any, ...] = ()
     shape, axis, starts = x._layout.shape, 0, []
-    for item in key:
+    for item in key if type(key) is tuple else (key,):
         if item is None:
             pattern += (None,)
             continue
+        if item is ...:
+            is_basic = item is key or all(type(each) in _BASIC for each in key)
+            return _parse(x, key)[0] if is_basic else None
         if axis == len(shape):
             return None
         if type(item) is slice:
@@ -85,6 +89,9 @@ def _basic_view(x: Tensor, key: tuple[Any, ...]) -> Tensor | None:
     return _sliced(x, pattern, starts)
 
 
+_basic = Shortcut("index", _basic_view)
+
+
 def _position(index: int, axis: int, size: int) -> int:
     if not -size <= index < size:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
@@ -93,7 +100,7 @@ def _position(index: int, axis: int, size: int) -> int:
 
 def _as_item(item: Any, device: Device) -> Any:
     """An int, a slice, None, an ellipsis or a tensor."""
-    if isinstance(item, bool | np.bool_ | TensorBase | np.ndarray | list | tuple | range):
+    if isinstance(item, (bool, np.bool_, TensorBase, np.ndarray, list, tuple, range)):
         return gathering.as_index(item, device)
     if hasattr(item, "__index__"):
         return operator.index(item)
@@ -178,46 +185,41 @@ def _coordinates(item: Tensor, shape: tuple[int, ...], axis: int) -> list[tuple[
 def _whole_mask(x: Tensor, key: Any) -> Tensor | None:
     if isinstance(key, (TensorBase, np.ndarray)):
         mask = as_tensor(key)
-        if _is_mask(mask) and mask._layout.shape == x._layout.shape:
+        if mask._layout.shape == x._layout.shape and _is_mask(mask):
             return mask if mask is key else transfers.mirrored(mask, x._layout.device)
     return None
 
 
+def _advanced(x: Tensor, key: Any) -> tuple[Tensor, Picks | None, Sequence[Tensor]]:
+    """A short cut for `_parse`, where whole axes are followed by integer tensors."""
+    items, whole = key if type(key) is tuple else (key,), 0
+    for place, item in enumerate(items):
+        if type(item) is slice and place == whole and item.start is item.stop is item.step is None:
+            whole += 1
+        elif type(item) is not type(x) or not item._layout.element.is_integer:
+            return _parse(x, key)
+    if not whole < len(items) <= len(x._layout.shape):
+        return _parse(x, key)
+    return x, gathering.picks_from(whole, len(items)), items[whole:]
+
+
 def getitem(x: Tensor, key: Any) -> Tensor:
-    layout = x._layout
-    if type(key) is slice and layout.shape:
-        start, stop, step = key.indices(layout.shape[0])
-        pattern: tuple[Any, ...] = ((stop - start, step),)
-    elif type(key) is int and layout.shape:
-        start, pattern = key if 0 <= key < layout.shape[0] else _position(key, 0, layout.shape[0]), (_DROP,)
-    else:
-        return _getitem(x, key)
-    # The plan serves any start, so any start may as well look it up as a small one.
-    plan = pattern, layout, SMALL_INTEGER
-    return (
-        _slice(pattern, x, start) if hooked else (_slice_runners.get(plan) or _slice.bind(plan).run)(x, start)
-    )
-
-
-def _is_first_axis_index(x: Tensor, key: Any) -> bool:
-    return type(key) is type(x) and key._layout.element.kind in "iu" and x._layout.shape != ()
-
-
-def _getitem(x: Tensor, key: Any) -> Tensor:
-    if type(key) is tuple or key is None:
-        if (view := _basic_view(x, (None,) if key is None else key)) is not None:
-            return view
-    elif _is_first_axis_index(x, key):
-        return gathering.gather(gathering.FIRST_AXIS, x, key)
-    elif (mask := _whole_mask(x, key)) is not None:
+    view: Tensor | None = _basic.call(x, key)
+    if view is not None:
+        return view
+    if (mask := _whole_mask(x, key)) is not None:
         return masks.select(None, mask, x)
-    view, picks, indices = _parse(x, key)
+    view, picks, indices = _advanced(x, key)
     return view if picks is None else gathering.gather(picks, view, *indices)
 
 
 def as_source(x: Tensor, value: Any, ndim: int) -> Any:
     """A value to assign, without the leading axes of size 1 that NumPy lets it have."""
-    if type(value) is float or type(value) is int:
+    if (
+        type(value) is float
+        or type(value) is int
+        or (type(value) is type(x) and len(value._layout.shape) <= ndim)
+    ):
         return value
     if isinstance(value, list | tuple):  # straight to x's dtype, so that no digit is lost on the way
         value = host.asarray(value, x._layout.dtype, device=x._layout.device)
@@ -232,18 +234,12 @@ def as_source(x: Tensor, value: Any, ndim: int) -> Any:
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     if x._layout.overlaps_itself:
         raise runners.overlapping_destination("assign", x._layout)
-    view, picks, indices = None, None, []
-    if type(key) is int or type(key) is slice:
-        view = getitem(x, key)
-    elif type(key) is tuple:
-        view = _basic_view(x, key)
-    elif _is_first_axis_index(x, key):
-        view, picks, indices = x, gathering.FIRST_AXIS, [key]
-    elif scalar_type(value) and (mask := _whole_mask(x, key)) is not None:
-        masks.masked_fill_(x, mask, value)
-        return
+    view, picks = _basic.call(x, key), None
     if view is None:
-        view, picks, indices = _parse(x, key)
+        if type(value) is not type(x) and scalar_type(value) and (mask := _whole_mask(x, key)) is not None:
+            masks.masked_fill_(x, mask, value)
+            return
+        view, picks, indices = _advanced(x, key)
     if picks is None:
         value = as_source(x, value, len(view._layout.shape))
         is_same = (
@@ -273,8 +269,15 @@ def narrow(x: Tensor, /, axis: int, start: int, length: int) -> Tensor:
     return getitem(x, (*[slice(None)] * axis, slice(first, first + length)))
 
 
+def rows_of(x: Tensor, count: int) -> Iterator[Tensor]:
+    return map(_basic.call, repeat(x), range(count))
+
+
 def unstack(x: Any, /, axis: int = 0) -> tuple[Tensor, ...]:
     """A view of each slice along an axis."""
     x = as_tensor(x)
     axis = as_axis(operator.index(axis), x._layout.ndim, "unstack")
-    return tuple(getitem(x, (*[slice(None)] * axis, i)) for i in range(x._layout.shape[axis]))
+    if not axis:
+        return tuple(rows_of(x, x._layout.shape[0]))
+    before = (slice(None),) * axis
+    return tuple([_basic.call(x, (*before, i)) for i in range(x._layout.shape[axis])])

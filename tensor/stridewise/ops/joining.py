@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from stridewise import dispatch, runners
@@ -140,19 +141,24 @@ def stack(arrays: Sequence[Any], /, axis: int = 0) -> Tensor:
     return _stack(operator.index(axis), *_tensors(arrays, "stack"))
 
 
-def roll(x: Any, /, shift: int | tuple[int, ...], axis: int | tuple[int, ...] | None = None) -> Tensor:
-    """Shift elements along axes, wrapping round; without an axis, along the flattened tensor."""
-    x = as_tensor(x)
-    shape = x._layout.shape
-    if axis is None:
-        return shapes.reshape(roll(shapes.reshape(x, -1), shift, 0), shape)
-    amounts, axes = integers(shift, "roll"), integers(axis, "roll")
+@lru_cache(maxsize=256)
+def _shifts(amounts: tuple[int, ...], axes: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """How far each axis is rolled in all."""
     if len(amounts) != len(axes) and 1 not in (len(amounts), len(axes)):
         raise ValueError(f"roll: give one shift, or one for each of the axes {axes}, not {amounts}")
     totals = [0] * len(shape)
     for i in range(max(len(amounts), len(axes)) if amounts and axes else 0):
         totals[as_axis(axes[i % len(axes)], len(shape), "roll")] += amounts[i % len(amounts)]
-    return _roll.unary(tuple(total % (size or 1) for total, size in zip(totals, shape, strict=True)), x)
+    return tuple(total % (size or 1) for total, size in zip(totals, shape, strict=True))
+
+
+def roll(x: Any, /, shift: int | tuple[int, ...], axis: int | tuple[int, ...] | None = None) -> Tensor:
+    """Shift elements along axes, wrapping round; without an axis, along the flattened tensor."""
+    x = as_tensor(x)
+    shape = x._layout.shape
+    if axis is None:
+        return roll(x.reshape(-1), shift, 0).reshape(shape)
+    return _roll.unary(_shifts(integers(shift, "roll"), integers(axis, "roll"), shape), x)
 
 
 def tile(x: Any, repetitions: tuple[int, ...], /) -> Tensor:

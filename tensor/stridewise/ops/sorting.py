@@ -10,8 +10,8 @@ import numpy as np
 
 from stridewise.dispatch import as_tensor
 from stridewise.dtypes import promote
-from stridewise.layout import Layout, as_axis
-from stridewise.ops import creation, gathering, reductions, shapes
+from stridewise.layout import MOST_AXES, Layout, as_axis
+from stridewise.ops import creation, gathering, reductions
 from stridewise.ops.borrowed import Work, borrowed, cast
 from stridewise.ops.elementwise import FUNCTIONS
 from stridewise.scalars import scalar_type
@@ -19,6 +19,9 @@ from stridewise_kernels.dtypes import bool_, int64, uint64
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
+
+
+_FEW = 128  # elements, for which choosing the best method takes longer than the worst method does
 
 
 def _check_order(x: Layout, op: str) -> None:
@@ -41,7 +44,7 @@ def _sort_rule(op: str, parameters: tuple[int, bool, bool], x: Layout) -> Work:
 
     def compute(xp: Any, array: Any) -> Any:
         # NumPy's unstable sort is vectorised, so it is used wherever nobody could tell.
-        is_stable = stable and (op == "argsort" or xp is not np or _ties_differ(array))
+        is_stable = stable and (op == "argsort" or xp is not np or x.size <= _FEW or _ties_differ(array))
         ascending = partial(getattr(xp, op), axis=axis, kind="stable" if is_stable else None)
         if not descending:
             return ascending(array)
@@ -66,15 +69,15 @@ def argsort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool
     return _argsort.unary((operator.index(axis), bool(descending), bool(stable)), _widened(as_tensor(x)))
 
 
-def _alike(*tensors: Tensor) -> list[Tensor]:
-    element = promote([x._layout.element for x in tensors]).arithmetic
-    return [cast(x, element) for x in tensors]
+def _alike(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    element = promote([x._layout.element, y._layout.element]).arithmetic
+    return cast(x, element), cast(y, element)
 
 
 @borrowed("searchsorted")
 def _searchsorted(side: str, line: Layout, values: Layout) -> Work:
     _check_order(line, "searchsorted")
-    return Work(lambda xp, a, b: xp.searchsorted(a, b, side=side), [(values.shape, int64)])
+    return Work(lambda xp, a, b: a.searchsorted(b, side), [(values.shape, int64)])
 
 
 def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) -> Tensor:
@@ -112,7 +115,11 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
         known = cast(known[known >= 0], uint64)
     elif elements[0].kind == "i" and elements[1] is uint64:
         known = cast(known[known < 2**63], int64)
-    return _isin(bool(invert), *_alike(x, known))
+    x, known = _alike(x, known)
+    if x._layout.size > _FEW or known._layout.size > _FEW or len(x._layout.shape) == MOST_AXES:
+        return _isin(bool(invert), x, known)
+    found = reductions.any_(x[..., None] == known.reshape(-1), -1)
+    return ~found if invert else found
 
 
 class UniqueAll(NamedTuple):
@@ -141,9 +148,9 @@ def _unique(extras: tuple[str, ...], x: Layout) -> Work:
 
 def _distinct(x: Any, *extras: str) -> list[Tensor]:
     x = as_tensor(x)
-    found = _unique(extras, shapes.reshape(_widened(x), -1))
+    found = _unique(extras, _widened(x).reshape(-1))
     values, *rest = found if extras else [found]
-    rest = [shapes.reshape(y, x.shape) if e == "inverse" else y for e, y in zip(extras, rest, strict=True)]
+    rest = [y.reshape(x.shape) if e == "inverse" else y for e, y in zip(extras, rest, strict=True)]
     return [cast(values, x._layout.element), *rest]
 
 

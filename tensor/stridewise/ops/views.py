@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from stridewise import runners
@@ -75,18 +75,23 @@ def matrix_transpose(x: Any, /) -> Tensor:
     return swapped((-2, -1), x)
 
 
+@lru_cache(maxsize=256)
+def _moved_order(source: tuple[int, ...], destination: tuple[int, ...], ndim: int) -> tuple[int, ...]:
+    sources, places = as_axes(source, ndim, "moveaxis"), as_axes(destination, ndim, "moveaxis")
+    if len(sources) != len(places):
+        raise ValueError(f"moveaxis: {source} and {destination} must name as many axes as each other")
+    order = [axis for axis in range(ndim) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return tuple(order)
+
+
 def moveaxis(x: Any, source: int | tuple[int, ...], destination: int | tuple[int, ...], /) -> Tensor:
     """A view with some axes moved to new places, and the others in their old order."""
     x = as_tensor(x)
-    sources, places = (
-        as_axes(integers(axes, "moveaxis"), x._layout.ndim, "moveaxis") for axes in (source, destination)
+    return permuted(
+        _moved_order(integers(source, "moveaxis"), integers(destination, "moveaxis"), x._layout.ndim), x
     )
-    if len(sources) != len(places):
-        raise ValueError(f"moveaxis: {source} and {destination} must name as many axes as each other")
-    order = [axis for axis in range(x._layout.ndim) if axis not in sources]
-    for place, axis in sorted(zip(places, sources, strict=True)):
-        order.insert(place, axis)
-    return permuted(tuple(order), x)
 
 
 @_view("squeeze")
