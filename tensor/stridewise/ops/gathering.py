@@ -101,7 +101,7 @@ def _checked_read(
     out: Layout,
     inputs: Sequence[Layout],
     kernel_for: Callable[[], Kernel],
-    check: Callable[..., None],
+    check: Callable[..., object],
 ) -> Plan:
     """The kernel checks the indices as it goes, so `check`, which names a wrong one, may be slow."""
 

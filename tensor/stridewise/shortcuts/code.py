@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -310,10 +311,9 @@ _BUILDERS = {"index": _build_index, "view": _build_view, "wrap": _build_wrap, "e
 
 @cache
 def _numpy_functions() -> list[int]:
-    from numpy._core import _multiarray_umath
-
+    capsule = import_module("numpy._core._multiarray_umath")._ARRAY_API
     pointer_in = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
-    table = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(_multiarray_umath._ARRAY_API, None)
+    table = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
     return [table[index] for index in _NUMPY_API]
 
 

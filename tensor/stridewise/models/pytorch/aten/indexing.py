@@ -159,4 +159,6 @@ def bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: 
 def fill_diagonal(x: Tensor, fill_value: Any) -> Tensor:
     if x.ndim != 2:
         raise NotImplementedError("only a matrix's diagonal can be filled")
-    return sw.where(sw.eye(x.shape[0], x.shape[1], dtype=sw.bool, device=x.device), cast(fill_value, x.dtype), x)
+    return sw.where(
+        sw.eye(x.shape[0], x.shape[1], dtype=sw.bool, device=x.device), cast(fill_value, x.dtype), x
+    )
