@@ -1,6 +1,7 @@
 """Writes the tables of docs/api.md from the signatures and docstrings: python tools/write_api_reference.py"""
 
 import inspect
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +21,12 @@ SECTIONS = {
     "Reductions and scans": ["ops.reductions", "ops.lines"],
     "Products": ["ops.matmul", "ops.einsum.contraction", "ops.einsum.products"],
     "Sorting and sets": ["ops.sorting"],
-    "Files": ["interop.files"],
+    "Files": ["interop.files", "checkpoints", "models.loading"],
+    "Compiling and training": ["compiler.function", "tape.modes", "autograd.precision", "optim.scaling"],
     "Custom ops": ["custom.ops", "custom.reductions", "custom.errors"],
 }
+UNDER_PYTORCHS_NAMES = ["nn", "nn.functional", "nn.init", "nn.utils", "optim", "optim.lr_scheduler"]
+UNDER_PYTORCHS_NAMES += ["data", "data.vision"]
 
 
 def call(name, item, is_method=False):
@@ -62,6 +66,16 @@ def listed(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
+def names_of(path):
+    members = public(import_module(f"stridewise.{path}"))
+    own = [
+        name
+        for name, x in members.items()
+        if callable(x) and f"{x.__module__}.".startswith(f"stridewise.{path}.")
+    ]
+    return f"| `sw.{path}` | {listed(own)} |"
+
+
 def tensor_tables(functions):
     members = public(sw.Tensor)
     shared = [name for name, item in members.items() if item is functions.get(name)]
@@ -86,8 +100,11 @@ def tables():
     yield f"The dtypes are {listed(name for name, x in everything.items() if isinstance(x, np.dtype))}."
     yield f"The others are {listed(name for name, x in everything.items() if isinstance(x, float | None))}."
     yield from tensor_tables(functions)
-    for name in ("linalg", "fft", "random", "memory", "cuda", "lab"):
+    for name in ("linalg", "fft", "random", "memory", "cuda", "lab", "autograd", "models"):
         yield table(f"`sw.{name}`", offered(everything[name]))
+    yield "## Under PyTorch's names"
+    yield "[Layers](nn.md), [Training](training.md) and [Loading data](data.md) say where these differ from it."
+    yield "\n".join(["| Module | Names |", "|---|---|", *map(names_of, UNDER_PYTORCHS_NAMES)])
     yield table(
         "`sw.__array_namespace_info__()`", public(type(sw.__array_namespace_info__())), is_method=True
     )
