@@ -5,6 +5,7 @@ from typing import Any as _Any
 
 from stridewise import cuda, memory
 from stridewise import dtypes as _dtypes
+from stridewise import interop as _interop
 from stridewise.device import synchronize
 from stridewise.dtypes import bool_ as bool
 from stridewise.dtypes import (
@@ -108,25 +109,28 @@ _LAZY = {
     "reduction": "custom.reductions",
     "CompileError": "custom.errors",
 }
-# xarray expects these of any namespace, though the standard lacks them. NumPy's own take and give tensors.
-_FOR_XARRAY = ("cross", "gradient", "lib", "pad", "quantile", "transpose")
+# NumPy's functions of these names take more arguments, which its programs often pass.
+_LENIENT = {"argsort", "clip", "diff", "einsum", "eye", "linspace", "meshgrid", "repeat", "round", "sort"}
+_LENIENT |= {"divide", "std", "take", "tile", "var", "where"}
+_from_numpy: set[str] = set()
+
+globals().update({name: _interop.lenient(globals()[name], name) for name in _LENIENT - _LAZY.keys()})
 
 
 def __getattr__(name: str) -> _Any:
-    """These need imports that a program may never use."""
+    """These need imports that a program may never use. Any other name may be NumPy's."""
     if name == "bfloat16":
         return _dtypes.dtype_of(_dtypes.element_of(name))
     if name in _LAZY:
         from importlib import import_module
 
         module = import_module(f"stridewise.{_LAZY[name]}")
-        return globals().setdefault(name, module if _LAZY[name] == name else getattr(module, name))
-    if name in _FOR_XARRAY:
-        import numpy
-
-        return getattr(numpy, name)
-    raise AttributeError(f"module 'stridewise' has no attribute {name!r}")
+        found = module if _LAZY[name] == name else getattr(module, name)
+    else:
+        found = _interop.numpy_attribute("", name)
+        _from_numpy.add(name)
+    return globals().setdefault(name, _interop.lenient(found, name) if name in _LENIENT else found)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), "bfloat16", *_LAZY})
+    return sorted({*globals(), "bfloat16", *_LAZY} - _from_numpy)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from stridewise import interop
 from stridewise.device import Device
 from stridewise.dispatch import Plan, Primitive, as_tensor
 from stridewise.dtypes import as_float, element_of, float32, float64, promote
@@ -144,3 +145,8 @@ def fftshift(x: Any, /, axes: int | Integers = None) -> Tensor:
 def ifftshift(x: Any, /, axes: int | Integers = None) -> Tensor:
     """The inverse of `fftshift`."""
     return _shifted("ifftshift", as_tensor(x), axes, -1)
+
+
+def __getattr__(name: str) -> Any:
+    """NumPy's other names, such as `fft2`."""
+    return interop.numpy_attribute("fft", name)

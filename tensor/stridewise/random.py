@@ -18,8 +18,8 @@ from stridewise.device import CPU, Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
 from stridewise.forms import Plain
-from stridewise.layout import Layout, common_shape, strided
-from stridewise.ops import counters, creation, elementwise, gathering, host, transfers
+from stridewise.layout import Layout, as_shape, common_shape, strided
+from stridewise.ops import counters, creation, distributions, elementwise, gathering, host, transfers
 from stridewise_kernels.dtypes import float16, int64
 
 if TYPE_CHECKING:
@@ -62,6 +62,10 @@ def _draw_in_pieces(name: str, out: Layout, draw: Callable[[int], object]) -> Te
             piece[:] = draw(piece.size)
 
     return _draw((name, out), fill)
+
+
+def _draw_whole(name: str, out: Layout, draw: Callable[[], Any]) -> Tensor:
+    return _draw((name, out), lambda array: np.copyto(array, draw(), "same_kind"))
 
 
 def _float_layout(op: str, size: Any, dtype: Any, device: Device | None) -> Layout:
@@ -155,6 +159,7 @@ class Generator:
         high: int | None = None,
         size: Any = None,
         dtype: Any = None,
+        endpoint: bool = False,
         *,
         device: Device | None = None,
     ) -> Tensor:
@@ -163,11 +168,17 @@ class Generator:
         if out.element.kind not in "biu":
             raise TypeError(f"integers: {out.element} is not an integer dtype; use `uniform` for floats")
         start, stop = map(operator.index, (0, low) if high is None else (low, high))
-        return _draw_in_pieces("integers", out, lambda n: self._numpy.integers(start, stop, n, out.dtype))
+        return _draw_in_pieces(
+            "integers", out, lambda n: self._numpy.integers(start, stop, n, out.dtype, endpoint)
+        )
+
+    randint = integers
 
     def permutation(self, x: Any, *, device: Device | None = None) -> Tensor:
         """The integers below `x` in random order, or a tensor's first axis shuffled."""
-        if not isinstance(x, int | np.integer):
+        if not np.ndim(x):
+            x = operator.index(x)
+        else:
             x = as_tensor(x)
             return gathering.take(x, self.permutation(len(x), device=x._layout.device), 0)
         out = creation.new_layout("permutation", x, dtype_of(int64), device)
@@ -178,6 +189,50 @@ class Generator:
             self._numpy.shuffle(array)
 
         return _draw(("permutation", out), fill)
+
+    def shuffle(self, x: Any) -> None:
+        """Put the first axis of a tensor, or a list, in random order, in place."""
+        if isinstance(x, TensorBase):
+            as_tensor(x).copy_(self.permutation(x))
+        else:
+            x[:] = [
+                copy.copy(x[i]) if isinstance(x, np.ndarray) else x[i]
+                for i in self.permutation(len(x)).tolist()
+            ]
+
+    def choice(
+        self, a: Any, size: Any = None, replace: bool = True, p: Any = None, *, device: Device | None = None
+    ) -> Any:
+        """Picks from the integers below `a`, or along its first axis, with the probabilities `p` if given."""
+        is_count = not np.ndim(a)
+        device = a._layout.device if isinstance(a, TensorBase) and device is None else device
+        out = creation.new_layout("choice", () if size is None else size, None, device, int64)
+        count = operator.index(a) if is_count else len(a)
+        weights = (
+            None
+            if p is None
+            else distributions.probabilities(host.asarray(p, device=CPU) if isinstance(p, TensorBase) else p)
+        )
+        picks = _draw_whole("choice", out, lambda: self._numpy.choice(count, out.shape, replace, weights))
+        if is_count:
+            return picks
+        if not isinstance(a, TensorBase) and np.asarray(a).dtype.kind in "OUS":
+            return np.asarray(a)[picks.cpu().numpy()]
+        return gathering.take(host.asarray(a, device=device), picks, 0)
+
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
+        """NumPy's other distributions, such as `poisson`, with its arguments, `dtype` and `device`."""
+        if name not in distributions.PARAMETERS:
+            raise AttributeError(f"stridewise.random has no {name!r}")
+
+        def distribution(
+            *args: Any, dtype: Any = None, device: Device | None = None, **kwargs: Any
+        ) -> Tensor:
+            size, each, default, draw = distributions.described(name, args, kwargs)
+            out = creation.new_layout(name, (*as_shape(size, name), *each), dtype, device, default)
+            return _draw_whole(name, out, lambda: draw(self._numpy))
+
+        return distribution
 
     def rand(
         self, *size: Any, dtype: Any = None, device: Device | None = None, requires_grad: bool = False
@@ -236,5 +291,13 @@ get_state, set_state = counters.get_state, counters.set_state
 random, rand, uniform = _shared.random, _shared.rand, _shared.uniform
 standard_normal, randn, normal = _shared.standard_normal, _shared.randn, _shared.normal
 integers = randint = _shared.integers
-permutation = _shared.permutation
+permutation, shuffle, choice = _shared.permutation, _shared.shuffle, _shared.choice
 manual_seed = seed
+_OLD_NAMES = {"RandomState": Generator, "random_sample": random, "ranf": random, "sample": random}
+
+
+def __getattr__(name: str) -> Any:
+    """NumPy's other distributions, and its older names."""
+    if name in ("MT19937", "PCG64", "Philox", "SFC64", "SeedSequence"):  # each may be given as a seed
+        return getattr(np.random, name)
+    return _OLD_NAMES.get(name) or _shared.__getattr__(name)

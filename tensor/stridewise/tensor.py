@@ -13,6 +13,7 @@ from stridewise import dispatch, display, interop
 from stridewise.base import TensorBase
 from stridewise.device import CPU, Device, resolve
 from stridewise.dtypes import DType, element_of
+from stridewise.interop import methods
 from stridewise.layout import as_axis, element_strides, integers
 from stridewise.ops import (
     creation,
@@ -251,6 +252,12 @@ class Tensor(TensorBase):
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
     __array__, __reduce__, __sizeof__ = host.to_array, leaves.pickled, exchange.size_in_memory
     __array_ufunc__, __array_function__ = interop.array_ufunc, interop.array_function
+    __array_interface__, strides = property(methods.array_interface), property(methods.strides)
+    fill, tobytes, flat = methods.fill, methods.tobytes, property(methods.flat)
+    dot, trace, repeat, put = map(methods.like_function, ("dot", "trace", "repeat", "put"))
+    argsort, argpartition = map(methods.like_function, ("argsort", "argpartition"))
+    searchsorted, conjugate = map(methods.like_function, ("searchsorted", "conjugate"))
+    sort, partition = map(methods.in_place, ("sort", "partition"))
     flags = property(exchange.Flags)
     astype, clone, contiguous, flatten = shapes.astype, shapes.clone, shapes.contiguous, shapes.flatten
     squeeze, unsqueeze, swapaxes, flip = views.squeeze, views.expand_dims, views.swapaxes, views.flip
@@ -267,8 +274,8 @@ class Tensor(TensorBase):
         reductions.sum,
         reductions.prod,
         reductions.mean,
-        reductions.var,
-        reductions.std,
+        interop.lenient(reductions.var, "var"),
+        interop.lenient(reductions.std, "std"),
     )
     max, min, argmax, argmin = reductions.max, reductions.min, reductions.argmax, reductions.argmin
     any, all, logsumexp = reductions.any_, reductions.all_, reductions.logsumexp
@@ -344,6 +351,9 @@ class Tensor(TensorBase):
     def __complex__(self) -> complex:
         return complex(self._number())
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._number(), ndigits)
+
     def __index__(self) -> int:
         if self._layout.shape or not self._layout.element.is_integer:
             raise TypeError(f"only an integer tensor with no axes is an index, not {self._layout}")
@@ -375,7 +385,9 @@ class Tensor(TensorBase):
         return display.tensor_html(self)
 
     def __format__(self, spec: str) -> str:
-        return format(self._number(), spec) if spec else str(self)
+        if spec or self.ndim:
+            return format(self._number(), spec) if spec else str(self)
+        return str(self.dtype.type(self.item()))
 
     if TYPE_CHECKING:
 
@@ -391,7 +403,9 @@ def _in_place_method(name: str) -> Any:
 for _method, _name in ({name: name for name in FUNCTIONS.keys() - {"real", "imag"}} | _SHORT_NAMES).items():
     setattr(Tensor, _method, FUNCTIONS[_name])
     setattr(Tensor, f"{_method}_", _in_place_method(_name))
+Tensor.round = interop.lenient(FUNCTIONS["round"], "round")  # type: ignore[attr-defined]
 Tensor.matmul = matmul.matmul  # type: ignore[attr-defined]
 
 dispatch.install(Tensor, host.asarray, recording.recording)
+interop.add_ufunc_methods(FUNCTIONS)
 interop.meet_clients()

@@ -15,6 +15,7 @@ ARRAYS = {
     "d": small((3, 4), "float64", 2) / 7,
     "u": small((3, 4), "uint8") * 25,
     "i": small((3, 4), "int64"),
+    "many": abs(small(4100, "int64")),
     "m": small((3, 4), "bool"),
     "c": small((3, 4), "complex64"),
     "h": small((3, 4), "bfloat16"),
@@ -49,24 +50,35 @@ np.einsum('ij,kj', x, y, optimize=True); np.einsum(x, [0, 1], y, [0, 1], [1]); n
 np.linalg.norm(x, axis=1); np.linalg.norm(u); np.linalg.matmul(x, y.T); np.linalg.vecdot(x, y)
 np.linalg.tensordot(x, y); np.repeat(x, 2, axis=0); np.diff(x); np.diff(x, 2, 0); np.divmod(x, 2)
 np.shape(x); np.ndim(x); np.size(x, 1); np.result_type(u, 1.0); np.iscomplexobj(c)
+np.pad(x, 1); np.pad(x, ((0, 2), (3, 1)), constant_values=0.5); np.pad(u, (4, 1), 'edge'); np.round(d, 2)
+np.pad(x, (2, 1), 'wrap'); np.pad(x, ((1, 2), (3, 0)), mode='reflect'); np.linalg.norm(x, 1, axis=0)
+np.split(x, 2, 1); np.split(x, [1, -1, 9]); np.array_split(x, 3, -1); np.array_split(x, 5); np.diag(x, 1)
+np.diag(x[0], -2); np.fill_diagonal(x, 7); np.column_stack([x[:, 0], d]); np.flipud(x); np.fliplr(x)
+np.argwhere(m); np.flatnonzero(x.T); np.array_equal(x, y); np.array_equal(x, x); np.array_equal(x, x[0])
+np.average(x); np.average(x, 0, y[:, 0] + 10); np.average(x, -1, y[0] + 10, keepdims=True); np.deg2rad(x)
+np.average(x, weights=y + 10); np.cov(x); np.cov(i.T, rowvar=False, bias=True); np.cov(x, ddof=2)
+np.degrees(d); np.add.at(x, ([0, 0], [1, -3]), 1); np.subtract.at(x, [[2], [2]], y[0]); np.bincount(many)
+np.bincount(many, many / 4, 20); np.histogram(many, 4); np.histogram(many / 8, 5, (0.25, 0.875))
 """
 
 FALLING_BACK = """
 np.cbrt(x); np.reciprocal(i | 1); np.maximum(c, 1); np.modf(d); np.frexp(d, out=(d, None))
 np.add(x, y, out=x, where=m); np.add(x, 0.5, out=i, casting='unsafe'); np.add(x, y, order='F')
 np.add(x, y, signature='dd->d'); np.matmul(x, y, axes=[(1, 0), (0, 1), (0, 1)]); np.subtract.reduce(x)
-np.add.at(x, ([0, 0], [1, 1]), 1); np.add.reduceat(x, [0, 2]); np.maximum.accumulate(x)
+np.maximum.at(x, ([0, 0], [1, 1]), 1); np.add.reduceat(x, [0, 2]); np.maximum.accumulate(x)
 np.add.reduce(x, initial=5); np.sum(x, where=m); np.sum(d, dtype='int64'); np.sum(u, 0, out=d[0])
 np.max(x, initial=99); np.max(x[:0], initial=1); np.max(c); np.mean(x, where=m); np.mean(i, dtype='int64')
 np.var(x, mean=np.float32(1)); np.var(c, dtype='complex128'); np.var(x, ddof=12); np.argmax(c)
-np.reshape(x, (4, 3), order='F'); np.ravel(x, 'F'); np.take(x, [99], mode='wrap'); np.round(d, 2)
+np.reshape(x, (4, 3), order='F'); np.ravel(x, 'F'); np.take(x, [99], mode='wrap'); np.round(d, -1)
 np.concatenate([x, y], dtype='float64'); np.astype(d * 200, 'uint8'); np.full_like(i, 2.5); np.tril(x[0])
-np.copyto(x, y, where=m); np.put(x, [1], 5); np.fill_diagonal(x, 0); np.median(x); np.nanmean(x, 0)
-np.linalg.svd(d); np.fft.rfft(d); np.unique(i, return_counts=True); np.split(x, 2, 1); np.block([[x], [y]])
+np.copyto(x, y, where=m); np.put(x, [1], 5); np.fill_diagonal(x, [1, 2]); np.median(x); np.nanmean(x, 0)
+np.linalg.svd(d); np.fft.rfft(d); np.unique(i, return_counts=True); np.hsplit(x, 2); np.block([[x], [y]])
 np.einsum('ij->i', x, dtype='float64'); np.linalg.norm(d, 2); np.sort(x)
 np.sum(x, None, None, None, np._NoValue); np.meshgrid(x[0], y[0], copy=False)
 np.clip(u, 0, h)
-np.allclose(x, y); np.histogram(d, 3); np.pad(x, 1); np.arange(3.0, like=x); np.asarray([0.1], like=x)
+np.allclose(x, y); np.histogram(d, [0, 1]); np.arange(3.0, like=x); np.asarray([0.1], like=x)
+np.pad(x, 5, 'reflect'); np.pad(x, 1, 'mean'); np.add.at(x, m, 1); np.add.at(x, (slice(2), [0, 0]), 1)
+np.cov(x, y); np.average(i); np.deg2rad(i); np.linalg.norm(x, 1)
 """
 
 ERRORS = """
@@ -74,7 +86,8 @@ np.add(x, y.T); np.add(x, 0.5, out=i); np.add(u, 300); np.add(x, d, out=x, casti
 np.sum(x, 2); np.max(x[:0]); np.argmax(x, (0, 1)); np.add.accumulate(x, None); np.subtract(m, m)
 np.copyto(i, x); np.copyto(i, 0.5); np.clip(x, 1); np.var(x, ddof=1, correction=1); np.concatenate([x, y.T])
 np.add(x, 1, out=np.broadcast_to(y[0], (3, 4))); np.where(m, x); np.dot(x, y); np.sum(x, 0, out=y)
-np.take(x, 99)
+np.take(x, 99); np.add.at(x, [3], 1); np.bincount(many - 5); np.bincount(many / 2); np.split(x, 3, 1)
+np.histogram(many * np.inf); np.histogram(many, 0); np.pad(x, -1); np.histogram(many / 2, 2, (1, 0))
 """
 
 
@@ -114,6 +127,7 @@ def falls_back(source, device="cpu"):
 @pytest.mark.parametrize("source", cases(ON_OUR_KERNELS))
 def test_our_kernels_give_numpys_answer(device, source):
     if device != "cpu":
+        source = source.replace("many", "abs(i).ravel()")  # only the CPU leaves a few to NumPy
         source = source.replace("[0.1] * 4", "d")  # a list is a CPU array to NumPy
     assert not falls_back(source, device)
 
@@ -128,6 +142,7 @@ def test_the_rest_falls_back_and_explain_says_so(source):
     assert falls_back(source)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("source", cases(ERRORS))
 def test_numpys_errors_are_kept(source):
     with pytest.raises((TypeError, ValueError, IndexError, OverflowError)) as expected:
@@ -141,6 +156,18 @@ def test_numpys_errors_are_kept(source):
 def test_each_ufunc_runs_the_kernel_of_the_same_meaning(ufunc):
     arguments = ["x[:, :3] / 4", "y[:, :3]"] if "f" in "".join(ufunc.types) else ["i", "abs(i)"]
     assert not falls_back(f"np.{ufunc.__name__}({', '.join(arguments[: ufunc.nin])})")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("bounds", [None, (-1, 2), (0.25, 0.5), (0.1, 0.7), (1000, 1001)])
+def test_a_histogram_puts_values_at_and_beside_each_edge_in_numpys_bin(dtype, bounds):
+    edges = np.linspace(*bounds or (-3, 3), 38).astype(dtype)
+    parts = [edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf), small(5000, dtype) / 3]
+    values = np.concatenate(parts + ([np.array([np.nan, np.inf, -np.inf], dtype)] if bounds else []))
+    for ours, theirs in zip(
+        *(np.histogram(x, 37, bounds) for x in (sw.asarray(values), values)), strict=True
+    ):
+        assert_same(ours, theirs)
 
 
 def test_an_array_on_the_left_gives_a_tensor_and_an_array_in_place_stays_one():

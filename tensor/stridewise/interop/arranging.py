@@ -139,9 +139,9 @@ def _clip(a: Any, *bounds: Any, out: Any = None, **named: Any) -> Any:
 
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x = as_tensor(a)
-    refuse_unless(
-        decimals == 0 and x._layout.element.kind in "fc", "our kernel rounds floats to whole numbers"
-    )
+    if type(decimals) is int and 0 < decimals < 23 and x.dtype in (np.float32, np.float64):
+        return delivered((x * 10.0**decimals).round() / 10.0**decimals, out)  # NumPy's own steps
+    refuse_unless(decimals == 0 and x._layout.element.kind in "fc", "our kernel doesn't round these")
     return ufuncs.call(np.rint, x, out=out)
 
 

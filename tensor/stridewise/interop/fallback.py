@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,10 @@ from stridewise_kernels.registry import Kernel
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
+
+
+_NESTS = list, tuple
+_FUNCTION_NAME = re.compile(r"^\S+\(\) ")
 
 
 class Untranslatable(Exception):
@@ -76,22 +81,26 @@ def delivered(result: Tensor, out: Any) -> Any:
     return out
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from leaves(item)
-    else:
-        yield value
+def leaves(value: Any) -> list[Any]:
+    found = []
+    for item in value if isinstance(value, _NESTS) else (value,):
+        found += leaves(item) if isinstance(item, _NESTS) else (item,)
+    return found
 
 
 def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, _NESTS):
         return convert(value)
     items = [mapped(convert, item) for item in value]
     return getattr(value, "_make", list if isinstance(value, list) else tuple)(items)
 
 
-def _on_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+@lru_cache(maxsize=64)
+def _is_ours(dtype: DType) -> bool:
+    return dtype.name in BY_NAME
+
+
+def on_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     given: dict[int, tuple[Any, Any]] = {}  # an argument that comes back, such as `out`, is the caller's own
 
     def export(x: Any) -> Any:
@@ -103,10 +112,10 @@ def _on_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
     def restore(x: Any) -> Any:
         if id(x) in given:
             return given[id(x)][1]
-        if type(x) is np.ndarray and x.__array_interface__["data"][1]:
+        if type(x) is np.ndarray and x.base is not None and x.__array_interface__["data"][1]:
             x.flags.writeable = False  # or asking would warn, if it comes from `np.broadcast_arrays`
         is_plain = type(x) is np.ndarray or isinstance(x, np.generic)
-        return host.asarray(x) if is_plain and x.dtype.name in BY_NAME else x
+        return host.asarray(x) if is_plain and _is_ours(x.dtype) else x
 
     keywords = {name: mapped(export, value) for name, value in kwargs.items()}
     return mapped(restore, function(*mapped(export, args), **keywords))
@@ -142,7 +151,7 @@ def answer(
                 raise
             raise TypeError(f"{name}: {error}, and NumPy can't run on {device}; call .cpu() first") from None
         # Python's complaint about an argument that a translation lacks begins with a private name.
-        why = "NumPy runs it on the same memory: " + re.sub(r"^\S+\(\) ", "our version ", str(error))
+        why = "NumPy runs it on the same memory: " + _FUNCTION_NAME.sub("our version ", str(error))
     for x in leaves(written):
         if isinstance(x, TensorBase):
             if not host.numpy(x).flags.writeable:  # type: ignore[arg-type]  # `ufunc.at` may not look
@@ -151,4 +160,4 @@ def answer(
     primitive = _primitives.get(name) or _primitives.setdefault(
         name, Primitive(name, _rule, family="fallback")
     )
-    return primitive(why, lambda: _on_arrays(theirs, args, kwargs), *tensors)
+    return primitive(why, lambda: on_arrays(theirs, args, kwargs), *tensors)

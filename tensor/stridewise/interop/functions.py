@@ -11,15 +11,15 @@ import numpy as np
 
 from stridewise.base import TensorBase
 from stridewise.device import CPU
-from stridewise.interop import arranging, products, reducing
+from stridewise.interop import arranging, composing, counting, products, reducing
 from stridewise.interop.fallback import answer, leaves, mapped, refuse_unless
 from stridewise.ops import host
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
-_COMPUTING = reducing.TRANSLATIONS | products.TRANSLATIONS
-TRANSLATIONS = _COMPUTING | arranging.TRANSLATIONS
+_COMPUTING = reducing.TRANSLATIONS | products.TRANSLATIONS | composing.TRANSLATIONS
+TRANSLATIONS = _COMPUTING | arranging.TRANSLATIONS | counting.TRANSLATIONS
 
 _OMITTED = np._NoValue  # NumPy's default, which wrappers pass on
 _READ_NO_VALUES = {np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj}
@@ -34,18 +34,9 @@ def _stand_in(x: Any) -> Any:
     return np.broadcast_to(np.empty((), x._layout.dtype), x._layout.shape)
 
 
-def array_function(
-    x: Tensor, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    for cls in types:
-        if not issubclass(cls, (TensorBase, np.ndarray)):
-            return NotImplemented
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function in _READ_NO_VALUES:
         return function(*map(_stand_in, args), **{key: _stand_in(value) for key, value in kwargs.items()})
-
-    if function is np.empty_like and np.dtype(kwargs.get("dtype")).names:
-        # Dask asks in this way whether its `argmax` may keep records, or must keep a chunk for each field.
-        raise TypeError("numpy.empty_like: a tensor can't hold records; use np.empty(x.shape, dtype)")
 
     def ours() -> Any:
         refuse_unless(function in TRANSLATIONS, "we have no kernel for it")
@@ -61,7 +52,20 @@ def array_function(
         written.append(args[:1] or kwargs.get(_WRITERS[function]))
     # Without its dispatcher, which would come back here for a tensor in a container that we don't open.
     theirs = getattr(function, "_implementation", function)
-    result = answer(f"{function.__module__}.{function.__name__}", ours, theirs, args, kwargs, written)
+    return answer(f"{function.__module__}.{function.__name__}", ours, theirs, args, kwargs, written)
+
+
+def array_function(
+    x: Tensor, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    for cls in types:
+        if not issubclass(cls, (TensorBase, np.ndarray)):
+            return NotImplemented
+    if function is np.empty_like and np.dtype(kwargs.get("dtype")).names:
+        # Dask asks in this way whether its `argmax` may keep records, or must keep a chunk for each field.
+        raise TypeError("numpy.empty_like: a tensor can't hold records; use np.empty(x.shape, dtype)")
+
+    result = call(function, args, kwargs)
     if x.device == CPU or any(item is x for item in leaves((args, *kwargs.values()))):
         return result
     # x was given as `like=`, which asks for its device.

@@ -41,11 +41,12 @@ def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    refuse_unless(ord is None and np.size(axis) <= 2, "only the default norm is translated")
     x = as_tensor(x)
+    is_vector = (x.ndim if axis is None else np.size(axis)) == 1
+    refuse_unless(is_vector or (ord is None and np.size(axis) <= 2), "only one matrix norm is translated")
     x = x if x._layout.element.kind in "fc" else shapes.astype(x, float64)
     refuse_unless(x.dtype.name != "bfloat16", "NumPy's result is of another dtype")
-    return linalg.vector_norm(x, axis=axis, keepdims=keepdims)
+    return linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord is None else ord)
 
 
 def _outer(a: Any, b: Any, out: Any = None) -> Any:

@@ -13,7 +13,7 @@ from stridewise.base import TensorBase
 from stridewise.device import CPU
 from stridewise.dispatch import Signature, signature
 from stridewise.dtypes import DType, dtype_of, element_of, promote
-from stridewise.interop import reducing
+from stridewise.interop import composing, counting, reducing
 from stridewise.interop.fallback import (
     REFUSALS,
     answer,
@@ -106,6 +106,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, **keywords: Any) -> Any:
 _METHODS: dict[str, Any] = {
     "__call__": call,
     "outer": _outer,
+    "at": counting.ufunc_at,
     "reduce": reducing.ufunc_reduce,
     "accumulate": reducing.ufunc_accumulate,
 }
@@ -154,6 +155,8 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: d
         reducing.refuse_trapping()
         if ufunc is np.divmod and method == "__call__":
             return _divmod(*inputs, **kwargs)
+        if ufunc in composing.UFUNCS and method == "__call__":
+            return composing.UFUNCS[ufunc](*inputs, **kwargs)
         refuse_unless(method in _METHODS and ufunc.nout == 1, "we have no kernel for it")
         return _METHODS[method](ufunc, *inputs, **(kwargs | {"out": outs[0]} if outs else kwargs))
 

@@ -1,7 +1,10 @@
 """The array API standard's linear algebra. Decompositions are NumPy's or CuPy's; the rest is our kernels."""
 
+from typing import Any
+
 from numpy.linalg import LinAlgError
 
+from stridewise import interop
 from stridewise.linalg.decompositions import (
     cholesky,
     det,
@@ -50,3 +53,13 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+# NumPy's take more arguments, such as `compute_uv=` and `rcond=`.
+globals().update(
+    {name: interop.lenient(globals()[name], f"linalg.{name}") for name in ("matrix_rank", "pinv", "qr", "svd")}
+)
+
+
+def __getattr__(name: str) -> Any:
+    """NumPy's other names, such as `norm`."""
+    return interop.numpy_attribute("linalg", name)

@@ -57,14 +57,14 @@ def _sort_rule(op: str, parameters: tuple[int, bool, bool], x: Layout) -> Work:
 _sort, _argsort = (borrowed(op)(partial(_sort_rule, op)) for op in ("sort", "argsort"))
 
 
-def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+def sort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """A copy that is sorted along an axis. NaN counts as the greatest value."""
     x = as_tensor(x)
     parameters = operator.index(axis), bool(descending), bool(stable)
     return cast(_sort.unary(parameters, _widened(x)), x._layout.element)
 
 
-def argsort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+def argsort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """The positions that sort each line along an axis. If `stable`, ties keep their order."""
     return _argsort.unary((operator.index(axis), bool(descending), bool(stable)), _widened(as_tensor(x)))
 
