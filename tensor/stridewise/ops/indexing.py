@@ -236,9 +236,12 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
         raise runners.overlapping_destination("assign", x._layout)
     view, picks = _basic.call(x, key), None
     if view is None:
-        if type(value) is not type(x) and scalar_type(value) and (mask := _whole_mask(x, key)) is not None:
-            masks.masked_fill_(x, mask, value)
-            return
+        if (mask := _whole_mask(x, key)) is not None:
+            if type(value) is not type(x) and scalar_type(value):
+                masks.masked_fill_(x, mask, value)
+                return
+            if len(x._layout.shape) > 1 and x._layout.is_contiguous and mask._layout.is_contiguous:
+                x, key = shapes.reshape(x, -1), shapes.reshape(mask, -1)  # positions need no unravelling
         view, picks, indices = _advanced(x, key)
     if picks is None:
         value = as_source(x, value, len(view._layout.shape))
