@@ -43,7 +43,7 @@ from stridewise.ops.creation import (
 from stridewise.ops.datatypes import can_cast, finfo, iinfo, isdtype, result_type
 from stridewise.ops.elementwise import clip, where
 from stridewise.ops.gathering import take, take_along_axis
-from stridewise.ops.host import asarray, from_dlpack
+from stridewise.ops.host import asarray, constant, from_dlpack
 from stridewise.ops.indexing import unstack
 from stridewise.ops.joining import concat, roll, stack, tile
 from stridewise.ops.lines import cumulative_prod, cumulative_sum, softmax

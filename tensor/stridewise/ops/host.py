@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stridewise.base import TensorBase
+from stridewise.constants import frozen
 from stridewise.device import CPU, Device, resolve
-from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
+from stridewise.dispatch import NO_DATA, Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import (
     Element,
     complex128,
@@ -162,6 +163,12 @@ def asarray(
     if is_cast or (copy and not is_copy):
         return shapes.astype(tensor, dtype if is_cast else tensor._layout.dtype)
     return tensor
+
+
+def constant(obj: Any, /, dtype: Any = None, *, device: Device | None = None) -> Tensor:
+    """A read-only copy without a gradient. `sw.compile` packs such weights, and folds ops on them, once."""
+    x = asarray(obj, dtype, device=device, copy=True).detach()
+    return frozen(x) if x._address < NO_DATA else x  # what a trace computes may differ at each replay
 
 
 def take_over(array: np.ndarray[Any, Any]) -> Tensor:
