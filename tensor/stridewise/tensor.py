@@ -385,9 +385,7 @@ class Tensor(TensorBase):
         return display.tensor_html(self)
 
     def __format__(self, spec: str) -> str:
-        if spec or self.ndim:
-            return format(self._number(), spec) if spec else str(self)
-        return str(self.dtype.type(self.item()))
+        return format(self._number(), spec) if spec or not self.ndim else str(self)
 
     if TYPE_CHECKING:
 

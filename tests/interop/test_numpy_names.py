@@ -24,7 +24,8 @@ np.add.reduce([1, 2]); x.fill(2); x.sort(); x.sort(axis=0); x[0].argsort(); x.re
 i.put([0], 9); x.T.strides; x.T.tobytes(); round(d.sum(), 2); round(x.sum()); isinstance(x, np.ndarray)
 np.issubdtype(x.dtype, np.floating); np.frombuffer(d.tobytes()); x[np.s_[1:]]; x[np.ix_([0], [1, 2])]
 np.linalg.svd(d, compute_uv=False); np.tile(i, reps=2); np.eye(2, M=3, dtype=int); x.T.flat[1].item()
-np.sort(x, axis=None); np.argsort(d, None); f"{x.sum() / 7} {i[0]}"
+np.divide(x, d, out=np.ones_like(d), where=x > 0); np.sort(x, axis=None)
+np.argsort(-np.arange(6).reshape(2, 3), None); f"{x.sum() / 7} {i[0]}"
 """
 NARROWED = """
 np.array([0.5]); np.identity(2); np.hanning(4); np.mgrid[0:1:3j]; np.r_[x[0], [0.5]]; np.vstack([[0.5], [1]])
@@ -86,12 +87,27 @@ def test_an_error_inside_our_function_is_not_handed_to_numpy():
 def test_they_compile_and_have_gradients(device):
     def program(x):
         padded = sw.pad(sw.array([x[0], x[1]]), 1, mode="edge")
-        return sw.linalg.norm(sw.vstack(sw.split(padded, 2, 1)).dot(x[:3, 0])) + x.std(ddof=1)
+        return sw.linalg.norm(sw.vstack(sw.split(padded, 2, 1)).dot(x[:3, 0])) + sw.average(x, 1, x[0]).std(
+            ddof=1
+        )
 
     x = sw.asarray(ARRAYS["x"], device=device, copy=True)
     assert_close(sw.compile(program)(x), program(x).tolist(), "float32", ulps=4)
     program(x.requires_grad_()).backward()
     assert x.grad.any()
+
+
+def test_a_compiled_average_still_refuses_weights_that_sum_to_zero():
+    average = sw.compile(lambda x: sw.average(x, weights=x))
+    assert average(sw.asarray([1.0, 3.0])) == 2.5
+    with pytest.raises(ZeroDivisionError):
+        average(sw.asarray([1.0, -1.0]))
+
+
+def test_add_at_compiles_however_few_elements_it_touches():
+    x = sw.zeros(100)
+    sw.compile(lambda i: sw.add.at(x, i, 1))(sw.asarray([3, 3]))
+    assert x[3] == x.sum() == 2
 
 
 def test_a_compiled_function_may_write_to_what_numpy_made():

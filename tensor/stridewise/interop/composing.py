@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stridewise.dispatch import Bound, Plan, Primitive
 from stridewise.dtypes import float64
+from stridewise.forms import Plain
 from stridewise.interop.fallback import as_destination, as_operand, as_tensor, promoted, refuse_unless
 from stridewise.layout import as_axis
 from stridewise.ops import creation, joining, masks, shapes, views
@@ -96,6 +98,14 @@ def _floats(*items: Any) -> list[Any]:
     return [x if hasattr(x, "device") and x.dtype == dtype else as_tensor(x).astype(dtype) for x in operands]
 
 
+def _refuse_zero(total: Tensor) -> None:
+    if not total.all():
+        raise ZeroDivisionError("average: the weights sum to zero, so they can't be normalised")
+
+
+_check_weights = Primitive("check_weights", lambda *_: Plan(None, lambda: Bound(_refuse_zero), Plain.EFFECT))
+
+
 def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Tensor:
     if weights is None:
         return _floats(as_tensor(a))[0].mean(axis, keepdims=keepdims)
@@ -105,7 +115,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
         w = shapes.reshape(w, (w.size, *[1] * (x.ndim - 1 - axis % x.ndim)))
         w = shapes.reshape(w, (1,) * (x.ndim - w.ndim) + w.shape)
     total = w.sum(axis, keepdims=keepdims)
-    refuse_unless(total.all(), "the weights sum to zero")
+    _check_weights.unary(None, total.detach())
     return (x * w).sum(axis, keepdims=keepdims) / total
 
 

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stridewise.base import TensorBase
 from stridewise.device import CPU
+from stridewise.dispatch import NO_DATA
 from stridewise.dtypes import float64, int32, int64
 from stridewise.interop.fallback import as_destination, as_operand, as_tensor, refuse_unless
 from stridewise.ops import creation, datatypes, gathering, host, shapes, views
@@ -21,9 +23,14 @@ if TYPE_CHECKING:
 _FEW = 4096  # NumPy's one loop beats our several launches below this many elements
 
 
-def _refuse_few(x: Tensor) -> None:
-    is_tracked = x._layout is not x._layout.plain
-    refuse_unless(x.size >= _FEW or x.device != CPU or is_tracked, "it is quicker for so few elements")
+def _refuse_if(is_few: bool, *operands: Any) -> None:
+    """Leaves little work to NumPy, unless a tensor is on a GPU, has a gradient or is being traced."""
+    is_readable = all(
+        x._layout.device == CPU and x._layout is x._layout.plain and x._address < NO_DATA
+        for x in operands
+        if isinstance(x, TensorBase)
+    )
+    refuse_unless(not (is_few and is_readable), "it is quicker for so few elements")
 
 
 def _counts(index: Tensor, length: int) -> Tensor:
@@ -33,7 +40,7 @@ def _counts(index: Tensor, length: int) -> Tensor:
 
 def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     index = as_tensor(x)
-    _refuse_few(index if weights is None else as_tensor(weights))
+    _refuse_if(index.size < _FEW, index, weights)
     is_valid = index.ndim == 1 and index._layout.element.is_integer and operator.index(minlength) >= 0
     refuse_unless(is_valid and index.size and index.min().item() >= 0, "these are no positions to count")
     length = max(index.max().item() + 1, minlength)
@@ -46,7 +53,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
 
 def _histogram(a: Any, bins: Any = 10, range: Any = None) -> tuple[Tensor, Tensor]:
     x = as_tensor(a)
-    _refuse_few(x)
+    _refuse_if(x.size < _FEW, x)
     refuse_unless(type(bins) is int and bins < 2**20, "our kernels count up to a million equal bins")
     refuse_unless(x.size and x.dtype.kind in "iuf" and x.dtype != np.float16, "our kernels don't take these")
     extremes = np.array([x.min().item(), x.max().item()], x.dtype)
@@ -79,7 +86,7 @@ def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     kind = datatypes.result_type(target, values).kind
     refuse_unless(kind == target.dtype.kind != "b" and target.itemsize > 2, "each step would be rounded")
     shape = (*views.broadcast_shapes(*[key.shape for key in keys]), *target.shape[len(keys) :])
-    refuse_unless(math.prod(shape) * 8 >= target.size or target.device != CPU, "it touches few elements")
+    _refuse_if(math.prod(shape) * 8 < target.size, target, values, *keys)
     picks = gathering.Picks(tuple(range(len(keys))), 0)
     gathering.check_indices(picks, target, *keys)
     terms = views.broadcast_to(host.asarray(values, target.dtype, device=target.device), shape)

@@ -82,7 +82,7 @@ def delivered(result: Tensor, out: Any) -> Any:
 
 
 def leaves(value: Any) -> list[Any]:
-    found = []
+    found: list[Any] = []
     for item in value if isinstance(value, _NESTS) else (value,):
         found += leaves(item) if isinstance(item, _NESTS) else (item,)
     return found

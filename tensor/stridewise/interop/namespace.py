@@ -130,6 +130,7 @@ def find(path: str) -> Any:
         return lenient(_OURS[path], path)
     if path in _INDEXERS:
         return _Indexer(theirs)
-    if isinstance(theirs, np.ufunc) and theirs is getattr(np, ufuncs.NAMES.get(theirs, ""), None):
-        return FUNCTIONS[ufuncs.NAMES[theirs]]
+    name = ufuncs.NAMES.get(theirs, "") if isinstance(theirs, np.ufunc) else ""
+    if name in FUNCTIONS and getattr(np, name) is theirs:  # such as `power`, which is `pow`
+        return FUNCTIONS[name]
     return _wrapped(theirs) if callable(theirs) and not isinstance(theirs, type) else theirs

@@ -56,7 +56,10 @@ __all__ = [
 
 # NumPy's take more arguments, such as `compute_uv=` and `rcond=`.
 globals().update(
-    {name: interop.lenient(globals()[name], f"linalg.{name}") for name in ("matrix_rank", "pinv", "qr", "svd")}
+    {
+        name: interop.lenient(globals()[name], f"linalg.{name}")
+        for name in ("matrix_rank", "pinv", "qr", "svd")
+    }
 )
 
 

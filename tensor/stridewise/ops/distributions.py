@@ -68,11 +68,13 @@ def described(
         raise TypeError(f"{name}: the arguments are {', '.join(names)}, dtype and device, once each")
     given = dict(zip(names, args, strict=False)) | kwargs
     size = given.pop("size", None)
-    values = {key: probabilities(x) if key == "pvals" else np.array(x) for key, x in given.items()}
+    values: dict[str, Any] = {
+        key: probabilities(x) if key == "pvals" else np.array(x) for key, x in given.items()
+    }
     if size is None and name in _VECTORS:
-        size = np.shape(values.get("n"))
+        size = np.shape(values.get("n", 0))
     elif size is None:
         size = np.broadcast_shapes(*[x.shape for x in values.values()])
-    each = np.shape(values.get(_VECTORS.get(name, "")))[-1:]
+    each = np.shape(values.get(_VECTORS.get(name, ""), 0))[-1:]
     element = int64 if name in _COUNTS else float32
     return size, each, element, lambda generator: getattr(generator, name)(**values, size=size)

@@ -11,7 +11,7 @@ import numpy as np
 from stridewise.dispatch import as_tensor
 from stridewise.dtypes import promote
 from stridewise.layout import MOST_AXES, Layout, as_axis
-from stridewise.ops import creation, gathering, reductions
+from stridewise.ops import creation, gathering, reductions, shapes
 from stridewise.ops.borrowed import Work, borrowed, cast
 from stridewise.ops.elementwise import FUNCTIONS
 from stridewise.scalars import scalar_type
@@ -57,16 +57,21 @@ def _sort_rule(op: str, parameters: tuple[int, bool, bool], x: Layout) -> Work:
 _sort, _argsort = (borrowed(op)(partial(_sort_rule, op)) for op in ("sort", "argsort"))
 
 
+def _lines(x: Any, axis: int | None) -> tuple[Tensor, int]:
+    return (shapes.reshape(x, -1), 0) if axis is None else (as_tensor(x), operator.index(axis))
+
+
 def sort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
-    """A copy that is sorted along an axis. NaN counts as the greatest value."""
-    x = as_tensor(x)
-    parameters = operator.index(axis), bool(descending), bool(stable)
+    """A copy that is sorted along an axis, or flattened for None. NaN counts as the greatest value."""
+    x, axis = _lines(x, axis)
+    parameters = axis, bool(descending), bool(stable)
     return cast(_sort.unary(parameters, _widened(x)), x._layout.element)
 
 
 def argsort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """The positions that sort each line along an axis. If `stable`, ties keep their order."""
-    return _argsort.unary((operator.index(axis), bool(descending), bool(stable)), _widened(as_tensor(x)))
+    x, axis = _lines(x, axis)
+    return _argsort.unary((axis, bool(descending), bool(stable)), _widened(x))
 
 
 def _alike(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
