@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stridewise import dispatch, display, interop
-from stridewise.base import TensorBase
 from stridewise.device import CPU, Device, resolve
 from stridewise.dtypes import DType, element_of
 from stridewise.interop import methods
@@ -34,7 +33,8 @@ from stridewise.ops import (
 )
 from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS, is_operand
 from stridewise.shortcuts import Shortcut
-from stridewise.tape import engine, leaves, recording
+from stridewise.tape import engine, leaves, recording, watching
+from stridewise.torch_methods import TorchMethods
 from stridewise_kernels.dtypes import BY_NAME, bfloat16
 from stridewise_kernels.plan.axes import Shape
 
@@ -81,7 +81,7 @@ _real = Shortcut("view", lambda x, _: views.complex_part(False, x))
 _reshape = Shortcut("view", lambda x, shape: shapes.reshape(x, _unpacked(shape)))
 
 
-class Tensor(TensorBase):
+class Tensor(TorchMethods):
     """An n-dimensional array: a shape, strides and an offset over storage that views share."""
 
     __slots__ = ()
@@ -213,7 +213,10 @@ class Tensor(TensorBase):
     def to(
         self, device: Any = None, dtype: Any = None, *, copy: bool = False, non_blocking: bool = False
     ) -> Tensor:
-        """The tensor on a device, as a dtype or both, or itself. A lone argument may be either."""
+        """The tensor on a device, as a dtype or both, or itself. A lone argument may be either, or a
+        tensor that has both."""
+        if type(device) is Tensor:
+            device, dtype = device.device, device.dtype
         layout = self._layout
         if dtype is None and (isinstance(device, (np.dtype, type)) or str(device) in BY_NAME):
             device, dtype = None, device
@@ -246,6 +249,8 @@ class Tensor(TensorBase):
     requires_grad = property(leaves.requires_grad, leaves.requires_grad_)  # type: ignore[arg-type]
     grad, is_leaf = property(leaves.gradient_of, leaves.set_gradient), property(leaves.is_leaf)
     requires_grad_, detach, backward = leaves.requires_grad_, leaves.detach, engine.backward
+    data = property(leaves.detach, leaves.set_data, doc="`detach()`. Assigning gives a leaf other memory.")
+    register_hook, retain_grad = watching.register_hook, watching.retain_grad
     numpy, item = host.numpy, host.item
     pin_memory, is_pinned = transfers.pin_memory, transfers.is_pinned
     __dlpack__, __dlpack_device__ = exchange.to_dlpack, exchange.dlpack_device
@@ -346,6 +351,8 @@ class Tensor(TensorBase):
         return int(self._number())
 
     def __float__(self) -> float:
+        if self.requires_grad:
+            leaves.refuse_as_option()
         return float(self._number())
 
     def __complex__(self) -> complex:

@@ -30,6 +30,8 @@ def test_products_with_zeros(function, device):
         (lambda x: 0**x, [1.0], [0]),
         (sw.std, [2.0, 2], [0, 0]),
         (sw.linalg.vector_norm, [0.0, 0], [0, 0]),
+        (lambda x: sw.linalg.vector_norm(x, ord=3), [0.0, 0], [0, 0]),
+        (lambda x: sw.linalg.vector_norm(x, ord=0.25), [0.0, 2], [0, 1]),
         (sw.linalg.det, [[1.0, 2], [2, 4]], [[4, -2], [-2, 1]]),
         (sw.mean, [], []),
     ],

@@ -80,12 +80,18 @@ def test_to_casts_only_floats_and_keeps_ties_gradients_and_freezing(device):
     assert weight.grad is None
 
 
-def test_an_optimiser_of_replaced_parameters_raises_instead_of_training_nothing():
-    model = nn.Linear(2, 2)
-    optimiser = sw.optim.SGD(model.parameters(), lr=0.1)
-    model.to(sw.float64)(sw.ones(2, sw.float64)).sum().backward()
-    with pytest.raises(RuntimeError, match=r"make the optimiser after \.to"):
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_an_optimiser_follows_its_parameters_through_to(steps_before, device):
+    model = nn.Linear(1, 1, bias=False)
+    optimiser = sw.optim.SGD(model.parameters(), lr=1, momentum=0.5)
+    model.weight.data.zero_()
+    for step in range(4):
+        if step == steps_before:
+            model.to(device).double()
+        optimiser.zero_grad()
+        model(sw.ones(1).to(model.weight)).backward()
         optimiser.step()
+    assert (model.weight.item(), model.weight.dtype) == (-6.125, sw.float64)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])

@@ -187,6 +187,7 @@ def test_a_step_before_any_gradient_warns():
 def test_an_optimiser_of_replaced_parameters_raises():
     layer = sw.nn.Linear(1, 1)
     optimiser = SGD(layer.parameters())
-    layer.to(sw.float64)(sw.ones(1, sw.float64)).backward()
+    layer.load_state_dict(layer.state_dict(), assign=True)
+    layer(sw.ones(1)).backward()
     with pytest.raises(RuntimeError, match="replaced its parameters"):
         optimiser.step()

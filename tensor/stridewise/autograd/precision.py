@@ -17,35 +17,13 @@ from stridewise_kernels.dtypes import bfloat16, float16, float32
 # By family. Products gain from half types. The others' results could overflow one, or need more digits.
 NARROWED = {"matmul", "einsum", "tensordot", "linear", "conv", "conv_transpose", "attention"}
 WIDENED = {
-    *(
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "log2",
-        "log10",
-        "pow",
-        "square",
-        "reciprocal",
-        "rsqrt",
-        "sinh",
-        "cosh",
-    ),
-    *(
-        "sum",
-        "prod",
-        "mean",
-        "var",
-        "std",
-        "logsumexp",
-        "cumulative_sum",
-        "cumulative_prod",
-        "softmax",
-        "log_softmax",
-        "normalize",
-    ),
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "sinh", "cosh"),
+    *("pow", "square", "reciprocal", "rsqrt"),
+    *("sum", "prod", "mean", "var", "std", "logsumexp", "cumulative_sum", "cumulative_prod"),
+    *("softmax", "log_softmax", "normalize"),
     *("class_loss", "squared_error", "smooth_error", "binary_entropy", "logit_entropy"),
 }
+# The norms are in neither. They compute in float32 whatever they read, and the next product narrows anyway.
 _DEVICE_TYPES = (CPU, "cuda", "emulator")
 
 

@@ -48,6 +48,8 @@ def _norms(x: Tensor, axes: tuple[int, ...], order: float) -> Tensor:
         return abs(x).sum(axes)
     if math.isinf(order):
         return abs(x).max(axes) if order > 0 else abs(x).min(axes)
+    if x.requires_grad and order > 0:  # a power's slope at zero may be infinite, where a norm's is zero
+        x = x.masked_fill(x == 0, 0)
     return (abs(x) ** order).sum(axes) ** (1 / order)
 
 

@@ -25,10 +25,6 @@ def _fill(tensor: Tensor, values: Any) -> Tensor:
     return tensor
 
 
-def _drawn_as(tensor: Tensor) -> str:
-    return tensor._layout.element.arithmetic.name
-
-
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """One value."""
     return _fill(tensor, val)
@@ -53,12 +49,14 @@ def eye_(tensor: Tensor) -> Tensor:
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
     """Uniform between `a` and `b`."""
-    return _fill(tensor, (generator or random).uniform(a, b, tensor.shape, dtype=_drawn_as(tensor)))
+    tensor.detach().uniform_(a, b, generator=generator)
+    return tensor
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
     """Normal."""
-    return _fill(tensor, (generator or random).normal(mean, std, tensor.shape, dtype=_drawn_as(tensor)))
+    tensor.detach().normal_(mean, std, generator=generator)
+    return tensor
 
 
 def trunc_normal_(

@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from functools import partial, partialmethod
+from typing import Any, Self
 
 from stridewise.nn import state
 from stridewise.nn.parameter import Parameter
 from stridewise.tape.leaves import is_parameter
+from stridewise.tape.watching import HookHandle
 from stridewise.tensor import Tensor
-
-
-class HookHandle(NamedTuple):
-    """`remove()` takes a hook off its module."""
-
-    hooks: dict[int, Any]
-    key: int
-
-    def remove(self) -> None:
-        self.hooks.pop(self.key, None)
 
 
 def _dotted(prefix: str, name: str) -> str:
@@ -61,7 +53,7 @@ class Module:
     def _add_hook(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> HookHandle:
         self._hook_count += 1
         hooks[self._hook_count] = hook
-        return HookHandle(hooks, self._hook_count)
+        return HookHandle(partial(hooks.pop, self._hook_count, None))
 
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Call `hook(module, inputs)` before each `forward`. It may return new inputs."""
@@ -200,12 +192,12 @@ class Module:
         return state.load(type(self).__name__, saved, state_dict, strict, assign)
 
     def to(self, device: Any = None, dtype: Any = None, non_blocking: bool = False) -> Self:
-        """Move parameters and buffers, and cast those that are floats. A lone argument may be either.
-
-        Those that change are replaced, so make an optimiser afterwards.
-        """
+        """Move parameters and buffers, and cast those that are floats. A lone argument may be either."""
         state.convert(list(self._slots()), device, dtype, non_blocking)
         return self
+
+    float, double = partialmethod(to, "float32"), partialmethod(to, "float64")
+    half, bfloat16 = partialmethod(to, "float16"), partialmethod(to, "bfloat16")
 
     def cpu(self) -> Self:
         """`to("cpu")`."""

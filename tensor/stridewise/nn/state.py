@@ -10,7 +10,7 @@ import numpy as np
 from stridewise.dtypes import element_of
 from stridewise.nn.parameter import Parameter
 from stridewise.ops.host import asarray
-from stridewise.tape.leaves import is_parameter, leaf_of, without_gradient
+from stridewise.tape.leaves import is_parameter, leaf_of, set_data, without_gradient
 from stridewise.tape.modes import no_grad
 from stridewise.tensor import Tensor
 from stridewise_kernels.dtypes import BY_NAME
@@ -96,10 +96,14 @@ def convert(slots: Sequence[Slot], device: Any, dtype: Any, non_blocking: bool) 
         device, dtype = None, device
     if dtype is not None and element_of(dtype, "to").kind != "f":
         raise TypeError(f"to: a module can only be cast to a real float dtype, not {dtype}")
-    moved = {}
-    for old in {id(slot.tensor): slot.tensor for slot in slots}.values():
+    moved, tensors = {}, {id(slot.tensor): slot.tensor for slot in slots}.values()
+    for old in tensors:
         plain = without_gradient(old)
         new = plain.to(device, dtype if old._layout.element.kind == "f" else None, non_blocking=non_blocking)
         if new is not plain:
             moved[id(old)] = new
+    # Parameters stay the same objects, which optimisers hold. A buffer may be a tensor of the caller's.
+    for parameter in filter(is_parameter, tensors):
+        if id(parameter) in moved:
+            set_data(parameter, moved.pop(id(parameter)))
     _replace(slots, moved)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from inspect import unwrap
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -43,6 +44,7 @@ class Group(dict[str, Any]):
         self._steps: dict[Device, Tensor] = {}
         self._guarded: tuple[str, ...] = ()  # options that a traced function has read as Python values
         self.programs: dict[Hashable, Callable[..., None]] = {}
+        self.addresses: list[int] = []  # of the parameters at the last step
 
     def __getitem__(self, name: str) -> Any:
         if dispatch.hooked and name not in ("params", *self._guarded) and is_tracing():
@@ -149,7 +151,7 @@ class FusedOptimizer(Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. A closure is called first, and its result returned."""
-        loss = None if closure is None else sw.enable_grad()(closure)()
+        loss = None if closure is None else sw.enable_grad(closure)()
         self.step_unless(False)
         return loss
 
@@ -168,17 +170,21 @@ class FusedOptimizer(Optimizer):
 
     def _step_group(self, group: Any, skips: Tensor | bool) -> None:
         kinds: dict[Any, dict[int, Tensor]] = {}
-        for place, parameter in enumerate(group["params"]):
+        for place, parameter in enumerate(parameters := group["params"]):
             if (gradient := gradient_of(parameter)) is not None:
                 kinds.setdefault((parameter._layout.device, parameter._layout.element), {})[place] = gradient
             elif leaf_of(parameter).is_replaced:
                 raise RuntimeError(
                     f"{self._name}: the module has replaced its parameters since this optimiser was made; "
-                    "make the optimiser after .to() or load_state_dict(assign=True)"
+                    "make the optimiser after load_state_dict(assign=True)"
                 )
+        # A script that assigns to `.data` after every step would have the update traced at every step.
+        before, group.addresses = group.addresses, [parameter._address for parameter in parameters]
+        has_moved = before and before != group.addresses
         for (device, _), gradients in kinds.items():
             extra = () if isinstance(skips, bool) else (skips.to(device),)
-            self._program(group, device, tuple(gradients))(*gradients.values(), *extra)
+            program = self._program(group, device, tuple(gradients))
+            (unwrap(program) if has_moved else program)(*gradients.values(), *extra)
 
     def _program(self, group: Group, device: Device, places: tuple[int, ...]) -> Callable[..., None]:
         key = device, places, group.recipe.switches

@@ -16,7 +16,7 @@ from stridewise.dispatch import Bound, Plan, Primitive
 from stridewise.forms import Plain
 from stridewise.layout import Layout, TrackedLayout, strided
 from stridewise.ops import creation
-from stridewise.tape.graph import Leaf, Node, Pullback, track
+from stridewise.tape.graph import CUT, Leaf, Node, Pullback, track, version_of
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -36,7 +36,14 @@ def _buffer_like(base: Layout) -> Tensor:
     return _restride(base, flat, -low)
 
 
+def _shares_memory(view: Tensor, base: Tensor) -> bool:
+    """Not if the base's `data` has since been replaced."""
+    return version_of(view)[0] is version_of(base)[0]
+
+
 def _place(view: Tensor, base: Tensor) -> tuple[Layout, Layout, int]:
+    if not _shares_memory(view, base):
+        raise RuntimeError("this view was made before its base's data was replaced; make the view again")
     return view._layout.plain, base._layout.plain, view._address - base._address
 
 
@@ -78,15 +85,24 @@ def _adopt_views(base: Tensor, known: Tensor) -> None:
     if sys.getrefcount(base._storage) > 2 + (known is not base):  # one is the argument
         for holder in gc.get_referrers(base):
             if isinstance(holder, TensorBase) and holder._base is base and holder._layout.element.kind == "f":
-                relink(holder)  # type: ignore[arg-type]
+                view: Any = holder
+                if _shares_memory(view, base):
+                    relink(view)
 
 
 def base_for_writing(destination: Tensor, op: str) -> Tensor:
     base = destination if destination._base is None else destination._base
-    if type(base._layout) is TrackedLayout and type(base._node) is Leaf:
+    leaf = getattr(base, "_node", None)
+    if type(leaf) is Leaf and (leaf.is_parameter or type(base._layout) is TrackedLayout):
         raise RuntimeError(
-            f"{op}: a leaf that requires a gradient, or a view of one, can't be changed in place; "
-            "do it under sw.no_grad(), or change a .clone()"
+            f"{op}: a parameter, a leaf that requires a gradient, or a view of one, can't take a recorded "
+            "change in place; do it under sw.no_grad(), or change a .clone()"
+        )
+    own = getattr(destination, "_node", None)
+    if type(own) is Node and own.pullback is CUT:
+        raise RuntimeError(
+            f"{op}: the view was made under no_grad(), so gradients can't follow a write through it; "
+            "make the view and the write both inside the block, or both outside"
         )
     if base._layout.element is not destination._layout.element:
         raise NotImplementedError(

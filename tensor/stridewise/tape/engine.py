@@ -12,8 +12,9 @@ from stridewise.layout import Layout, TrackedLayout
 from stridewise.ops import creation, host
 from stridewise.tape.aliases import node_of
 from stridewise.tape.graph import Leaf, Node, Patch
-from stridewise.tape.leaves import without_gradient
+from stridewise.tape.leaves import record_of, without_gradient
 from stridewise.tape.modes import state
+from stridewise.tape.watching import watched
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -86,15 +87,16 @@ def _walk(
     useful: Container[Any] | None,
 ) -> None:
     heap: list[tuple[int, Node]] = []
-    pending: dict[Node, tuple[Any, bool]] = {}
+    pending: dict[Any, tuple[Any, bool]] = {}
     finds_anomalies = state.finds_anomalies
 
     def send(edge: Any, g: Any, is_own: bool) -> None:
-        if type(edge) is Leaf:
+        if type(edge) is Leaf and edge.watch is None:
             deliver(edge, g, is_own)
         elif (earlier := pending.get(edge)) is None:
             pending[edge] = g, is_own
-            heappush(heap, (edge.order, edge))
+            if type(edge) is not Leaf:
+                heappush(heap, (edge.order, edge))
         elif earlier[1] and earlier[0]._layout is g._layout and g._layout and g._layout.is_contiguous:
             earlier[0].add_(g)
         else:
@@ -112,6 +114,10 @@ def _walk(
     def step(node: Node) -> None:
         """A function, so that its tensors are freed before the next node allocates."""
         incoming, is_own = pending.pop(node)
+        if (watch := node.watch) is not None:
+            incoming, is_own = watched(watch, incoming), False
+            if watch.kept is not None:
+                deliver(watch.kept, incoming, False)
         if node in wanted:
             deliver(node, incoming, is_own := False)
         if useful is not None and node not in useful:
@@ -140,6 +146,8 @@ def _walk(
         send(root, gradient, False)
     while heap:
         step(heappop(heap)[1])
+    for leaf, (g, _) in pending.items():  # those with hooks, which see the sum of all their uses
+        deliver(leaf, watched(leaf.watch, g) if leaf.watch else g, False)
 
 
 _FREED: Any = (None,)  # in place of the versions, so that the check still runs
@@ -169,9 +177,9 @@ def propagate(
 
 def _accumulate(leaf: Leaf, g: Tensor, is_own: bool) -> None:
     tensor = leaf.tensor()
-    if tensor is None or tensor._node is not leaf or type(tensor._layout) is not TrackedLayout:
+    if tensor is None or type(tensor._layout) is not TrackedLayout or record_of(tensor) is not leaf:
         return
-    observer = state.observer
+    observer = state.observer if tensor._node is leaf else None
     with leaf.lock:
         if observer is not None:
             observer(tensor, False)
@@ -181,6 +189,7 @@ def _accumulate(leaf: Leaf, g: Tensor, is_own: bool) -> None:
         # A gradient lies in memory as its leaf does, which keeps the optimiser's loops contiguous.
         own, layout = tensor._layout, g._layout
         is_alike = layout.is_contiguous if own.is_contiguous else layout is own.plain and _is_dense(layout)
+        is_alike = is_alike and layout.element is own.element and layout.device == own.device
         if not (is_own and is_alike and (g._base is None or g._base._layout.size == layout.size)):
             g = creation.empty_like(tensor).copy_(g)
         if observer is not None:

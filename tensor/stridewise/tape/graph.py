@@ -34,15 +34,23 @@ class Pullback(NamedTuple):
     layouts: Sequence[Any]
 
 
+class Watch(NamedTuple):
+    """What is to see a tensor's gradient. It is replaced, never changed, so a trace can guard on it."""
+
+    hooks: tuple[Callable[..., Any], ...] = ()
+    kept: Leaf | None = None  # holds the `.grad` of a result
+
+
 class Leaf:
     """The record of a tensor that was asked for a gradient. It alone holds `.grad`."""
 
-    __slots__ = ("gradient", "is_parameter", "is_replaced", "lock", "tensor")
+    __slots__ = ("gradient", "is_parameter", "is_replaced", "lock", "tensor", "watch")
     origin = None
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.lock = ref(tensor), threading.RLock()
         self.gradient: Tensor | None = None
+        self.watch: Watch | None = None
         self.is_parameter = False
         self.is_replaced = False  # in its module, so that an optimiser that still holds it trains nothing
 
@@ -54,7 +62,7 @@ class Node:
     it is the node that the base had then, and if the base has another now, it has since been written to.
     """
 
-    __slots__ = ("edges", "line", "order", "origin", "pullback", "saved", "versions")
+    __slots__ = ("edges", "line", "order", "origin", "pullback", "saved", "versions", "watch")
 
     def __init__(
         self,
@@ -66,6 +74,7 @@ class Node:
         self.pullback, self.edges, self.saved, self.versions = pullback, edges, saved, versions
         self.order = _countdown()
         self.origin: Node | Leaf | None = None
+        self.watch: Watch | None = None
         self.line = _users_line() if state.finds_anomalies else None
 
 
@@ -92,6 +101,10 @@ class Patch(NamedTuple):
     values: Tensor
 
 
+# Of a view of a result that was made under `no_grad`. It passes nothing on, and refuses writes.
+CUT = Pullback("a view made under no_grad", lambda *_: (None,), (None,))
+
+
 def part_of(node: Node, position: int) -> Node:
     """The node of one of several results."""
     return Node(Pullback(node.pullback.name, lambda g, _: (Parts({position: g}),), (None,)), (node,))
@@ -107,6 +120,9 @@ def version_of(x: Tensor) -> tuple[Storage, int]:
 
 
 def track(x: Tensor, node: Node | Leaf) -> None:
+    old = getattr(x, "_node", None)
+    if old is not None and old.watch and old.watch.kept:  # `retain_grad` is of the tensor's latest values
+        node.watch, old.watch = Watch(kept=old.watch.kept), old.watch._replace(kept=None)
     x._node = node
     x._layout = x._layout.tracked
 
@@ -115,8 +131,12 @@ def is_differentiable(layout: Layout) -> bool:
     return layout.element.kind in "fc"
 
 
+def is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
 def _users_line() -> tuple[str, int]:
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and is_ours(frame):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from stridewise.dispatch import Primitive
 from stridewise.layout import TrackedLayout
 from stridewise.ops import host
 from stridewise.ops.views import view_plan
-from stridewise.tape.graph import Leaf, track
+from stridewise.tape.graph import CUT, Leaf, is_ours, track, version_of
 from stridewise.tape.modes import state
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ def leaf_of(x: Tensor) -> Leaf:
 
 def requires_grad_(x: Tensor, /, requires_grad: bool = True) -> Tensor:
     """Start or stop recording ops on this tensor, and return it."""
+    if not is_leaf(x) and x._node.pullback is CUT:
+        x._layout, x._node = x._layout.plain, Leaf(x)
     if not is_leaf(x):
         if not requires_grad:
             raise RuntimeError("requires_grad_: only a leaf can stop requiring a gradient; use .detach()")
@@ -65,20 +68,27 @@ def requires_grad_(x: Tensor, /, requires_grad: bool = True) -> Tensor:
     return x
 
 
+def record_of(x: Tensor) -> Leaf | None:
+    """What holds the `.grad`: a result has one only after `retain_grad`."""
+    node = getattr(x, "_node", None)
+    return node if node is None or type(node) is Leaf else node.watch and node.watch.kept
+
+
 def gradient_of(leaf: Tensor, /) -> Tensor | None:
     """The sum of the gradients that `backward` has found for this leaf, or None."""
-    if not is_leaf(leaf):
-        warnings.warn("only leaves have a .grad; for a result's, use sw.autograd.grad", stacklevel=2)
-        return None
-    if state.observer is not None:
+    if state.observer is not None and is_leaf(leaf):
         state.observer(leaf, False)
-    record = getattr(leaf, "_node", None)
-    return None if record is None else record.gradient
+    if (record := record_of(leaf)) is not None:
+        return record.gradient
+    if not is_leaf(leaf):
+        warnings.warn("only leaves have a .grad; for a result's, call .retain_grad() first", stacklevel=2)
+    return None
 
 
 def set_gradient(leaf: Tensor, gradient: Tensor | None, /) -> None:
     """Replace a leaf's `.grad`."""
-    if not is_leaf(leaf):
+    record = leaf_of(leaf) if is_leaf(leaf) else record_of(leaf)
+    if record is None:
         raise RuntimeError("grad: only a leaf has a .grad, and this tensor is the result of an op")
     if gradient is not None:
         if not isinstance(gradient, TensorBase):
@@ -87,9 +97,41 @@ def set_gradient(leaf: Tensor, gradient: Tensor | None, /) -> None:
         if (own.shape, own.element, own.device) != (given.shape, given.element, given.device):
             raise ValueError(f"grad: {given} on {given.device} doesn't fit a leaf of {own} on {own.device}")
         gradient = without_gradient(gradient)
-    if state.observer is not None:
+    if state.observer is not None and is_leaf(leaf):
         state.observer(leaf, True)
-    leaf_of(leaf).gradient = gradient
+    record.gradient = gradient
+
+
+def set_data(x: Tensor, data: Tensor, /) -> None:
+    """Make a leaf show other memory. It stays the same object, and compiled functions trace it again."""
+    if not isinstance(data, TensorBase):
+        raise TypeError(f"data: expected a tensor, not {type(data).__name__}; convert it with sw.asarray")
+    now, new = detach(x), detach(data)
+    if (now._layout, now._address) == (new._layout, new._address):  # as after `x.data -= step`
+        return
+    if state.observer is not None:
+        raise RuntimeError("data: sw.compile can't replay a change of memory; use .data.copy_(values)")
+    if not is_leaf(x):
+        raise RuntimeError("data: only a leaf's can be replaced; for a result y, use y + (new - y).detach()")
+    is_tracked, gradient = requires_grad(x), gradient_of(x)
+    if new.shape != x.shape or (is_tracked and new._layout.element.kind != "f"):
+        raise ValueError(f"data: {new._layout} can't stand in for {x._layout}; make a new nn.Parameter")
+    if gradient is not None:
+        leaf_of(x).gradient = gradient.to(new.device, new.dtype)
+    version_of(x)[0].writes += 1  # a graph that saved x would now read other values
+    x._base, x._storage, x._address = None, new._storage, new._address
+    x._layout = new._layout.tracked if is_tracked else new._layout
+
+
+def refuse_as_option() -> None:
+    """For `float(x)`. Where our own code asks, it is reading an option, which must not lose a gradient."""
+    if state.is_enabled and is_ours(frame := sys._getframe(2)):
+        while frame.f_code.co_name[0] in "_<" and frame.f_back and is_ours(frame.f_back):
+            frame = frame.f_back
+        raise TypeError(
+            f"{frame.f_code.co_name}: this option is a number, so the tensor given for it would get no "
+            "gradient; .detach() it, or write its effect with tensor ops"
+        )
 
 
 def is_parameter(x: Any) -> bool:

@@ -32,14 +32,14 @@ def is_grad_enabled() -> bool:
 class _Mode:
     def __init__(self, is_enabled: bool) -> None:
         self._is_enabled = is_enabled
-        self._outer: list[bool] = []
+        self._outer: dict[int, list[bool]] = {}  # by thread, since several may be in one block
 
     def __enter__(self) -> None:
-        self._outer.append(state.is_enabled)
+        self._outer.setdefault(threading.get_ident(), []).append(state.is_enabled)
         state.is_enabled = self._is_enabled
 
     def __exit__(self, *_: object) -> None:
-        state.is_enabled = self._outer.pop()
+        state.is_enabled = self._outer[threading.get_ident()].pop()
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         is_enabled = self._is_enabled
@@ -54,14 +54,14 @@ class _Mode:
         return in_mode
 
 
-def no_grad() -> _Mode:
+def no_grad(function: Callable[..., Any] | None = None, /) -> Any:
     """A block, or a decorator, in which this thread records nothing and results require no gradient."""
-    return _Mode(False)
+    return _Mode(False) if function is None else _Mode(False)(function)
 
 
-def enable_grad() -> _Mode:
+def enable_grad(function: Callable[..., Any] | None = None, /) -> Any:
     """A block, or a decorator, that undoes an outer `no_grad`."""
-    return _Mode(True)
+    return _Mode(True) if function is None else _Mode(True)(function)
 
 
 class set_grad_enabled(_Mode):

@@ -9,7 +9,7 @@ from stridewise.layout import Layout, TrackedLayout
 from stridewise.runners import assemble
 from stridewise.tape import aliases
 from stridewise.tape.aliases import node_of
-from stridewise.tape.graph import Node, is_differentiable, part_of, track, version_of
+from stridewise.tape.graph import CUT, Node, is_differentiable, part_of, track, version_of
 from stridewise.tape.leaves import detach
 from stridewise.tape.modes import no_grad, state
 from stridewise.tape.table import Recipe, Site, rule_for
@@ -66,6 +66,11 @@ def _alias(result: Tensor) -> Tensor:
     return detach(result) if hooked else assemble(result._layout.plain, result._storage, result._address)
 
 
+def _cut_off(view: Tensor, base: Tensor) -> None:
+    if type(base._node) is Node:
+        view._node, view._layout = Node(CUT, (base._node,)), view._layout.tracked
+
+
 def _single(site: Site, recipe: Recipe, run: Runner) -> Runner:
     """The common case, with its loops kept plain: in Python 3.11 each comprehension is a call."""
     (pullback, saves, _), (tracked, tensors, kept_results) = recipe, _positions(site, recipe)
@@ -74,6 +79,8 @@ def _single(site: Site, recipe: Recipe, run: Runner) -> Runner:
     def record(*operands: Any) -> Any:
         result = run(*operands)
         if not state.is_enabled:
+            if (base := result._base) is not None and type(base._layout) is TrackedLayout:
+                _cut_off(result, base)
             return result
         edges = []
         for i in tracked:
@@ -92,7 +99,10 @@ def _single(site: Site, recipe: Recipe, run: Runner) -> Runner:
             node = Node(pullback, edges)
         if (base := result._base) is not None:
             if type(base._layout) is TrackedLayout:
-                node.origin = base._node
+                if type(edge) is Node and edge.pullback is CUT:
+                    node.pullback = CUT
+                else:
+                    node.origin = base._node
             else:  # of a temporary, or of a leaf that has since been frozen
                 result._base = None
         result._node = node

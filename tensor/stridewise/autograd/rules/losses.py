@@ -14,11 +14,11 @@ def _apply(name: str, *operands: Any) -> Any:
     return ELEMENTWISE[name].apply(None, *operands)
 
 
-def _scores(g: Any, call: Site, *others: Any) -> Any:
-    return class_loss_gradient(call.operands[0].plain, g, *others)
+def _scores(g: Any, call: Site, ids: Any, weight: Any, *numbers: Any) -> Any:
+    return class_loss_gradient(call.operands[0].plain, g, ids, weight, *numbers)
 
 
-define("class_loss", "x *others", x=_scores)
+define("class_loss", "x ids weight *numbers", x=_scores)
 define(
     "squared_error",
     "x y",

@@ -148,7 +148,7 @@ class _BatchNorm(_ChannelNorm):
             mean = variance = None
         is_counted = self.training and mean is not None
         if momentum is None:  # a plain average of all batches
-            momentum = 1 / (self.num_batches_tracked.item() + 1) if is_counted else 0.0
+            momentum = 1 / (self.num_batches_tracked + 1) if is_counted else 0.0
         uses_batch = self.training or mean is None
         result = F.batch_norm(x, mean, variance, self.weight, self.bias, uses_batch, momentum, self.eps)
         if is_counted:

@@ -1,0 +1,113 @@
+"""Methods that code written for PyTorch leans on. Each is a line or two over the tensor's other methods."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from stridewise.base import TensorBase
+from stridewise.layout import as_axis, integers
+from stridewise.ops import creation, indexing
+
+if TYPE_CHECKING:
+    from stridewise.tensor import Tensor
+
+
+def _cast_to(name: str) -> Any:
+    def cast(x: Tensor, /) -> Tensor:
+        return x.astype(name, copy=False)
+
+    cast.__doc__ = f"The tensor as {name}, or itself."
+    return cast
+
+
+def _draw(x: Tensor, name: str, generator: Any, *parameters: Any) -> Tensor:
+    from stridewise import random
+
+    if x._layout.element.kind != "f":
+        raise TypeError(f"{name}_: the tensor must be a real float, not {x._layout.element}")
+    draw = getattr(generator or random, name)
+    return x.copy_(draw(*parameters, x.shape, dtype=x._layout.element.arithmetic.name))
+
+
+class TorchMethods(TensorBase):
+    __slots__ = ()
+
+    half, bfloat16, float, double = map(_cast_to, ("float16", "bfloat16", "float32", "float64"))
+    bool, int, long = map(_cast_to, ("bool", "int32", "int64"))
+
+    def dim(self) -> builtins.int:
+        """`ndim`."""
+        return self._layout.ndim
+
+    def numel(self) -> builtins.int:
+        """`size`."""
+        return self._layout.size
+
+    def t(self: Any) -> Tensor:
+        """`T`, for up to two axes."""
+        if self.ndim > 2:
+            raise ValueError(f"t: shape {self.shape} is no matrix; use .mT or .transpose(a, b)")
+        return self.T
+
+    def type_as(self: Any, other: Tensor) -> Tensor:
+        """The tensor with the dtype and device of another, or itself."""
+        return self.to(other)
+
+    def view_as(self: Any, other: Tensor) -> Tensor:
+        """`view` with the shape of another."""
+        return self.view(other.shape)
+
+    def expand_as(self: Any, other: Tensor) -> Tensor:
+        """`expand` to the shape of another."""
+        return self.expand(other.shape)
+
+    def new_zeros(self: Any, *shape: Any, dtype: Any = None) -> Tensor:
+        """Zeros on this tensor's device, by default with its dtype."""
+        dtype = self.dtype if dtype is None else dtype
+        return creation.zeros(shape[0] if len(shape) == 1 else shape, dtype, device=self.device)
+
+    def split(self: Any, lengths: Any, axis: builtins.int = 0) -> tuple[Tensor, ...]:
+        """Views along an axis, of the listed lengths or all of one length. Then the last may be shorter."""
+        size = self.shape[as_axis(operator.index(axis), self.ndim, "split")]
+        if isinstance(lengths, list | tuple):
+            parts = integers(lengths, "split")
+        elif (step := operator.index(lengths)) > 0:
+            parts = tuple(min(step, size - start) for start in range(0, max(size, 1), step))
+        else:
+            parts = (step,)
+        if sum(parts) != size or min(parts, default=0) < 0:
+            raise ValueError(f"split: lengths of {lengths} don't make up axis {axis} of shape {self.shape}")
+        starts = accumulate(parts, initial=0)
+        return tuple(self.narrow(axis, start, length) for start, length in zip(starts, parts, strict=False))
+
+    def chunk(self: Any, count: builtins.int, axis: builtins.int = 0) -> tuple[Tensor, ...]:
+        """`split` into at most `count` views."""
+        if operator.index(count) < 1:
+            raise ValueError(f"chunk: the count must be at least 1, not {count}")
+        size = self.shape[as_axis(operator.index(axis), self.ndim, "chunk")]
+        return self.split(-(-size // count) or [0] * count, axis)
+
+    def unbind(self: Any, axis: builtins.int = 0) -> tuple[Tensor, ...]:
+        """`sw.unstack`."""
+        return indexing.unstack(self, axis)
+
+    def zero_(self: Any) -> Tensor:
+        """`fill_(0)`."""
+        return self.fill_(0)
+
+    def clamp_(self: Any, min: Any = None, max: Any = None) -> Tensor:
+        """`clip` in place."""
+        return self.clip(min, max, out=self)
+
+    clip_ = clamp_
+
+    def uniform_(self: Any, low: Any = 0.0, high: Any = 1.0, *, generator: Any = None) -> Tensor:
+        """Overwrite the elements with uniform draws."""
+        return _draw(self, "uniform", generator, low, high)
+
+    def normal_(self: Any, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> Tensor:
+        """Overwrite the elements with normal draws."""
+        return _draw(self, "normal", generator, mean, std)
