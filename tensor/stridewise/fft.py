@@ -1,4 +1,7 @@
-"""The array API standard's Fourier transforms, by NumPy or CuPy. Single precision stays single."""
+"""The array API standard's Fourier transforms. Single precision stays single.
+
+On the CPU our kernel takes large inputs whose lengths have only small factors. NumPy or CuPy takes the rest.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from stridewise import interop
 from stridewise.device import Device
-from stridewise.dispatch import Plan, Primitive, as_tensor
-from stridewise.dtypes import as_float, element_of, float32, float64, promote
+from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
+from stridewise.dtypes import as_float, element_of, float32, promote
 from stridewise.layout import Layout, as_axes, dense, integers
-from stridewise.ops import creation, joining
+from stridewise.ops import creation, fourier, joining
 from stridewise.ops.borrowed import Work, borrowed_plan, cast
+from stridewise.ops.fourier import FROM_REAL, TO_REAL
 from stridewise.ops.reductions import constant_plan
 
 if TYPE_CHECKING:
@@ -38,15 +42,12 @@ __all__ = [
 
 Integers = Sequence[int] | None
 
-# A real signal of n points has n // 2 + 1 distinct frequencies, along the last axis that is transformed.
-_FROM_REAL, _TO_REAL = ("rfft", "rfftn", "ihfft"), ("irfft", "irfftn", "hfft")
-
 
 def _lengths(op: str, x: Layout, sizes: Integers, axes: Sequence[int]) -> list[int]:
     """The signal's length along each axis."""
     if sizes is None:
         lengths = [x.shape[axis] for axis in axes]
-        if op in _TO_REAL:
+        if op in TO_REAL:
             lengths[-1] = 2 * (lengths[-1] - 1)
     elif len(sizes) != len(axes):
         raise ValueError(f"{op}: s {sizes} and axes {axes} must be as long as each other")
@@ -65,16 +66,24 @@ def _rule(op: str, parameters: tuple[Integers, Sequence[int], str], x: Layout) -
     sizes, axes, norm = parameters[0], as_axes(parameters[1], x.ndim, op), parameters[2]
     if norm not in ("backward", "ortho", "forward"):
         raise ValueError(f"{op}: norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
-    if op in _FROM_REAL and x.element.kind == "c":
+    if op in FROM_REAL and x.element.kind == "c":
         raise TypeError(f"{op}: the input must be real, not {x.element}; take its .real, or use fft")
     if not axes:
         raise ValueError(f"{op}: there is no axis of shape {x.shape} to transform; give at least one")
     lengths, shape = _lengths(op, x, sizes, axes), list(x.shape)
     for axis, length in zip(axes, lengths, strict=True):
-        shape[axis] = length // 2 + 1 if op in _FROM_REAL and axis == axes[-1] else length
-    element = x.element.real if op in _TO_REAL else promote([x.element], "c")
+        shape[axis] = length // 2 + 1 if op in FROM_REAL and axis == axes[-1] else length
+    element = x.element.real if op in TO_REAL else promote([x.element], "c")
+    out = dense(tuple(shape), element, x.device)
     if not x.size:
-        return constant_plan(dense(tuple(shape), element, x.device), 0)
+        return constant_plan(out, 0)
+    if plan := fourier.kernel_plan(op, x, out, lengths, axes, norm):
+        return plan
+    if len(axes) == 1 and fourier.folds(x, lengths[0]):
+        step = partial(ifft if op.startswith("i") else fft, norm=norm)
+        return Plan(
+            out, lambda: Bound(lambda signal: fourier.by_folding(op, signal, lengths[0], axes[0], step))
+        )
     where = (tuple(lengths), axes) if op.endswith("n") else (lengths[0], axes[0])
     work = Work(lambda xp, array: getattr(xp.fft, op)(array, *where, norm), [(tuple(shape), element)])
     return borrowed_plan(op, work, [x])
@@ -88,7 +97,7 @@ def _transform(op: str, summary: str) -> Callable[..., Tensor]:
         if axes is None:
             axes = range(-(x.ndim if sizes is None else len(sizes)), 0)
         element = as_float(x._layout.element).arithmetic
-        x = cast(x, promote([element], "c") if op in _TO_REAL else element)
+        x = cast(x, promote([element], "c") if op in TO_REAL else element)
         return primitive((sizes, integers(axes, op), "backward" if norm is None else norm), x)
 
     def along_axis(x: Any, /, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
@@ -118,8 +127,8 @@ def _frequencies(op: str, n: int, d: float, dtype: Any, device: Device | None) -
         raise ValueError(f"{op}: n must be 1 or more and d nonzero, not {n} and {d}")
     if element.kind != "f":
         raise TypeError(f"{op}: the dtype must be a real float, not {element}")
-    bounds = (0, n // 2 + 1) if op == "rfftfreq" else (-(n // 2), n - n // 2)
-    return cast(creation.arange(*bounds, dtype=float64, device=device) / (n * float(d)), element)
+    first, count = (0, n // 2 + 1) if op == "rfftfreq" else (-(n // 2), n)
+    return creation.multiples(1 / (n * float(d)), first, creation.new_layout(op, count, dtype, device))
 
 
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Device | None = None) -> Tensor:

@@ -62,6 +62,11 @@ def run_between_forbidden_pages(cpu):
         check(lambda xp, a, b: a.T @ b.T, (37, 19), (70, 37))
         check(lambda xp, a, b: a @ b, (131, 3, 3), (131, 3, 3))
         check(lambda xp, a, b: (a @ b).astype("bfloat16"), (19, 21), (21, 70), dtype="bfloat16")
+        line = np.arange(67, dtype="float32")
+        check(lambda xp, a, b: xp.searchsorted(a, b * 40), line, (4099,))
+        signal = small((941, 35))
+        for view in (fence(signal), fence(signal.T.copy()).T):
+            assert np.allclose(sw.fft.rfft(view).numpy(), np.fft.rfft(signal), atol=1e-3)
         for shape, interpolation in [((37, 41, 3), "bilinear"), ((19, 13, 1), "bicubic")]:
             resize, pixels = sw.data.vision.Resize((9, 19), interpolation), small(shape, "uint8")
             kind = Image.Resampling[interpolation.upper()]

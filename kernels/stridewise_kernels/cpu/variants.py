@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from stridewise_kernels.cpu import gather, index_sums, reduce, scan, search, select, softmax
+from stridewise_kernels.cpu import bisection, gather, index_sums, reduce, scan, search, select, softmax
 from stridewise_kernels.cpu.elementwise import masked, rows, short, tiles
+from stridewise_kernels.cpu.fourier import lines as fourier_lines
 from stridewise_kernels.cpu.fused import many_rows
 from stridewise_kernels.cpu.matmul import deep, direct, dots, packed
 from stridewise_kernels.plan import elementwise as layouts
-from stridewise_kernels.plan import indexed, lines, matmul
+from stridewise_kernels.plan import fourier, indexed, lines, matmul, ordered
 from stridewise_kernels.plan import reduce as reductions
 from stridewise_kernels.registry import Run
 
@@ -54,6 +55,8 @@ VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any],
     "scatter": [*_BY_INDEX],
     "index_sums": [("rows", indexed.by_result_rows, index_sums.prepare)],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
+    "lookup": [("bisection", ordered.by_bisection, bisection.prepare)],
+    "fourier": [("lines", fourier.across_lines, fourier_lines.prepare)],
     "matmul": [
         ("batched_vectors", direct.batched_vectors, direct.prepare_batched_vectors),
         ("matrix_vector", matmul.matrix_vector, dots.prepare_matrix_vector),

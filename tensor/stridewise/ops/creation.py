@@ -176,6 +176,12 @@ def _ramp_rule(parameters: tuple[Layout, bool], *signatures: Signature) -> Plan:
 _ramp = Primitive("ramp", _ramp_rule)
 
 
+def multiples(step: float, first: int, out: Layout) -> Tensor:
+    """`step` times each integer from `first` on."""
+    result: Tensor = _ramp((out, False), 0.0, step, 0.0, 0, first)
+    return result
+
+
 def arange(
     start: float,
     /,

@@ -1,4 +1,4 @@
-"""Sorting, searching sorted values, and the set functions. NumPy or CuPy does the work."""
+"""Sorting, searching sorted values, and the set functions. NumPy or CuPy does most of the work."""
 
 from __future__ import annotations
 
@@ -8,19 +8,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from stridewise.dispatch import as_tensor
-from stridewise.dtypes import promote
+from stridewise.device import CPU
+from stridewise.dispatch import Plan, Primitive, as_tensor
+from stridewise.dtypes import Element, promote
 from stridewise.layout import MOST_AXES, Layout, as_axis
-from stridewise.ops import creation, gathering, reductions, shapes
-from stridewise.ops.borrowed import Work, borrowed, cast
+from stridewise.ops import creation, gathering, mapping, ranking, reductions, shapes
+from stridewise.ops.borrowed import Work, borrowed, borrowed_plan, cast
 from stridewise.ops.elementwise import FUNCTIONS
+from stridewise.ops.launching import launched
 from stridewise.scalars import scalar_type
+from stridewise_kernels import registry
 from stridewise_kernels.dtypes import bool_, int64, uint64
+from stridewise_kernels.plan.ordered import ABSENT, PRESENT, plan_lookup
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
-
+_LEAST_LOOKUPS = 1 << 12  # below this NumPy has finished before a kernel has loaded
+_MOST_BISECTED_INTEGERS = 1 << 8  # NumPy looks more than these up in a table
 _FEW = 128  # elements, for which choosing the best method takes longer than the worst method does
 
 
@@ -46,6 +51,8 @@ def _sort_rule(op: str, parameters: tuple[int, bool, bool], x: Layout) -> Work:
         # NumPy's unstable sort is vectorised, so it is used wherever nobody could tell.
         is_stable = stable and (op == "argsort" or xp is not np or x.size <= _FEW or _ties_differ(array))
         ascending = partial(getattr(xp, op), axis=axis, kind="stable" if is_stable else None)
+        if is_stable and op == "argsort" and xp is np:
+            ascending = partial(ranking.stable_order, axis=axis)
         if not descending:
             return ascending(array)
         found = xp.flip(ascending(xp.flip(array, axis)), axis)  # flipped twice, so ties keep their order
@@ -79,10 +86,28 @@ def _alike(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return cast(x, element), cast(y, element)
 
 
-@borrowed("searchsorted")
-def _searchsorted(side: str, line: Layout, values: Layout) -> Work:
+def _suits_bisection(line: Layout, values: Layout) -> bool:
+    is_large = line.size > 0 and values.size >= _LEAST_LOOKUPS
+    return is_large and line.device == values.device == CPU and line.element.kind in "iuf"
+
+
+def _lookup_plan(op: str, element: Element, question: str, values: Layout, line: Layout) -> Plan:
+    out = mapping.like_inputs(values.shape, element, [values], op)
+    strides = [out.strides, values.strides]
+    problem = plan_lookup(question, element, line.element, out.shape, strides, line.size, line.strides[0])
+    return launched(out, [values, line], partial(registry.choose, "lookup", CPU, problem))
+
+
+def _searchsorted_rule(side: str, values: Layout, line: Layout) -> Plan:
     _check_order(line, "searchsorted")
-    return Work(lambda xp, a, b: a.searchsorted(b, side), [(values.shape, int64)])
+    if _suits_bisection(line, values):
+        return _lookup_plan("searchsorted", int64, side, values, line)
+    work = Work(lambda xp, a, b: b.searchsorted(a, side), [(values.shape, int64)])
+    return borrowed_plan("searchsorted", work, [values, line])
+
+
+_searchsorted = Primitive("searchsorted", _searchsorted_rule)
+_is_in_line = Primitive("isin", partial(_lookup_plan, "isin", bool_))
 
 
 def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) -> Tensor:
@@ -99,7 +124,7 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
                 f"searchsorted: sorter has shape {sorter.shape}, but x1 has {line.shape}; pass argsort(x1)"
             )
         line = gathering.take(line, sorter)
-    return _searchsorted(side, *_alike(line, values))
+    return _searchsorted(side, *_alike(values, line))
 
 
 @borrowed("isin")
@@ -121,6 +146,9 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
     elif elements[0].kind == "i" and elements[1] is uint64:
         known = cast(known[known < 2**63], int64)
     x, known = _alike(x, known)
+    is_tabled = known._layout.element.is_integer and known.size > _MOST_BISECTED_INTEGERS
+    if _suits_bisection(known._layout, x._layout) and not is_tabled:
+        return _is_in_line(ABSENT if invert else PRESENT, x, sort(shapes.reshape(known, -1), stable=False))
     if x._layout.size > _FEW or known._layout.size > _FEW or len(x._layout.shape) == MOST_AXES:
         return _isin(bool(invert), x, known)
     found = reductions.any_(x[..., None] == known.reshape(-1), -1)
@@ -148,7 +176,13 @@ class UniqueInverse(NamedTuple):
 def _unique(extras: tuple[str, ...], x: Layout) -> Work:
     wanted = {f"return_{extra}": True for extra in extras}
     results = [(x.shape, x.element), *[(x.shape, int64)] * len(extras)]
-    return Work(lambda xp, array: xp.unique(array, equal_nan=False, **wanted), results)
+
+    def compute(xp: Any, array: Any) -> Any:
+        if xp is np and ranking.suits(array):
+            return ranking.distinct(array, extras)
+        return xp.unique(array, equal_nan=False, **wanted)
+
+    return Work(compute, results)
 
 
 def _distinct(x: Any, *extras: str) -> list[Tensor]:

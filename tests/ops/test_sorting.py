@@ -1,0 +1,61 @@
+"""Sorting and searching at the sizes where the CPU leaves NumPy's plain calls."""
+
+import numpy as np
+import pytest
+
+import stridewise as sw
+from support.arrays import assert_same, extremes, launched
+
+pytestmark = pytest.mark.cpu_only
+DTYPES = ["float32", "float64", "int32", "uint32", "int64", "uint64"]
+
+
+def awkward(shape, dtype, seed=0):
+    """Many ties, the extremes, and values that only their last bits tell apart."""
+    rng = np.random.default_rng(seed)
+    ordinary = rng.integers(-50, 50, 100).astype(dtype)
+    close = (np.array(2**30).astype(dtype).view(f"u{ordinary.itemsize}") + np.arange(20, dtype="u1")).view(
+        dtype
+    )
+    special = [np.array([-0.0, 0.0, np.nan, -np.nan], dtype)] if "float" in dtype else []
+    return rng.choice(np.concatenate([ordinary, close, extremes(dtype), *special]), shape)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("shape", "axis"), [((5000,), 0), ((700, 53), 1), ((7, 40, 11), 1)])
+def test_argsort_is_stable(dtype, shape, axis):
+    array = awkward(shape, dtype)
+    assert_same(sw.argsort(array, axis), np.argsort(array, axis, stable=True))
+    backwards = np.flip(np.argsort(np.flip(array, axis), axis, stable=True), axis)
+    assert_same(sw.argsort(array, axis, descending=True), shape[axis] - 1 - backwards)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_unique(dtype):
+    array = awkward((70, 50), dtype)
+    values, index, inverse, counts = np.unique(array, True, True, True, equal_nan=False)
+    for found, expected in zip(sw.unique_all(array), (values, index, inverse, counts), strict=True):
+        assert_same(found, expected)
+    assert np.array_equal(sw.unique_values(array).numpy(), values, equal_nan=True)
+    assert_same(sw.unique_counts(array).counts, counts)
+    assert_same(sw.unique_inverse(array).inverse_indices, inverse)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint64", "int8"])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searchsorted(dtype, side):
+    values = awkward((91, 101), "int32" if dtype == "int8" else dtype).astype(dtype)
+    for length in (1, 2, 3, 64, 1001):
+        line = np.sort(values.reshape(-1)[:length])[:: 1 + length // 100]
+        for view in (values, values.T[::-2]):
+            assert_same(sw.searchsorted(line, view, side), np.searchsorted(line, view, side))
+    assert launched(sw.searchsorted, line, values, side)[1] == ["lookup.bisection"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("invert", [False, True])
+def test_isin(dtype, invert):
+    values = awkward((91, 101), dtype)
+    for shape in [(0,), (1,), (9, 20), (500,)]:
+        known = awkward(shape, dtype, seed=1)
+        assert_same(sw.isin(values, known, invert=invert), np.isin(values, known, invert=invert))
