@@ -222,3 +222,28 @@ def test_masked_fill_broadcasts_the_mask_and_keeps_the_dtype(device):
     assert_same(x.masked_fill(mask, 2.5), np.array([[2, 1], [2, 1]], "int8"))
     assert x.masked_fill_(mask, 7) is x
     assert x.tolist() == [[7, 1], [7, 1]]
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_the_last_write_wins_in_whatever_order_memory_is_walked(device, order):
+    rng = np.random.default_rng(0)
+    array, index = np.zeros((5, 6, 7), "int32", order=order), rng.integers(0, 5, (3, 9))
+    for key in [(index,), (slice(None), index), (..., index), (index, slice(None), index[0])]:
+        values, x = (
+            rng.integers(100, size=array[key].shape, dtype="int32"),
+            sw.asarray(array.copy("K"), device=device),
+        )
+        expected = array.copy()
+        x[key] = sw.asarray(values, device=device)
+        expected[key] = values
+        assert_same(x, expected)
+
+
+@pytest.mark.parametrize("place", range(10))
+def test_one_unusual_index_among_plain_ones(device, place):
+    x, index = sw.arange(20, device=device), np.arange(10)
+    index[place] = -1
+    assert_same(x[index], index % 20)
+    index[place] = 20
+    with pytest.raises(IndexError, match="index 20"):
+        x[index]

@@ -14,18 +14,19 @@ from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanos
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
 from stridewise_kernels.cpu.native import CACHE_LINE, least
 from stridewise_kernels.cpu.records import Pointers, advance
-from stridewise_kernels.dtypes import bool_
+from stridewise_kernels.dtypes import bool_, int64, uint64
 from stridewise_kernels.jit import target
-from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.jit.staging import compiled, procedure, staged
 from stridewise_kernels.plan.axes import Strides
 from stridewise_kernels.plan.indexed import Indexed
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.indices import position_in
-from stridewise_kernels.scalar.value import Value, constant
+from stridewise_kernels.scalar.value import Value, constant, quotient, select
 
 _ELEMENT_TIME, _ROW_TIME = 0.7, 4.0
 _ROWS_AHEAD, _LINES_AHEAD = 8, 4
+_GROUP = 4  # single elements whose indices are tested together
 
 
 class Spec(NamedTuple):
@@ -101,12 +102,45 @@ def build_elements(spec: Spec) -> Callable[..., Any]:
     resolve, move = _resolver(spec), _mover(spec)
     to_column = staged(lambda pointers, strides, column: step_along(spec.accesses, pointers, strides, column))
 
+    @staged
+    def resolve_group(pointers: Pointers, strides: Any, bounds: Any, column: Value) -> tuple[Value, Any]:
+        """As `resolve`, for several elements, but a negative index counts as out of range."""
+        places, are_plain = [], constant(True, bool_)
+        for at in (to_column(pointers, strides, column + i) for i in range(_GROUP)):
+            address = at[1]
+            for i in range(2, len(at)):
+                index = simd.load(at[i], spec.accesses[i].dtype, 1).to(int64)
+                are_plain &= index.bits_as(uint64) < bounds.sizes[i].bits_as(uint64)
+                address += index * bounds.strides[i]
+            places.append((at[0], address))
+        return are_plain, tuple(places)
+
+    @procedure
+    def move_group(places: Any, strides: Any, ahead: Value) -> None:
+        simd.prefetch(ahead, write=spec.is_scatter)
+        for at in places:
+            move(at, strides, 0, None)
+
+    @staged
+    def sweep_step(block: Any, bounds: Any) -> Value:
+        """Bytes for each column by which to prefetch the line that the next row picks from."""
+        step = quotient(bounds.sizes[2] * bounds.strides[2], block.columns)
+        return select(abs(step) <= 4 * CACHE_LINE // _GROUP, step, 0)
+
     @compiled
     def move_elements(block: Any, bounds: Any, scratch: int) -> int:
+        step = sweep_step(block, bounds)
         for row in range(block.rows):
-            pointers = advance(block.pointers, block.row_strides, row)
-            for column in range(block.columns):
-                is_valid, at = resolve(to_column(pointers, block.column_strides, column), bounds)
+            pointers, column = advance(block.pointers, block.row_strides, row), 0
+            following = pointers[1] + block.row_strides[1]
+            while column + _GROUP <= block.columns:
+                are_plain, places = resolve_group(pointers, block.column_strides, bounds, column)
+                if not are_plain:
+                    break
+                move_group(places, block.column_strides, following + column * step)
+                column += _GROUP
+            for rest in range(column, block.columns):
+                is_valid, at = resolve(to_column(pointers, block.column_strides, rest), bounds)
                 if not is_valid:
                     return 1
                 move(at, block.column_strides, 0, None)

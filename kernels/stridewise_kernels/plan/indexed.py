@@ -34,6 +34,12 @@ class Indexed(NamedTuple):
         )
 
 
+def _for_writing(axes: list[Axis], indices: tuple[Index, ...]) -> list[Axis]:
+    """Follows the written operand through memory, but the axes that could revisit a place keep C's order."""
+    picked = min(abs(index.stride) for index in indices)
+    return sorted(axes, key=lambda axis: abs(axis.strides[1]) * (not any(axis.strides[2:])) or picked)
+
+
 def plan_indexed(
     is_scatter: bool,
     dtypes: tuple[DType, DType],
@@ -41,9 +47,9 @@ def plan_indexed(
     shape: Shape,
     strides: Sequence[Strides],
 ) -> Indexed:
-    """A scatter keeps C's order, in which the last of several writes to one place wins."""
+    """Of a scatter's several writes to one place, the last in C's order wins."""
     axes = axes_of(shape, strides)
-    axes = padded(coalesce(axes if is_scatter else reorder(axes, 0)), 2, len(strides))
+    axes = padded(coalesce(_for_writing(axes, indices) if is_scatter else reorder(axes, 0)), 2, len(strides))
     moved = (raw(dtypes[0]),) * 2 if dtypes[0] is dtypes[1] else dtypes
     operands = tuple(Node(MEMORY, dtype) for dtype in (*moved, *(index.dtype for index in indices)))
     return Indexed(is_scatter, operands, indices, axes)
