@@ -7,7 +7,7 @@ from stridewise_bench.cases.everything.rows import FLOATS, INTEGERS, NUMBERS, Ro
 from stridewise_kernels.scalar import table
 
 _NOT_IN_NUMPY = {"rsqrt": "1 / xp.sqrt(a)", "sigmoid": "1 / (1 + xp.exp(-a))", "erf": None}
-_IN_TORCH = {"equal": "eq", "bitwise_invert": "bitwise_not", "conj": "conj_physical", "imag": None}
+_IN_TORCH = {"equal": "eq", "bitwise_invert": "bitwise_not", "imag": None}
 _OPERATORS = {
     NUMBERS: ("+", "-", "*", "/", "//", "%", "**", "<", "<=", ">", ">=", "==", "!="),
     INTEGERS: ("&", "|", "^", "<<", ">>"),
@@ -20,7 +20,7 @@ def _function_rows(op: table.Op) -> Iterator[Row]:
     arguments, peer = ", ".join("abc"[: op.arity]), _IN_TORCH.get(op.name, op.name)
     source = f"xp.{op.name}({arguments})"
     numpy = _NOT_IN_NUMPY.get(op.name, source)
-    if op.name in ("real", "imag", "positive"):  # the peers' give no new array
+    if op.name in ("real", "imag", "positive", "conj"):  # the peers' give no new array
         numpy, peer = "xp.zeros_like(a)" if op.name == "imag" else "a.copy('K')", None
     options = {"dtypes": dtypes, "span": (1.1, 3) if op.name == "acosh" else None}
     operands = "bMM" if op.arity == 3 else "M" * op.arity
