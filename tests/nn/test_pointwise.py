@@ -172,3 +172,24 @@ def test_errors_and_dice(device):
 def test_bad_input_is_refused(device, call, error, message):
     with pytest.raises(error, match=message):
         call(sw.zeros((2, 3), device=device))
+
+
+@pytest.mark.huge
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_picking_from_many_classes_gives_what_reading_them_all_does(device, reduction):
+    rng = np.random.default_rng(0)
+    scores, ids = sw.asarray(small((41, 1101, 3)), device=device), rng.integers(1101, size=(41, 3))
+    ids[::5, 1] = -100
+    found, kernels = launched(F.nll_loss, scores, ids, reduction=reduction)
+    assert "gather.elements" in kernels
+    assert_same(found, read(F.nll_loss(scores, ids, sw.ones(1101, device=device), reduction=reduction)))
+
+
+@pytest.mark.huge
+def test_large_channels_last_drop_the_same_channels(device):
+    x = sw.asarray(small((3, 30, 31, 17)), device=device).permute(0, 3, 1, 2)
+    sw.random.seed(1)
+    found = F.dropout2d(x, 0.3)
+    sw.random.seed(1)
+    assert_same(found, read(F.dropout2d(x.contiguous(), 0.3)))
+    assert found.stride() == x.stride()

@@ -251,3 +251,11 @@ def test_cached_plans_hold_a_bounded_number_of_taps(monkeypatch):
 def test_bad_input_is_refused(device, call, error, message):
     with pytest.raises(error, match=message):
         call(sw.zeros((2, 3, 4, 5), device=device))
+
+
+@pytest.mark.cpu_only
+def test_a_few_long_windows_take_vectors_across_the_channels():
+    values = small((2, 19, 200))
+    found, kernels = launched(F.adaptive_max_pool1d, sw.asarray(values), 2)
+    assert kernels == ["pool.channels"]
+    assert_same(found, values.reshape(2, 19, 2, 100).max(-1))

@@ -173,3 +173,10 @@ def test_asarray_checks_each_array_of_a_familiar_layout():
         assert not np.shares_memory(sw.asarray(misaligned).numpy(), memory)
         assert not np.shares_memory(sw.asarray(aligned, copy=True).numpy(), memory)
         assert not sw.asarray(fixed).numpy().flags.writeable
+
+
+def test_a_pickle_with_gaps_keeps_its_memory_order():
+    values = small((3, 4, 5))[:, :, :4].transpose(2, 0, 1)
+    restored = pickle.loads(pickle.dumps(sw.asarray(values), 5))
+    assert_same(restored, values)
+    assert restored.stride() == (1, 16, 4)

@@ -240,3 +240,14 @@ def test_a_reduction_over_no_axes_is_a_copy(device):
     x = sw.ones(3, device=device)
     x.sum(()).fill_(5)
     assert read(x).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("dtype", "tiny"), [("float32", 2.0**-140), ("float64", 2.0**-530)])
+def test_products_of_extreme_factors_among_moderate_ones(device, dtype, tiny):
+    """Two tiny factors together are subnormal, and would lose the last digits."""
+    odd = 1 + 2.0**-8
+    factors = [tiny * odd] * 8 + [tiny**-0.5] * 16 + [1.0] * 200
+    rng = np.random.default_rng(0)
+    columns = np.stack([factors, *(rng.permutation(factors) for _ in range(19))], 1).astype(dtype)
+    for array, axis in ((columns, 0), (columns.T.copy(), 1)):
+        assert_close(sw.asarray(array, device=device).prod(axis), np.full(20, odd**8), dtype, ulps=4)

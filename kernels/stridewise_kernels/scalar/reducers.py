@@ -25,6 +25,7 @@ from stridewise_kernels.scalar.value import (
     fma,
     greater,
     lesser,
+    rarely,
     select,
     sqrt,
 )
@@ -152,7 +153,17 @@ class FloatProduct(Reducer):
         return self._normalised(select(is_tiny, x * 2.0**100, x), -100 * is_tiny.to(int64))
 
     def absorb(self, state: State, values: Sequence[Number], positions: Sequence[Value]) -> State:
+        """Factors of moderate size are simply multiplied."""
         values = [x.to(float64) for x in values]
+        run = 2 if self.dtype is float64 else 4  # factors that can't pass through a subnormal unnoticed
+        parts = [tree(operator.mul, values[i : i + run]) for i in range(0, len(values), run)]
+        limit = 2.0 ** (1000 // len(parts))
+        is_moderate = tree(operator.and_, [(abs(x) < limit) & (abs(x) > 1 / limit) for x in parts])
+        plain = self._normalised(state[0] * tree(operator.mul, parts), state[1])
+        absorbed: State = rarely(~is_moderate, lambda: self._absorb_carefully(state, values), plain)
+        return absorbed
+
+    def _absorb_carefully(self, state: State, values: Sequence[Number]) -> State:
         if self.dtype is float64:
             mantissas, exponents = zip(*map(self._factor, values), strict=True)
             return self.merge(state, (tree(operator.mul, mantissas), tree(operator.add, exponents)))

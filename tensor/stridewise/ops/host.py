@@ -268,7 +268,7 @@ def pickled(x: Tensor) -> tuple[Any, ...]:
     array = numpy(transfers.mirrored(x, CPU))
     order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
     if not array.transpose(order).flags.c_contiguous:
-        array, order = array.copy(), sorted(order)
+        array = array.transpose(order).copy().transpose(np.argsort(order))
     block = array.transpose(order).view("u2" if x._layout.element is bfloat16 else array.dtype)
     return unpickled, (
         block,

@@ -7,6 +7,7 @@ starts, and which of its elements each lane picks. Where lanes lie further apart
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ _TILE_ELEMENTS = 2048  # of a source's or a result's line, whichever is longer
 _BLOCK_BYTES = 16 << 10  # of scratch, to stay in the first cache
 _MOST_SPAN = SCRATCH_BYTES // (2 * _ROWS_AT_ONCE * 2 * WORD)
 _VECTOR_TIME = 0.5
+_LONG_WINDOW = 16
 
 
 class Spec(NamedTuple):
@@ -182,6 +184,9 @@ def applies(plan: Resampling) -> str | None:
         is_packed = plan.strides[2][-1] == channels * plan.channels.strides[-1]
         if 2 * channels > lanes or plan.blend.kind == PEAK or not is_packed:
             return None
+    results = width.length * math.prod(len(taps.results) / taps.length for taps in plan.taps[:2])
+    if results <= lanes // 2 <= plan.channels.size and width.size >= _LONG_WINDOW * width.length:
+        return None  # the second pass would do nearly all the work, in a few lanes
     if len(width.results) * channels > MOST_TAPS or _tiles(width, lanes)[2].max() * channels > _MOST_SPAN:
         return None
     return f"lines of {width.length * channels} results are dense, so vectors run along them"

@@ -11,7 +11,7 @@ from stridewise.dtypes import dtype_of
 from stridewise.forms import Plain
 from stridewise.layout import check_broadcasts
 from stridewise.nn.functional.normalisation import log_softmax
-from stridewise.ops import classes, creation
+from stridewise.ops import classes, creation, gathering
 from stridewise.ops.elementwise import ELEMENTWISE
 from stridewise.ops.host import as_tensor_beside
 from stridewise.tape.leaves import without_gradient
@@ -28,6 +28,8 @@ __all__ = [
     "nll_loss",
     "smooth_l1_loss",
 ]
+
+_MANY_CLASSES, _MANY_SCORES = 32, 1 << 17  # from which picking scores beats reading them all
 
 
 def _reduction(op: str, reduction: str, size_average: bool | None = None, reduce: bool | None = None) -> str:
@@ -200,9 +202,16 @@ def _by_class_ids(
     if not scores._layout.size:
         return _reduced(scores.sum(1), reduction)
     lines, spread = ids.unsqueeze(1), smoothing / shape[1]
-    loss = classes.class_loss(
-        reduction != "none", scores, lines, weights, ignored, 1 - smoothing + spread, spread, 0.0, 0
-    )
+    is_sparse = weight is None and not smoothing and not scores.requires_grad
+    if is_sparse and shape[1] >= _MANY_CLASSES and scores._layout.size >= _MANY_SCORES:
+        # Each line shrinks to its chosen score, as class 0; an ignored line's class is 1.
+        is_ignored = lines == ignored
+        chosen = gathering.take_along_axis(scores, lines * ~is_ignored, 1)
+        loss = classes.class_loss(reduction != "none", chosen, is_ignored, 1.0, 1, 1.0, 0.0, 0.0, 0)
+    else:
+        loss = classes.class_loss(
+            reduction != "none", scores, lines, weights, ignored, 1 - smoothing + spread, spread, 0.0, 0
+        )
     if reduction == "mean" and weight is None:
         loss = loss / (ids != ignored).sum(dtype=dtype_of(element.arithmetic))
     elif reduction == "mean":

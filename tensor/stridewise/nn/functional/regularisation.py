@@ -7,13 +7,15 @@ from typing import Any
 
 from stridewise.dispatch import Plan, Primitive, Signature, as_tensor
 from stridewise.layout import Layout
-from stridewise.ops import counters, mapping
+from stridewise.ops import counters, creation, mapping
 from stridewise.tensor import Tensor
 from stridewise_kernels.dtypes import bool_, float64, int64
 from stridewise_kernels.expr import Builder
 from stridewise_kernels.plan.broadcast import dense_strides
 
 __all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
+
+_LARGE = 1 << 15  # elements
 
 
 def _dropout_rule(shared_axes: int, x: Layout, *signatures: Signature) -> Plan:
@@ -47,7 +49,14 @@ def _drop(op: str, x: Any, p: float, training: bool, inplace: bool, shared_axes:
         raise TypeError(f"{op}: {layout.element} is not supported; cast with .astype() to a float dtype")
     first = counters.reserve(math.prod(layout.shape[: layout.ndim - shared_axes]), layout.device)
     threshold, scale = (int(float(p) * 2**64) - 2**63, 1 / (1 - float(p))) if p < 1 else (0, 0.0)
-    result: Tensor = masked(shared_axes, tensor, first, threshold, scale, 0)
+    result: Tensor
+    if shared_axes and layout.size >= _LARGE and not (layout.is_contiguous or layout.element.is_half):
+        # Where channels are last, one kernel would draw again for every pixel.
+        channels = (*layout.shape[:-shared_axes], *[1] * shared_axes)
+        ones = creation.ones(channels, layout.dtype, device=layout.device)
+        result = tensor * masked(shared_axes, ones, first, threshold, scale, 0)
+    else:
+        result = masked(shared_axes, tensor, first, threshold, scale, 0)
     return tensor.copy_(result) if inplace else result
 
 
