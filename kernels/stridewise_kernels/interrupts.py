@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import _thread
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+class Postponed:
+    """Raises Ctrl-C anew when it is dropped. As a finaliser's result, that is once the finaliser is over."""
+
+    __del__ = staticmethod(_thread.interrupt_main)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ class _Lease(Storage):
     """
 
     __slots__ = ("__del__",)
-    __del__: Callable[[], None]
+    __del__: Callable[[], object]
 
 
 # Gives new storage and its address.

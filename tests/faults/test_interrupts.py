@@ -60,3 +60,25 @@ def sum_and_show_warnings():
 @pytest.mark.skipif(importlib.util.find_spec("tbb") is not None, reason="TBB is installed")
 def test_a_threading_layer_that_is_missing_leaves_one_thread():
     assert run(sum_and_show_warnings, NUMBA_THREADING_LAYER="tbb") == "[4000000, 4000000] 1"
+
+
+def interrupt_while_freeing():
+    import signal
+
+    import stridewise as sw
+    from stridewise_kernels.interrupts import Postponed
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for limit in (1 << 30, 0):
+        sw.memory.set_pool_limit(limit)
+        for megabytes in (1, 100):
+            doomed = [*[sw.empty(megabytes << 20, "uint8") for _ in range(3)], Postponed()]
+            try:
+                del doomed  # from last to first
+                (lambda: None)()
+            except KeyboardInterrupt:
+                print(sw.memory.stats().in_use_bytes)
+
+
+def test_ctrl_c_that_lands_in_a_finaliser_arrives_however_much_is_leased():
+    assert run(interrupt_while_freeing).split() == ["0"] * 4

@@ -6,11 +6,14 @@ import mmap
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from ctypes import addressof, c_char
+from functools import partial
 from types import MethodType
 from typing import Any
+
+from stridewise_kernels import interrupts
 
 ALIGNMENT = 64
 # The most that idle buffers may hold.
@@ -78,20 +81,36 @@ class Pool:
             self.peak_bytes = max(self.peak_bytes, self.leased_bytes)
         return buffer
 
-    def finaliser(self, buffer: Buffer) -> Callable[[], None]:
+    def finaliser(self, buffer: Buffer) -> Callable[[], object]:
         """Gives the buffer back. While little is leased it runs no Python, and leaves the rest to `take`."""
-        return MethodType(
-            self.returned.append if self.leased_bytes <= _MOST_WAITING_BYTES else self.give_back, buffer
-        )
+        if self.leased_bytes <= _MOST_WAITING_BYTES:
+            return MethodType(self.returned.append, buffer)
+        giving = self._giving_back(buffer)
+        next(giving)
+        return partial(next, giving, None)
+
+    def _giving_back(self, buffer: Buffer) -> Iterator[object]:
+        """Python drops what a finaliser raises. A function can meet Ctrl-C before its `try`; this can't."""
+        try:
+            try:
+                yield None
+            finally:
+                self.returned.append(buffer)
+            self._keep_to_limit()
+        except KeyboardInterrupt:
+            yield interrupts.Postponed()
+        else:
+            yield None
 
     def give_back(self, buffer: Buffer) -> None:
-        """Safe in a finaliser, which may interrupt any other method."""
         self.returned.append(buffer)
-        if self.leased_bytes + self.idle_bytes > POOL_LIMIT_BYTES and self.lock.acquire(False):
-            try:
+        self._keep_to_limit()
+
+    def _keep_to_limit(self) -> None:
+        """Safe in a finaliser, which may interrupt any other method."""
+        if self.leased_bytes + self.idle_bytes > POOL_LIMIT_BYTES and not self.lock.locked():
+            with self.lock:
                 self.collect()
-            finally:
-                self.lock.release()
 
     def _grow(self, capacity: int) -> Buffer:
         """Idle buffers may at most double the peak that the program needs by itself."""
