@@ -68,10 +68,24 @@ def _write_safetensors(path: Path, arrays: dict[str, Array]) -> None:
 
 
 def _read_safetensors(path: Path) -> dict[str, Array]:
-    from safetensors.numpy import load_file
+    """The library checks that the tensors tile the file. Its own reader panics when memory runs out."""
+    from safetensors import safe_open
 
-    dtype_of(bfloat16)  # teaches NumPy the name
-    return load_file(path)
+    dtypes = {"BOOL": np.dtype(bool), "BF16": dtype_of(bfloat16)}
+    dtypes |= {
+        f"{x.kind.upper()}{8 * x.itemsize}": x.newbyteorder("<") for x in map(np.dtype, "bhiqBHIQefdF")
+    }
+    arrays = {}
+    with safe_open(path, "np") as header, path.open("rb") as file:
+        file.seek(8 + int.from_bytes(file.read(8), "little"))
+        for name in header.offset_keys():
+            entry = header.get_slice(name)
+            if entry.get_dtype() not in dtypes:
+                raise ValueError(f"{name} has the dtype {entry.get_dtype()}, which is not supported")
+            array = arrays[name] = np.empty(entry.get_shape(), dtypes[entry.get_dtype()])
+            if file.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
+                raise ValueError(f"{name} is cut short")
+    return arrays
 
 
 class Format(NamedTuple):
