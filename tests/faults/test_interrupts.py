@@ -4,6 +4,7 @@ import importlib.util
 
 import pytest
 
+from stridewise_kernels.cpu import entry, threads
 from support.processes import run
 
 
@@ -82,3 +83,17 @@ def interrupt_while_freeing():
 
 def test_ctrl_c_that_lands_in_a_finaliser_arrives_however_much_is_leased():
     assert run(interrupt_while_freeing).split() == ["0"] * 4
+
+
+def test_slices_shrink_when_tasks_are_slower_than_their_estimate(monkeypatch):
+    now, slices = [0], []
+
+    def call(job, first, last, workers):
+        slices.append(range(first, last))
+        now[0] += (last - first) * 50 * threads.TASK_TIME
+        return 0
+
+    monkeypatch.setattr(entry, "clock", lambda: now[0])
+    threads._long_launch(call, 50_000, 50_000 * threads.TASK_TIME, 1)()
+    assert [task for part in slices for task in part] == list(range(50_000))
+    assert max(map(len, slices)) * 50 * threads.TASK_TIME < 200_000_000

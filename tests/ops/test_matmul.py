@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stridewise as sw
+from stridewise_kernels.cpu import threads
+from stridewise_kernels.cpu.matmul import packed
 from support.arrays import (
     DTYPES,
     HALVES,
@@ -20,7 +22,7 @@ from support.arrays import (
     read,
     wide,
 )
-from support.gpu import matmul_options
+from support.gpu import matmul_options, replanned
 from support.strategies import broadcastable_to, operands, shapes
 
 
@@ -205,3 +207,14 @@ def test_products_of_random_floats_are_accurate(device, dtype):
     a, b = rng.standard_normal((37, 1500)).astype(dtype), rng.standard_normal((1500, 70)).astype(dtype)
     error = read(sw.asarray(a, device=device) @ sw.asarray(b, device=device)) - wide(a) @ wide(b)
     assert (abs(error) <= 4 * np.finfo(dtype).eps * (abs(a) @ abs(b))).all()
+
+
+def test_a_long_k_makes_tasks_smaller_for_ctrl_c_which_changes_no_bit():
+    a, b = (sw.asarray(x) for x in np.random.default_rng(0).standard_normal((2, 300, 300), "float32"))
+    whole, blocks, launcher = (a @ b).numpy(), [], packed.product_launcher
+    with (
+        replanned(threads, SLICE_TIME=1),
+        replanned(packed, product_launcher=lambda *x: blocks.append(x[3]) or launcher(*x)),
+    ):
+        assert_same(a @ b, whole)
+    assert blocks[0][0] * blocks[0][1] <= 1024

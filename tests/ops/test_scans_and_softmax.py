@@ -6,7 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stridewise as sw
+from stridewise_kernels.cpu import lines, threads
+from stridewise_kernels.cpu.blocks import grid_launcher
 from support.arrays import DTYPES, assert_close, assert_same, float_for, guarded, kind, launched, wide
+from support.gpu import replanned
 from support.strategies import operands, shapes
 
 VARIANTS = [
@@ -112,3 +115,20 @@ def test_softmax_is_right_at_huge_infinite_and_nan_values(device, axis):
     values[3:, 17] = -np.inf, np.inf, np.nan
     values = values if axis else values.T.copy()
     check_softmax(sw.softmax(sw.asarray(values, device=device), axis), values, axis)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"),
+    [((3, 2, 5003), 2, "float32"), ((5003,), 0, "complex128"), ((2, 1001, 37), 1, "float32")],
+)
+def test_long_lines_are_scanned_in_pieces_for_ctrl_c_which_changes_no_bit(shape, axis, dtype):
+    x = sw.asarray(np.random.default_rng(0).standard_normal(shape).astype(dtype))[::-1]
+    whole, lengths = x.cumsum(axis).numpy(), []
+
+    def launcher(*arguments):
+        lengths.append(arguments[-1].length)
+        return grid_launcher(*arguments)
+
+    with replanned(threads, SLICE_TIME=50), replanned(lines, grid_launcher=launcher):
+        assert_same(x.cumsum(axis), whole)
+    assert max(lengths) < shape[axis] / 3

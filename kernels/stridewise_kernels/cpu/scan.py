@@ -11,8 +11,7 @@ from typing import Any
 
 from stridewise_kernels.cpu import lines, simd
 from stridewise_kernels.cpu.access import step_along
-from stridewise_kernels.cpu.blocks import block_task
-from stridewise_kernels.cpu.lines import Line, LineSpec
+from stridewise_kernels.cpu.lines import LineSpec
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import DType, float64
 from stridewise_kernels.jit import target
@@ -43,7 +42,7 @@ def build_along(spec: LineSpec) -> Callable[..., Any]:
 
     @staged
     def scan_vector(carry: Number, pointers: Pointers, strides: Any, column: Value, count: Any) -> Number:
-        at = step_along(spec[1:3], pointers, strides, column)
+        at = step_along(spec[1:3], pointers[:2], strides[:2], column)
         prefix = _read(spec, at, strides, count)
         for distance in (1 << i for i in range(lanes.bit_length() - 1)):
             earlier = simd.shuffle(_identity(spec), prefix, range(lanes - distance, 2 * lanes - distance))
@@ -51,18 +50,24 @@ def build_along(spec: LineSpec) -> Callable[..., Any]:
         _write(spec, at, strides, combine(carry, prefix), count)
         return combine(carry, simd.pick(prefix, [lanes - 1] * lanes))
 
+    resume = staged(lambda state: simd.load(state, widest_of_kind(spec.out.dtype), lanes))
+    keep, is_in_pieces = staged(lambda state, carry: simd.store(state, carry)), spec.is_in_pieces
+
     @compiled
-    def scan_rows(block: Any, detail: Any, scratch: int) -> int:
+    def scan_rows(block: Any, line: Any, scratch: int) -> int:
         whole = block.columns - block.columns % lanes
         for row in range(block.rows):
-            pointers, carry = advance(block.pointers, block.row_strides, row), start()
+            pointers = advance(block.pointers, block.row_strides, row)
+            carry = resume(pointers[2]) if is_in_pieces and not line.is_first else start()
             for column in range(0, whole, lanes):
                 carry = scan_vector(carry, pointers, block.column_strides, column, None)
             if whole < block.columns:
                 scan_vector(carry, pointers, block.column_strides, whole, block.columns - whole)
+            if is_in_pieces:
+                keep(pointers[2], carry)
         return 0
 
-    return block_task(2, scan_rows)
+    return lines.line_task(spec, scan_rows)
 
 
 def build_across(spec: LineSpec) -> Callable[..., Any]:
@@ -75,16 +80,19 @@ def build_across(spec: LineSpec) -> Callable[..., Any]:
         return (running,)
 
     reset, scan = lines.sweeper(spec, identity, identity, is_single=True), lines.sweeper(spec, identity, step)
+    is_in_pieces = spec.is_in_pieces
 
     @compiled
     def scan_columns(block: Any, line: Any, scratch: int) -> int:
         for row in range(block.rows):
             pointers = advance(block.pointers, block.row_strides, row)
-            reset(pointers, block, line, scratch)
-            scan(pointers, block, line, scratch)
+            states = pointers[2] if is_in_pieces else scratch
+            if line.is_first:
+                reset(pointers, block, line, states)
+            scan(pointers, block, line, states)
         return 0
 
-    return block_task(2, scan_columns, Line)
+    return lines.line_task(spec, scan_columns)
 
 
 def _may_regroup(name: str, dtype: DType) -> bool:

@@ -24,6 +24,7 @@ _LEAST_SHARED_TIME = {"omp": _BRIEF_TIME, "tbb": 20_000, "workqueue": 100_000}
 _WAKING_TIME = 80_000
 _LONGEST_BURST_TIME = 1_000_000  # beyond it, Python's part in a launch is too small to be worth avoiding
 SLICE_TIME = 20_000_000  # Python sees Ctrl-C between slices
+_LONGEST_SLICE, _MANY_TASKS = 100_000_000, 64
 _LONGEST_PAUSE = 100_000_000
 
 
@@ -132,8 +133,10 @@ def threading_layer() -> str | None:
 
 
 def _long_launch(call: Callable[..., int], tasks: int, time: int, workers: int) -> registry.Run:
-    if time > SLICE_TIME:
-        call = _in_slices(call, max(1, int(tasks * SLICE_TIME / time)))
+    # Writing to fresh pages can take fifty times the estimate, so many tasks start with a short slice.
+    first_time = SLICE_TIME // 8 if tasks >= _MANY_TASKS else SLICE_TIME
+    if time > first_time:
+        call = _in_slices(call, *[max(tasks * part // time, 1) for part in (first_time, SLICE_TIME)])
 
     def run(*arguments: float) -> int:
         team = _team
@@ -154,11 +157,16 @@ def _long_launch(call: Callable[..., int], tasks: int, time: int, workers: int) 
     return run
 
 
-def _in_slices(call: Callable[..., int], tasks_per_slice: int) -> Callable[..., int]:
+def _in_slices(call: Callable[..., int], first_share: int, most_share: int) -> Callable[..., int]:
+    """A share is one thread's tasks in a slice. Each slice's pace sets the next one's share."""
+
     def call_in_slices(job: int, first: int, last: int, workers: int, *arguments: float) -> int:
-        status, step = 0, tasks_per_slice * workers
-        for start in range(first, last, step):
-            status |= call(job, start, min(start + step, last), workers, *arguments)
+        status, share = 0, first_share
+        while first < last:
+            started, stop = entry.clock(), min(first + share * workers, last)
+            status |= call(job, first, stop, workers, *arguments)
+            fitting = share * _LONGEST_SLICE // max(entry.clock() - started, 1)
+            first, share = stop, max(min(fitting, most_share), 1)
         return status
 
     return call_in_slices

@@ -36,6 +36,7 @@ from stridewise_kernels.scalar.value import Value
 # The parts of a thread's scratch. Packed B comes first.
 _PACKED_A, _SUMS, _SUMS_BYTES = 768 << 10, 1280 << 10, 768 << 10
 _MOST_COLUMNS = 2048
+_MOST_SLICES = 12  # of time in a task, however long k is
 _MOST_CHAINED = 512  # steps of k that one register adds up: its rounding error grows with their number
 _MOST_ROWS_FOR_B_IN_PLACE = 32
 _B_PREFETCH_BYTES, _ROWS_PREFETCHED = 256, 3
@@ -253,13 +254,21 @@ def finishing_time(spec: Spec) -> float:
     return spec.tile.c.dtype.size / 100 + (Finish(spec.finish.expr).time if spec.finish else 0)
 
 
+def _interruptible(tile: Tile, time: float, columns: int) -> tuple[int, int]:
+    """The most rows and columns of a task, which Ctrl-C must wait for. Small blocks repack more often."""
+    rows = max(int(4 * threads.SLICE_TIME / (time * columns)), 96)
+    results = _MOST_SLICES * threads.SLICE_TIME / time
+    columns = min(columns, max(int(results / rows), tile.columns))
+    return min(rows, max(int(results / columns), tile.rows)), columns
+
+
 def prepare(plan: Matmul) -> Run:
     plan = swapped(plan) if is_better_swapped(plan) else plan
     m, n, k = plan.m, plan.n, plan.k
     spec = _spec(plan)
     tile, (depth, most_columns) = spec.tile, _depth(plan, spec)
     time = k.size * tiles.multiplication_time(tile)
-    most_rows = max(int(4 * threads.SLICE_TIME / (time * min(most_columns, n.size))), 96)
+    most_rows, most_columns = _interruptible(tile, time, min(most_columns, n.size))
     time = time * max(tile.lanes / n.size, 1) * (1 + (8 if spec.b else 4) / m.size) + finishing_time(spec)
     block = block_for(plan, spec, (most_rows, most_columns), time)
     return product_launcher(build, spec, [n, m, *plan.batch], block, time, depth)
