@@ -90,7 +90,7 @@ def hopeless_peers(call_seconds: Mapping[str, float]) -> list[str]:
     return [name for name, seconds in peers.items() if seconds > bar]
 
 
-def _program(case: Case, library: Library, arrays: Sequence[np.ndarray]) -> Program:
+def program_for(case: Case, library: Library, arrays: Sequence[np.ndarray]) -> Program:
     spelling = case.spellings[library.name]
     if isinstance(spelling, str):
         return Program(spelling, library.names, [library.adopt(array) for array in arrays])
@@ -102,9 +102,9 @@ def _first_call(
     case: Case, library: Library, arrays: list[np.ndarray], references: list[np.ndarray]
 ) -> _FirstCall:
     spelling = case.spellings[library.name]
-    program = checked = _program(case, library, arrays)
+    program = checked = program_for(case, library, arrays)
     if isinstance(spelling, str) and assigns(spelling):
-        checked = _program(case, library, [laid_out(arrays[0], case.operands[0]), *arrays[1:]])
+        checked = program_for(case, library, [laid_out(arrays[0], case.operands[0]), *arrays[1:]])
     start = time.perf_counter()
     value = checked.once()
     library.synchronize()

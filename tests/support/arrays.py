@@ -16,7 +16,7 @@ REALS = ["bool", *INTEGERS, *FLOATS]
 DTYPES = [*REALS, *COMPLEX]
 ONE_OF_EACH_SIZE = ["uint8", "float16", "float32", "int64", "complex128"]
 
-_GUARD_ELEMENTS = 67  # more than any vector holds, and odd so that nothing starts on a vector's boundary
+GUARD_ELEMENTS = 67  # more than any vector holds, and odd so that nothing starts on a vector's boundary
 _GUARD_BYTE = 0x5B
 
 
@@ -127,19 +127,19 @@ class Guarded:
         self._stored = [self._spans[axis] for axis in self._order]
         if ndim:
             self._stored[-1] += arrangement.gap
-        length = math.prod(self._stored) + 2 * _GUARD_ELEMENTS
+        length = math.prod(self._stored) + 2 * GUARD_ELEMENTS
         fill = 1 if values.dtype == bool else _GUARD_BYTE
         self._twin = np.full(length * values.itemsize, fill, "uint8").view(values.dtype)
         if values.size:
             self._view(self._twin)[...] = values[tuple(slice(None if s else 1) for s in self._steps)]
-        self._buffer = sw.asarray(self._twin.copy(), device=device)
+        self._buffer = sw.asarray(self._twin, device=device, copy=True)
         self.array, self.tensor = self._view(self._twin), self._view(self._buffer)
         if 0 in self._steps:
             self.array = np.broadcast_to(self.array, self._shape)
             self.tensor = sw.broadcast_to(self.tensor, self._shape)
 
     def _view(self, buffer):
-        stored = buffer[_GUARD_ELEMENTS:-_GUARD_ELEMENTS].reshape(self._stored)
+        stored = buffer[GUARD_ELEMENTS : buffer.size - GUARD_ELEMENTS].reshape(self._stored)
         ordered = stored.transpose(tuple(map(self._order.index, range(len(self._shape)))))
         spans = ordered[(*map(slice, self._spans), ...)]
         return spans[(*(slice(None, None, step or 1) for step in self._steps), ...)]
