@@ -57,7 +57,7 @@ class GPT2:
         return found
 
 
-def main(text="When the ship reached the island, the captain", count=64):
+def main(text="The history of the printing press begins", count=64):
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
     if not hasattr(tokenizer, "encode"):  # from version 1.0 on
         tokenizer = tokenizer.compile()

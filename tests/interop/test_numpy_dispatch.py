@@ -59,6 +59,7 @@ np.average(x); np.average(x, 0, y[:, 0] + 10); np.average(x, -1, y[0] + 10, keep
 np.average(x, weights=y + 10); np.cov(x); np.cov(i.T, rowvar=False, bias=True); np.cov(x, ddof=2)
 np.degrees(d); np.add.at(x, ([0, 0], [1, -3]), 1); np.subtract.at(x, [[2], [2]], y[0]); np.bincount(many)
 np.bincount(many, many / 4, 20); np.histogram(many, 4); np.histogram(many / 8, 5, (0.25, 0.875))
+np.histogram(many / 8, 5, (many.min(), many.max())); np.bincount(many, minlength=many.max() + 3)
 """
 
 FALLING_BACK = """

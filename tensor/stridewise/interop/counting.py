@@ -13,7 +13,7 @@ from stridewise.base import TensorBase
 from stridewise.device import CPU
 from stridewise.dispatch import NO_DATA
 from stridewise.dtypes import float64, int32, int64
-from stridewise.interop.fallback import as_destination, as_operand, as_tensor, refuse_unless
+from stridewise.interop.fallback import as_destination, as_operand, as_tensor, mapped, refuse_unless
 from stridewise.ops import creation, datatypes, gathering, host, shapes, views
 from stridewise.ops.accumulating import gather_gradient, index_sums
 
@@ -43,7 +43,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     _refuse_if(index.size < _FEW, index, weights)
     is_valid = index.ndim == 1 and index._layout.element.is_integer and operator.index(minlength) >= 0
     refuse_unless(is_valid and index.size and index.min().item() >= 0, "these are no positions to count")
-    length = max(index.max().item() + 1, minlength)
+    length = max(index.max().item() + 1, operator.index(minlength))
     if weights is None:
         return _counts(index, length)
     values = as_tensor(weights)
@@ -56,6 +56,7 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None) -> tuple[Tensor, Tenso
     _refuse_if(x.size < _FEW, x)
     refuse_unless(type(bins) is int and bins < 2**20, "our kernels count up to a million equal bins")
     refuse_unless(x.size and x.dtype.kind in "iuf" and x.dtype != np.float16, "our kernels don't take these")
+    range = mapped(lambda end: host.numpy(end.cpu())[()] if isinstance(end, TensorBase) else end, range)
     extremes = np.array([x.min().item(), x.max().item()], x.dtype)
     low, high = extremes.tolist()
     if x._layout.element.is_integer:

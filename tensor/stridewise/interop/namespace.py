@@ -6,10 +6,10 @@ that, it gives tensors whatever it is given, and float32 unless an argument is w
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from operator import attrgetter
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,13 @@ from stridewise.ops.elementwise import FUNCTIONS
 _NARROWED = {np.dtype(np.float64): np.dtype(np.float32), np.dtype(np.complex128): np.dtype(np.complex64)}
 _READERS = {np.frombuffer, np.fromfile, np.fromstring, np.genfromtxt, np.loadtxt}  # data keeps its digits
 _WIDE_NAMES = {"d", "f8", "double", "float", "float64", "D", "c16", "cdouble", "complex", "complex128"}
-_WITHOUT_DTYPE = {bool, int, float, complex, range, slice, type(None)}
+_WITHOUT_DTYPE = {bool, int, float, complex, range, slice, type(None), FunctionType, BuiltinFunctionType}
 _INDEXERS = {"mgrid", "ogrid", "r_", "c_"}
 
 
 def _is_wide(argument: Any) -> bool:
     """Whether it is, or has, a dtype that float32 can't stand for. An object of another library may."""
-    if type(argument) in _WITHOUT_DTYPE or inspect.isroutine(argument):
+    if type(argument) in _WITHOUT_DTYPE:
         return False
     if isinstance(argument, str):
         return argument.lstrip("<>=") in _WIDE_NAMES
