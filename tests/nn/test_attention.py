@@ -123,6 +123,15 @@ def test_a_long_backward_pass_adds_up_over_several_launches(device, monkeypatch)
     check(device, (253, 251, 19, 70), is_causal=True, way=HEADS_INSIDE)
 
 
+@pytest.mark.parametrize("slice_time", [threads.SLICE_TIME, 1000])
+@pytest.mark.parametrize("sizes", [(257, 101, 19, 70), (530, 530, 19, 70)])
+def test_few_long_heads_are_dealt_into_shares(sizes, slice_time, monkeypatch):
+    monkeypatch.setattr(threads, "SLICE_TIME", slice_time)
+    sizes = (sizes[0] + (slice_time == 1000), *sizes[1:])  # a plan of its own
+    check("cpu", sizes, heads=(1, 1))
+    check("cpu", sizes, is_causal=True, way=HEADS_INSIDE, heads=(1, 1))
+
+
 def test_the_thread_count_changes_no_bit(set_threads):
     q, options, found = sw.asarray(normal((2, 3, 253, 19))), Options(False, 0.2, 1), []
     for count in (1, 3):

@@ -9,6 +9,8 @@ from stridewise_kernels.dtypes import DType
 from stridewise_kernels.plan.axes import Axis, Shape, Strides, axes_of, coalesce, padded, size_of
 
 MOST_FEATURE_BYTES = 2048  # of one query, key or value, in the dtype that it is computed in
+_LEAST_TASKS = 4
+_LEAST_SHARE = 128  # queries, beside whose work one more sum of `dk` and `dv` is small
 
 
 class Forward(NamedTuple):
@@ -57,6 +59,7 @@ class Attention(NamedTuple):
     features: Axis  # of Q and K
     channels: Axis  # of V and the result
     batch: list[Axis]
+    shares: Axis  # that a head's queries are dealt into, each with a `dk` and a `dv` of its own
 
     def stride(self, role: str, axis: Axis) -> int:
         stride: int = getattr(self.roles(*axis.strides), role)
@@ -73,17 +76,24 @@ def plan_attention(
     options: tuple[bool, float],
     shape: Shape,
     strides: Sequence[Strides],
+    shares: Axis | None = None,
 ) -> Attention:
     """`shape` is (*batch, queries, keys, features, channels). `options` are `is_causal` and `scale`."""
     queries, keys, features, channels = (
         Axis(shape[i], tuple([steps[i] for steps in strides])) for i in range(-4, 0)
     )
     batch = coalesce(axes_of(shape[:-4], [steps[:-4] for steps in strides]))
-    plan = Attention(roles, *dtypes, *options, queries, keys, features, channels, batch)
+    shares = shares or Axis(1, (0,) * len(strides))
+    plan = Attention(roles, *dtypes, *options, queries, keys, features, channels, batch, shares)
     shares_keys = batch and not (plan.stride("k", batch[0]) or plan.stride("v", batch[0]))
     if roles is Forward and queries.size == 1 and shares_keys and not plan.is_causal:
         plan = plan._replace(queries=batch[0], batch=batch[1:])  # a group of heads reads its keys once
     return plan._replace(batch=padded(plan.batch, 1, len(strides)))
+
+
+def count_shares(heads: int, queries: int) -> int:
+    """For the CPU's backward pass, so that few heads still make several tasks. The shape alone decides."""
+    return max(min(_LEAST_TASKS // max(heads, 1), queries // _LEAST_SHARE), 1)
 
 
 def in_blocks(plan: Attention) -> str:

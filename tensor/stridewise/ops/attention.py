@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from stridewise.device import CPU
 from stridewise.dispatch import Plan, Primitive
 from stridewise.dtypes import Element
-from stridewise.layout import Layout, check_broadcasts, common_device, dense
+from stridewise.layout import Layout, check_broadcasts, common_device, dense, strided
 from stridewise.ops import reductions, shapes
 from stridewise.ops.borrowed import cast
 from stridewise.ops.einsum.products import vecdot
 from stridewise.ops.launching import launched_together
 from stridewise_kernels import registry
-from stridewise_kernels.plan.attention import MOST_FEATURE_BYTES, Backward, Forward, plan_attention
-from stridewise_kernels.plan.axes import Shape, Strides
+from stridewise_kernels.plan.attention import (
+    MOST_FEATURE_BYTES,
+    Backward,
+    Forward,
+    count_shares,
+    plan_attention,
+)
+from stridewise_kernels.plan.axes import Axis, Shape, Strides
 from stridewise_kernels.plan.broadcast import broadcast_shapes, broadcast_strides, memory_order
 
 if TYPE_CHECKING:
@@ -64,8 +72,14 @@ def _like(x: Layout, shape: Shape, element: Element) -> Layout:
 
 
 def _launch(
-    roles: Any, options: Options, batch: Shape, outs: tuple[Layout, ...], inputs: Sequence[Layout]
+    roles: Any,
+    options: Options,
+    batch: Shape,
+    outs: tuple[Layout, ...],
+    inputs: Sequence[Layout],
+    shares: int = 1,
 ) -> Plan:
+    """With several `shares`, dk and dv come once for each, along a new first axis."""
     given, groups = roles(*outs, *inputs), options.groups
     sizes = dict(zip("lesv", (*given.q.shape[-2:], *given.v.shape[-2:]), strict=True))
 
@@ -81,6 +95,8 @@ def _launch(
             outer = (*outer, 0) if is_shared else (*outer[:-1], outer[-1] * groups, outer[-1])
         return (*outer, *[inner.get(axis, 0) for axis in "lsev"])
 
+    apart = [x.nbytes * (role in ("dk", "dv")) for role, x in zip(roles._fields, given, strict=True) if x]
+
     def kernel_for() -> registry.Kernel:
         outer = (*batch[:-1], batch[-1] // groups, groups) if groups > 1 else batch
         plan = plan_attention(
@@ -89,10 +105,14 @@ def _launch(
             (options.is_causal, options.scale),
             (*outer, *[sizes[axis] for axis in "lsev"]),
             [strides(role, x) for role, x in zip(roles._fields, given, strict=True) if x],
+            Axis(shares, tuple(apart)),
         )
         return registry.choose("attention" if roles is Forward else "attention_backward", device, plan)
 
     device = common_device(inputs, OP, "")
+    if shares > 1:
+        stacks = [strided((shares, *x.shape), (x.nbytes, *x.strides), x.element, device) for x in outs[1:]]
+        outs = outs[0], *stacks
     return launched_together(outs, inputs, kernel_for)
 
 
@@ -110,7 +130,8 @@ def _rule(options: Options, q: Layout, k: Layout, v: Layout, *mask: Layout) -> P
 def _backward_rule(options: Options, *inputs: Layout) -> Plan:
     batch, (q, k, v) = inputs[0].shape[:-2], inputs[3:6]
     outs = tuple([_like(x, (*batch, *x.shape[-2:]), q.element.arithmetic) for x in (q, k, v)])
-    return _launch(Backward, options, batch, outs, inputs)
+    shares = count_shares(math.prod(batch), q.shape[-2]) if q.device == CPU else 1
+    return _launch(Backward, options, batch, outs, inputs, shares)
 
 
 # Takes (q, k, v) or (q, k, v, mask), and gives the result and the statistics that its gradients need.
@@ -129,6 +150,8 @@ def attention_gradients(
     gradient = cast(gradient, element)
     delta = shapes.contiguous(vecdot(cast(gradient, element.arithmetic), out))
     dq, *shared = _backward(options, gradient, delta, statistics, *operands)
+    if shared[0].ndim > dq.ndim:
+        shared = [reductions.sum(x, axis=0) for x in shared]
     if options.groups > 1:
         grouped = [shapes.reshape(x, (*x.shape[:-3], -1, options.groups, *x.shape[-2:])) for x in shared]
         shared = [reductions.sum(x, axis=-3) for x in grouped]

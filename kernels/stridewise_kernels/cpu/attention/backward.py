@@ -1,8 +1,8 @@
 """The gradients of attention, from scores that are computed again a block at a time.
 
 With P the probabilities and G the result's gradient, the scores' gradient is D = P * (G @ Vᵀ - delta). Then
-dV = Pᵀ @ G, dK = scale * Dᵀ @ Q and dQ = scale * D @ K. A task takes a whole head, so that it alone adds to
-that head's dK and dV, one block of queries after another. A long head takes several launches.
+dV = Pᵀ @ G, dK = scale * Dᵀ @ Q and dQ = scale * D @ K. A task takes a share of a head's blocks of queries,
+one after another, and alone adds to that share's dK and dV. A long head takes several launches.
 """
 
 from __future__ import annotations
@@ -122,7 +122,8 @@ def build(spec: Spec) -> Callable[..., Any]:
             head = read_panels(block.pointers, detail)
             clear(head.dk, detail.keys, features)
             clear(head.dv, detail.keys, channels)
-        for query in range(detail.first_query, end, width):
+        first = detail.first_query + block.number % detail.shares * width
+        for query in range(first, end, detail.shares * width):
             panels = read_panels(advance(block.pointers, detail.query_strides, query), detail)
             queries = least(width, end - query)
             seen = least(detail.keys, query + queries) if is_causal else detail.keys
@@ -157,11 +158,12 @@ def prepare(plan: Attention) -> Run:
     spec = Spec(shared, gradient, _adder(plan, "q", plan.features), _adder(plan, "gradient", plan.channels))
     time = scores.query_time(plan, shared, 3 * plan.features.size + 2 * plan.channels.size)
     detail = operands.detail_for(plan, scores.key_block_for(plan, shared))
-    step = even_block(queries.size, int(4 * threads.SLICE_TIME / time), shared.tile.columns)
+    time, turn = time / plan.shares.size, shared.tile.columns * plan.shares.size
+    step = even_block(queries.size, int(4 * threads.SLICE_TIME / time), turn)
 
     def launcher(first: int) -> Run:
         some = Axis(min(step, queries.size - first), queries.strides)
-        grid = grid_for([some, *plan.batch], (0,) * len(queries.strides), (1, some.size), time)
+        grid = grid_for([some, plan.shares, *plan.batch], (0,) * len(queries.strides), (1, some.size), time)
         return grid_launcher(build, spec, *grid, detail._replace(first_query=first))
 
     runs = list(map(launcher, range(0, queries.size, step)))

@@ -38,11 +38,14 @@ class Detail(NamedTuple):
     scale: int  # the bits of a float64
     key_block: int
     first_query: int  # of this launch
+    shares: int
 
 
 def detail_for(plan: Attention, key_block: int) -> Detail:
     (bits,) = struct.unpack("q", struct.pack("d", plan.scale))
-    return Detail(*plan.queries, *plan.keys, *plan.features, *plan.channels, bits, key_block, 0)
+    return Detail(
+        *plan.queries, *plan.keys, *plan.features, *plan.channels, bits, key_block, 0, plan.shares.size
+    )
 
 
 def scale_of(detail: Any, dtype: DType) -> Value:
