@@ -8,6 +8,7 @@ import pytest
 import stridewise as sw
 from stridewise import nn
 from stridewise.nn import functional as F
+from stridewise.tape.modes import state
 
 
 def leaf(*values, device=None):
@@ -161,3 +162,62 @@ def test_short_methods(device):
     for wrong in (lambda: x.split([1, 2]), lambda: x.split(0), lambda: x.chunk(0), lambda: x[None].t()):
         with pytest.raises(ValueError):
             wrong()
+
+
+class Pair(sw.autograd.Function):
+    """Its second result is a view of its first, its third is a constant, and it scribbles on a gradient."""
+
+    @staticmethod
+    def forward(ctx, x):
+        y, constant = x * 2, x * 1
+        ctx.mark_non_differentiable(constant)
+        return y, y[:1], constant
+
+    @staticmethod
+    def backward(ctx, whole, first, _):
+        whole[:1] += first
+        return whole.mul_(2)
+
+
+def test_a_functions_results_and_gradients_share_memory_with_nothing():
+    x, other = leaf(1, 2), leaf(0, 0)
+    whole, first, constant = Pair.apply(x)
+    whole += other * 1
+    whole *= 3
+    sw.autograd.backward([whole, first], [sw.ones(2), None])
+    assert (first.item(), constant.requires_grad) == (2, False)
+    assert (x.grad.tolist(), other.grad.tolist()) == ([8, 6], [3, 3])
+
+
+def test_a_function_may_recompute_and_run_a_backward_pass_of_its_own():
+    weight, x = leaf(3), leaf(2)
+
+    class Recomputed(sw.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * weight
+
+        @staticmethod
+        @sw.enable_grad
+        def backward(ctx, g):
+            x = ctx.saved_tensors[0].detach().requires_grad_()
+            sw.autograd.backward(x * weight, g)
+            return x.grad
+
+    Recomputed.apply(Recomputed.apply(x)).backward()
+    assert (x.grad.item(), weight.grad.item()) == (9, 12)
+
+
+@pytest.mark.parametrize("make", [sw.autocast, sw.no_grad, sw.autograd.detect_anomaly])
+def test_a_block_can_be_kept_nested_and_used_again(make):
+    def modes():
+        return sw.autograd.autocast_state(), sw.is_grad_enabled(), state.finds_anomalies
+
+    block, outside = make(), modes()
+    for _ in range(2):
+        with block:
+            with pytest.raises(KeyError), block:
+                raise KeyError
+            assert outside != modes() == block(modes)()
+        assert modes() == outside

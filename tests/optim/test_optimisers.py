@@ -191,3 +191,24 @@ def test_an_optimiser_of_replaced_parameters_raises():
     layer(sw.ones(1)).backward()
     with pytest.raises(RuntimeError, match="replaced its parameters"):
         optimiser.step()
+
+
+def test_a_groups_list_may_be_edited_and_each_parameter_keeps_its_count():
+    x, y, z, alone = (parameter([1.0, -2.0]) for _ in range(4))
+    optimiser = Adam([("x", x), ("y", y)], 0.1)
+    descend(optimiser, x, y)
+    left = x.tolist()
+    optimiser.param_groups[0]["params"] = [y, z]
+    descend(optimiser, x, y, z, steps=2)
+    optimiser.param_groups[0]["params"].remove(y)
+    descend(optimiser, x, z)
+    descend(Adam([alone], 0.1), alone, steps=3)
+    assert x.tolist() == left and y.tolist() == z.tolist() == alone.tolist()
+    assert optimiser.state_dict()["state"][0]["step"] == 3
+
+
+def test_adamw_stays_decoupled_and_an_idle_scaler_needs_no_device():
+    optimiser = AdamW([x := parameter([1.0])], fused=True)
+    optimiser.load_state_dict(Adam([x]).state_dict())
+    assert optimiser.param_groups[0]["decoupled_weight_decay"]
+    assert GradScaler("cuda:63", enabled=False).scale(x) is x

@@ -1,9 +1,14 @@
 """Training steps as wholes: compiled, in mixed precision, and resumed from a checkpoint."""
 
+import signal
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import stridewise as sw
+from stridewise import checkpoints
 from stridewise.nn import functional
 
 
@@ -111,6 +116,28 @@ def test_what_a_checkpoint_refuses(tmp_path):
     sw.save_checkpoint(path, epoch=1)
     with pytest.raises(KeyError, match="scaler"):
         sw.load_checkpoint(path, scaler=sw.GradScaler())
+
+
+def test_a_checkpoint_of_another_version_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_VERSION", 2)
+    sw.save_checkpoint(path := tmp_path / "run.safetensors", epoch=1)
+    monkeypatch.undo()
+    with pytest.raises(ValueError, match="version is 2"):
+        sw.load_checkpoint(path)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGXFSZ"), reason="needs a limit on the size of files")
+def test_a_process_that_dies_in_mid_write_leaves_the_last_checkpoint(tmp_path):
+    sw.save_checkpoint(path := tmp_path / "run.safetensors", epoch=1)
+    script = f"""
+import resource, signal, numpy, stridewise
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+stridewise.save_checkpoint({str(path)!r}, epoch=2, weights=numpy.zeros(1 << 20))
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGXFSZ
+    assert sw.load_checkpoint(path) == {"epoch": 1}
 
 
 def test_a_traced_function_sees_options_change_and_may_not_change_them():

@@ -19,6 +19,11 @@ class Context:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self.saved_tensors: tuple[Any, ...] = ()
+        self._constant_results: set[int] = set()
+
+    def mark_non_differentiable(self, *results: Tensor) -> None:
+        """These results will require no gradient."""
+        self._constant_results.update(map(id, results))
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors as `saved_tensors`. `backward` raises if one has since been changed in place."""
@@ -77,14 +82,14 @@ class Function:
             if any(storage.writes != writes for storage, writes in versions):
                 raise RuntimeError(f"{name}.forward changed an argument that requires a gradient; clone it")
             given = [version_of(x)[0] for x in arguments if type(x) is Tensor]
-            results = [_own(x, given) for x in (returned if isinstance(returned, tuple) else [returned])]
+            made = returned if isinstance(returned, tuple) else [returned]
+            results = [_own(x, given) for x in made]
         outs = [x._layout if type(x) is Tensor else None for x in results]
         layouts = [x._layout.plain if need else None for x, need in zip(arguments, needs, strict=True)]
 
         def run(parts: Parts, saved: Context) -> list[Tensor | None]:
-            gradients = [
-                parts.gradients[i] if i in parts.gradients else _zeros(x) for i, x in enumerate(outs)
-            ]
+            found = parts.gradients  # which other ops may share, while `backward` is free to change its own
+            gradients = [found[i].clone() if i in found else _zeros(x) for i, x in enumerate(outs)]
             return _checked(name, cls.backward(saved, *gradients), layouts)
 
         node = Node(
@@ -94,7 +99,8 @@ class Function:
             [version_of(x) for x in context.saved_tensors if x is not None],
         )
         for position, x in enumerate(results):
-            if type(x) is Tensor and is_differentiable(x._layout):
+            is_constant = id(made[position]) in context._constant_results
+            if type(x) is Tensor and is_differentiable(x._layout) and not is_constant:
                 track(x, part_of(node, position))
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
@@ -105,12 +111,15 @@ def _holds_tracked(x: Any) -> bool:
 
 
 def _own(result: Any, given: list[Any]) -> Any:
-    """A result gets a history of its own, so a later write to it must not reach an argument."""
+    """A result gets a history of its own, so a later write to it must reach no argument or other result."""
     if isinstance(result, list | dict):
         raise TypeError("a Function's forward must return a tensor or a tuple, not a list or dict")
     if type(result) is not Tensor:
         return result
-    return result.clone() if version_of(result)[0] in given else result.detach()
+    if (storage := version_of(result)[0]) in given:
+        return result.clone()
+    given.append(storage)
+    return result.detach()
 
 
 def _zeros(layout: Layout | None) -> Tensor | None:

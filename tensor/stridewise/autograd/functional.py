@@ -1,4 +1,4 @@
-"""`sw.autograd.grad`."""
+"""`sw.autograd.grad` and `sw.autograd.backward`."""
 
 from __future__ import annotations
 
@@ -32,6 +32,22 @@ def _leading_to(wanted: Collection[Node | Leaf], roots: Iterable[Node | Leaf]) -
     return useful
 
 
+def _seeds(op: str, outputs: Any, gradients: Any) -> list[tuple[Node | Leaf, Tensor]]:
+    outputs = as_tuple(outputs)
+    weights = (None,) * len(outputs) if gradients is None else as_tuple(gradients)
+    if len(weights) != len(outputs):
+        raise ValueError(f"{op}: there are {len(outputs)} outputs, but {len(weights)} gradients for them")
+    return [engine.seed(y, weight, op) for y, weight in zip(outputs, weights, strict=True)]
+
+
+def backward(
+    tensors: Any, grad_tensors: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+) -> None:
+    """`Tensor.backward` of several tensors, in one pass."""
+    engine.refuse_higher_orders(create_graph, "backward")
+    engine.propagate(_seeds("backward", tensors, grad_tensors), engine.accumulate, bool(retain_graph))
+
+
 def grad(
     outputs: Any,
     inputs: Any,
@@ -46,17 +62,13 @@ def grad(
     With `allow_unused`, an input that the outputs don't depend on gets None.
     """
     engine.refuse_higher_orders(create_graph, "grad")
-    outputs, inputs = as_tuple(outputs), as_tuple(inputs)
-    weights = (None,) * len(outputs) if grad_outputs is None else as_tuple(grad_outputs)
-    if len(weights) != len(outputs):
-        raise ValueError(f"grad: there are {len(outputs)} outputs, but {len(weights)} grad_outputs")
+    inputs = as_tuple(inputs)
     for i, x in enumerate(inputs):
         if not getattr(x, "requires_grad", False):
             raise RuntimeError(
                 f"grad: input {i} requires no gradient; call .requires_grad_() before using it"
             )
-    seeds = [engine.seed(y, weight, "grad") for y, weight in zip(outputs, weights, strict=True)]
-    nodes = list(map(node_of, inputs))
+    seeds, nodes = _seeds("grad", outputs, grad_outputs), list(map(node_of, inputs))
     found: dict[Node | Leaf, Tensor | None] = dict.fromkeys(nodes)
 
     def deliver(node: Node | Leaf, g: Tensor, is_own: bool) -> None:

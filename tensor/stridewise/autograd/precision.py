@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from stridewise import dispatch
 from stridewise.device import CPU
 from stridewise.dtypes import Element, element_of
 from stridewise.ops import mapping
+from stridewise.tape.modes import Reusable
 from stridewise.tensor import Tensor
 from stridewise_kernels.dtypes import bfloat16, float16, float32
 
@@ -48,8 +48,7 @@ def _cast(x: Any, element: Element) -> Any:
     return mapping.copy.unary((element, False), x)
 
 
-@contextmanager
-def autocast(device_type: str | None = None, dtype: Any = None, enabled: bool = True) -> Iterator[None]:
+def autocast(device_type: str | None = None, dtype: Any = None, enabled: bool = True) -> Reusable:
     """A block, or a decorator, in which this thread's products run in a half type, and sums, powers, softmax
     and losses in float32. By default that is bfloat16 on the CPU and float16 on a GPU.
 
@@ -60,14 +59,17 @@ def autocast(device_type: str | None = None, dtype: Any = None, enabled: bool = 
     half = None if dtype is None else element_of(dtype, "autocast")
     if enabled and half is not None and not half.is_half:
         raise ValueError(f"autocast: the dtype must be float16 or bfloat16, not {half}")
+    return Reusable(lambda: dispatch.casting(_nested(device_type, half, enabled)))
+
+
+def _nested(device_type: str | None, half: Element | None, enabled: bool) -> _Policy | None:
     outer = dispatch.current_cast()
     halves = dict(outer.halves if isinstance(outer, _Policy) else ())
     for kind in _DEVICE_TYPES if device_type is None else [device_type]:
         halves.pop(kind, None)
         if enabled:
             halves[kind] = half or (bfloat16 if kind == CPU else float16)
-    with dispatch.casting(_Policy(tuple(halves.items())) if halves else None):
-        yield
+    return _Policy(tuple(halves.items())) if halves else None
 
 
 def autocast_state() -> Hashable:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from inspect import unwrap
+from operator import is_
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -44,6 +45,7 @@ class Group(dict[str, Any]):
         self._steps: dict[Device, Tensor] = {}
         self._guarded: tuple[str, ...] = ()  # options that a traced function has read as Python values
         self.programs: dict[Hashable, Callable[..., None]] = {}
+        self._members = tuple(self["params"])  # which the programs and the counts of steps were made for
         self.addresses: list[int] = []  # of the parameters at the last step
 
     def __getitem__(self, name: str) -> Any:
@@ -75,11 +77,25 @@ class Group(dict[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Group, (dict(self), self.recipe_for), vars(self) | {"programs": {}}
 
+    def members(self) -> tuple[Tensor, ...]:
+        """The parameters. If the list has been edited, each one's count of steps moves with it."""
+        now = tuple(self["params"])
+        if len(now) != len(self._members) or not all(map(is_, now, self._members)):
+            places = {id(x): place for place, x in enumerate(self._members)}
+            with dispatch.unhooked():
+                for device, steps in self._steps.items():
+                    before = [*steps.tolist(), 0]
+                    counts = [before[places.get(id(x), -1)] for x in now]
+                    self._steps[device] = sw.asarray(counts, sw.float64, device=device)
+            self._members, self.programs = now, {}
+        return now
+
     def tensors_on(self, device: Device) -> tuple[Tensor, Tensor]:
         """The numbers, and each parameter's count of steps. Both are float64."""
+        count = len(self.members())
         if device not in self._numbers:
             with dispatch.unhooked():
-                self._steps[device] = sw.zeros(len(self["params"]), sw.float64, device=device)
+                self._steps[device] = sw.zeros(count, sw.float64, device=device)
                 self._numbers[device] = sw.asarray(self.recipe.numbers, sw.float64, device=device)
         return self._numbers[device], self._steps[device]
 
@@ -170,7 +186,7 @@ class FusedOptimizer(Optimizer):
 
     def _step_group(self, group: Any, skips: Tensor | bool) -> None:
         kinds: dict[Any, dict[int, Tensor]] = {}
-        for place, parameter in enumerate(parameters := group["params"]):
+        for place, parameter in enumerate(parameters := group.members()):
             if (gradient := gradient_of(parameter)) is not None:
                 kinds.setdefault((parameter._layout.device, parameter._layout.element), {})[place] = gradient
             elif leaf_of(parameter).is_replaced:

@@ -67,10 +67,9 @@ class Optimizer:
         given = param_group["params"]
         if isinstance(given, set):
             raise TypeError(f"{self._name}: pass the parameters in a list, not a set")
-        parameters, known = (
-            [given] if isinstance(given, Tensor) else list(given),
-            set(map(id, self._parameters())),
-        )
+        listed = [given] if isinstance(given, Tensor) else given
+        parameters = [x[1] if type(x) is tuple and len(x) == 2 else x for x in listed]  # some come with names
+        known = set(map(id, self._parameters()))
         for x in parameters:
             if not isinstance(x, Tensor):
                 raise TypeError(f"{self._name}: parameters must be tensors, not {type(x).__name__}")
@@ -97,7 +96,9 @@ class Optimizer:
         """The options and the state, laid out as PyTorch's are. The tensors are the optimiser's own."""
         numbers = {id(x): i for i, x in enumerate(self._parameters())}
         return {
-            "state": {numbers[id(x)]: dict(state) for x, state in self._states.items() if state},
+            "state": {
+                numbers[id(x)]: dict(state) for x, state in self._states.items() if state and id(x) in numbers
+            },
             "param_groups": [
                 {**group, "params": [numbers[id(x)] for x in group["params"]]} for group in self.param_groups
             ],

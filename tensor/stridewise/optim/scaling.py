@@ -35,6 +35,7 @@ class GradScaler:
                 "and growth_interval >= 1"
             )
         self._factors, self._is_enabled = (growth_factor, backoff_factor, growth_interval), enabled
+        device = device if enabled else None  # a script may name a GPU that this machine lacks
         self._scale = sw.full((), init_scale, sw.float32, device=device)
         self._good_steps = sw.zeros((), sw.int64, device=device)
         self._overflows: dict[Optimizer, Tensor] = {}  # of those unscaled since the last update

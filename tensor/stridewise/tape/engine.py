@@ -175,7 +175,7 @@ def propagate(
         state.is_enabled = was_enabled
 
 
-def _accumulate(leaf: Leaf, g: Tensor, is_own: bool) -> None:
+def accumulate(leaf: Leaf, g: Tensor, is_own: bool) -> None:
     tensor = leaf.tensor()
     if tensor is None or type(tensor._layout) is not TrackedLayout or record_of(tensor) is not leaf:
         return
@@ -215,4 +215,4 @@ def backward(
     way, unless `retain_graph` is set.
     """
     refuse_higher_orders(create_graph, "backward")
-    propagate([seed(x, gradient, "backward")], _accumulate, bool(retain_graph))
+    propagate([seed(x, gradient, "backward")], accumulate, bool(retain_graph))

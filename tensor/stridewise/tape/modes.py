@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ContextDecorator, contextmanager
 from functools import wraps
 from inspect import isgeneratorfunction
 from typing import TYPE_CHECKING, Any
@@ -27,6 +27,21 @@ state = _State()
 def is_grad_enabled() -> bool:
     """Whether this thread records ops for `backward`."""
     return state.is_enabled
+
+
+class Reusable(ContextDecorator):
+    """Makes a block that can be entered once into one that can be kept, nested and shared by threads."""
+
+    def __init__(self, block: Callable[[], AbstractContextManager[None]]) -> None:
+        self._block = block
+        self._entered: dict[int, list[AbstractContextManager[None]]] = {}
+
+    def __enter__(self) -> None:
+        (block := self._block()).__enter__()
+        self._entered.setdefault(threading.get_ident(), []).append(block)
+
+    def __exit__(self, *error: Any) -> None:
+        self._entered[threading.get_ident()].pop().__exit__(*error)
 
 
 class _Mode:
@@ -89,9 +104,9 @@ def _setting(name: str, value: Any) -> Iterator[None]:
         setattr(state, name, outer)
 
 
-def detect_anomaly() -> AbstractContextManager[None]:
+def detect_anomaly() -> Reusable:
     """A block whose ops remember their lines. `backward` then raises at the first NaN, and names its op."""
-    return _setting("finds_anomalies", True)
+    return Reusable(lambda: _setting("finds_anomalies", True))
 
 
 def observing(observer: Observer | None) -> AbstractContextManager[None]:
