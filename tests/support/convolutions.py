@@ -83,7 +83,7 @@ def forced(method):
 
     def choose(conv, is_packed):
         if method.startswith("depthwise"):
-            can = variants.depthwise.takes(conv, method == "depthwise_planes")
+            can = conv.is_depthwise and variants.depthwise.takes(conv, method == "depthwise_planes")
         else:
             can = (
                 int(method[-1]) in costs.winograd_sides(conv)

@@ -154,7 +154,7 @@ CASES = {
     "matmul, huge result": by_rows(
         "float16", lambda xp, x: x[:, :8] @ xp.asarray(abs(small((8, _WIDTH), "f2")))
     ),
-    "compiled map": by_rows("float32", _compiled(lambda x: (x * 2 + x * x).astype("int8"))),
+    "compiled map": by_rows("float32", _compiled(lambda x: (x * x - x).astype("int8"))),
     "compiled sum": overall("float32", _compiled(lambda x: (x * x - x).sum())),
     "compiled argmax": ("float32", lambda t: _same(sw.compile(lambda x: (x * 2).argmax())(t.x), _peak(t))),
     "compiled rows": by_rows("uint8", _compiled(lambda x: x.max(axis=1, keepdims=True) - x)),
