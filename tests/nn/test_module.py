@@ -92,6 +92,7 @@ def test_an_optimiser_follows_its_parameters_through_to(steps_before, device):
         model(sw.ones(1).to(model.weight)).backward()
         optimiser.step()
     assert (model.weight.item(), model.weight.dtype) == (-6.125, sw.float64)
+    assert optimiser.state[model.weight]["momentum_buffer"].dtype == sw.float64
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])

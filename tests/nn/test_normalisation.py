@@ -105,6 +105,14 @@ def test_running_statistics(is_instance, device):
     assert_close(running[1], 0.75 * variance + 0.25 * found, "float32", scale=1)
 
 
+def test_a_plain_average_of_batches_compiles(device):
+    layer = sw.nn.BatchNorm1d(6, momentum=None, affine=False, device=device)
+    step = sw.compile(lambda x: layer(x))
+    for value in (1.0, 2.0, 6.0):
+        step(sw.full((3, 6), value, device=device))
+    assert_close(layer.running_mean, [3] * 6, "float32")
+
+
 def test_an_empty_batch(device):
     x, weight = sw.zeros((0, 6, 5), device=device), sw.ones(6, device=device).requires_grad_()
     running = sw.ones((2, 6), device=device)

@@ -154,7 +154,7 @@ class FusedOptimizer(Optimizer):
         return Group(options, self._recipe)
 
     def _buffers(self, group: Group, place: int, names: Sequence[str]) -> list[Tensor]:
-        """Made at first need, and never replaced. Those of a half type are float32."""
+        """Made at first need, and replaced only if the parameter moves. Those of a half type are float32."""
         parameter = group["params"][place]
         state = self._states[parameter]
         try:
@@ -194,13 +194,25 @@ class FusedOptimizer(Optimizer):
                     f"{self._name}: the module has replaced its parameters since this optimiser was made; "
                     "make the optimiser after load_state_dict(assign=True)"
                 )
-        # A script that assigns to `.data` after every step would have the update traced at every step.
         before, group.addresses = group.addresses, [parameter._address for parameter in parameters]
-        has_moved = before and before != group.addresses
+        if has_moved := before != group.addresses:
+            self._move_state(group)
         for (device, _), gradients in kinds.items():
             extra = () if isinstance(skips, bool) else (skips.to(device),)
             program = self._program(group, device, tuple(gradients))
-            (unwrap(program) if has_moved else program)(*gradients.values(), *extra)
+            # A script that assigns to `.data` after every step would have the update traced at every step.
+            (unwrap(program) if has_moved and before else program)(*gradients.values(), *extra)
+
+    def _move_state(self, group: Group) -> None:
+        """To the device and dtype that each parameter has now."""
+        for place, parameter in enumerate(group.members()):
+            device, dtype = parameter.device, dtype_of(parameter._layout.element.arithmetic)
+            state = self._states[parameter] if parameter in self._states else {}  # noqa: SIM401
+            for name, buffer in state.items():
+                if (buffer.device, buffer.dtype) != (device, dtype):
+                    with dispatch.unhooked():
+                        state[name], group.programs = buffer.to(device, dtype), {}
+                        group.tensors_on(device)[1][place].copy_(group.tensors_on(buffer.device)[1][place])
 
     def _program(self, group: Group, device: Device, places: tuple[int, ...]) -> Callable[..., None]:
         key = device, places, group.recipe.switches
@@ -215,8 +227,10 @@ class FusedOptimizer(Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """The options and the state, laid out as PyTorch's are. The tensors are the optimiser's own."""
-        saved = super().state_dict()
         group: Any
+        for group in self.param_groups:
+            self._move_state(group)
+        saved = super().state_dict()
         for group, numbered in zip(self.param_groups, saved["param_groups"], strict=True):
             for place, (parameter, number) in enumerate(
                 zip(group["params"], numbered["params"], strict=True)
@@ -239,6 +253,8 @@ class FusedOptimizer(Optimizer):
 
     def _load_state(self, group: Any, parameter: Tensor, saved: Mapping[str, Any]) -> None:
         place = next(i for i, x in enumerate(group["params"]) if x is parameter)
+        if not place:
+            self._move_state(group)
         values = {name: value for name, value in saved.items() if name != "step" and value is not None}
         self._buffers(group, place, list(values))
         for name, buffer in self._states[parameter].items():
