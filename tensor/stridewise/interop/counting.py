@@ -56,7 +56,9 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None) -> tuple[Tensor, Tenso
     _refuse_if(x.size < _FEW, x)
     refuse_unless(type(bins) is int and bins < 2**20, "our kernels count up to a million equal bins")
     refuse_unless(x.size and x.dtype.kind in "iuf" and x.dtype != np.float16, "our kernels don't take these")
-    range = mapped(lambda end: host.numpy(end.cpu())[()] if isinstance(end, TensorBase) else end, range)
+    range = mapped(
+        lambda end: as_tensor(end).cpu().numpy()[()] if isinstance(end, TensorBase) else end, range
+    )
     extremes = np.array([x.min().item(), x.max().item()], x.dtype)
     low, high = extremes.tolist()
     if x._layout.element.is_integer:
