@@ -11,7 +11,7 @@ from stridewise.dispatch import Primitive, as_tensor
 from stridewise.dtypes import as_float, promote
 from stridewise.layout import Layout, common_shape
 from stridewise.ops import creation, views
-from stridewise.ops.borrowed import Work, borrowed, cast
+from stridewise.ops.borrowed import USUAL_FIX, Work, borrowed, cast
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -62,9 +62,9 @@ def _in_floats(primitive: Primitive, parameters: Any, *operands: Tensor) -> Any:
     return tuple(map(narrowed, found)) if isinstance(found, tuple) else narrowed(found)
 
 
-def _of_square(op: str, results: Callable[[Layout], Any], *fix: str) -> Callable[[Any], Any]:
+def _of_square(op: str, results: Callable[[Layout], Any], fix: str = USUAL_FIX) -> Callable[[Any], Any]:
     """The libraries' function of this name, which takes nothing but square matrices."""
-    primitive = borrowed(op)(lambda _, x: Work(lambda xp, a: getattr(xp.linalg, op)(a), results(x), *fix))
+    primitive = borrowed(op)(lambda _, x: Work(lambda xp, a: getattr(xp.linalg, op)(a), results(x), fix))
     return lambda x: _in_floats(primitive, None, as_matrices(x, op, is_square=True))
 
 

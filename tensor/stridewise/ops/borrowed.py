@@ -16,6 +16,7 @@ from stridewise import runners
 from stridewise.device import CPU
 from stridewise.dispatch import Bound, Plan, Primitive, Runner
 from stridewise.dtypes import Element, dtype_of
+from stridewise.forms import Plain
 from stridewise.layout import Layout, common_device, dense
 from stridewise.memory import Storage
 from stridewise.ops import host, shapes
@@ -26,6 +27,8 @@ from stridewise_kernels.registry import Kernel
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
+USUAL_FIX = "check it for NaN and infinity"
+
 
 class Work(NamedTuple):
     """`compute(library, *arrays)` gives a new array for each of `results`: one, or a tuple of several.
@@ -35,7 +38,8 @@ class Work(NamedTuple):
 
     compute: Callable[..., Any]
     results: Sequence[tuple[Shape, Element]]
-    fix: str = "check it for NaN and infinity"
+    fix: str = USUAL_FIX
+    is_sized_by_data: bool = False
 
 
 def cast(x: Tensor, element: Element) -> Tensor:
@@ -121,7 +125,7 @@ def borrowed_plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan:
         reason = f"{library} does this on the tensor's own memory"
         return Bound(run, [Kernel(f"{library.lower()}.{op}", reason, lambda: 0)])
 
-    return Plan(packed(outs), bind)
+    return Plan(packed(outs), bind, Plain.SIZED_BY_DATA if work.is_sized_by_data else None)
 
 
 def borrowed(op: str) -> Callable[[Callable[..., Work]], Primitive]:

@@ -182,7 +182,7 @@ def _unique(extras: tuple[str, ...], x: Layout) -> Work:
             return ranking.distinct(array, extras)
         return xp.unique(array, equal_nan=False, **wanted)
 
-    return Work(compute, results)
+    return Work(compute, results, is_sized_by_data=True)
 
 
 def _distinct(x: Any, *extras: str) -> list[Tensor]:
