@@ -89,7 +89,9 @@ def _rule(op: str, subscripts: str, *operands: Layout) -> Plan:
         return view_plan(operands[0], steps.shape(output), terms[0].along(output))
     if 0 in sizes.values():
         return constant_plan(dense(steps.shape(output), element, device), 0)
-    return Plan(_contract(steps, terms, output, element).layout, partial(_bind, steps.steps))
+    result, (first, *others) = _contract(steps, terms, output, element).layout, steps.steps
+    is_one_launch = not others and first.slots == list(range(len(operands)))
+    return Plan(result, partial(_bind, steps.steps), first.form if is_one_launch else None)
 
 
 def contraction(op: str) -> Primitive:

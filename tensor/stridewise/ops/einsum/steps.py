@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
-from stridewise import runners
+from stridewise import forms, runners
 from stridewise.device import Device
 from stridewise.dispatch import Bound
 from stridewise.dtypes import Element
 from stridewise.layout import Layout, dense, strided
 from stridewise.ops import mapping
 from stridewise_kernels import registry
-from stridewise_kernels.expr import Builder, Expr
+from stridewise_kernels.expr import STORE, Builder, Expr, Node
 from stridewise_kernels.plan.axes import Shape, Strides
 from stridewise_kernels.plan.broadcast import memory_order
-from stridewise_kernels.plan.matmul import plan_matmul
+from stridewise_kernels.plan.epilogue import Epilogue
+from stridewise_kernels.plan.matmul import UnfusableError, plan_matmul
 from stridewise_kernels.plan.reduce import plan_reduction
 from stridewise_kernels.registry import Kernel
 
@@ -53,6 +54,7 @@ def term_of(slot: int, layout: Layout, labels: str) -> Term:
 class Step(NamedTuple):
     slots: list[int]
     bind: Callable[[], Bound]
+    form: forms.Form  # what sw.compile can make of it, if it is the only step
 
 
 def _product(terms: Sequence[Term], element: Element) -> Builder:
@@ -79,7 +81,14 @@ class Steps:
         layout = dense(self.shape(labels), element, self.device, order)
         return term_of(self.operand_count + len(self.steps), layout, labels)
 
-    def _add(self, out: Term, terms: Sequence[Term], choose: Callable[[], Kernel], why: str = "") -> Term:
+    def _add(
+        self,
+        out: Term,
+        terms: Sequence[Term],
+        choose: Callable[[], Kernel],
+        why: str = "",
+        form: forms.Form | None = None,
+    ) -> Term:
         formula = f"{','.join(''.join(term.strides) for term in terms)}->{''.join(out.strides)}"
 
         def bind() -> Bound:
@@ -87,12 +96,15 @@ class Steps:
             run = runners.allocating(out.layout, kernel.run, [term.layout for term in terms])
             return Bound(run, [kernel._replace(reason=f"{formula}: {why}{kernel.reason}")])
 
-        self.steps.append(Step([term.slot for term in terms], bind))
+        self.steps.append(Step([term.slot for term in terms], bind, form or forms.Launch(choose)))
         return out
 
     def _map(self, expr: Expr, terms: Sequence[Term], out: Term, labels: str, why: str = "") -> Term:
         inputs = [strided(out.layout.shape, x.along(labels), x.layout.element, self.device) for x in terms]
-        return self._add(out, terms, lambda: mapping.choose_kernel(expr, out.layout, inputs), why)
+        choose = partial(mapping.choose_kernel, expr, out.layout, inputs)
+        strides = [x.strides for x in (*inputs, out.layout)]
+        stored = (*expr, Node(STORE, out.layout.element, (len(expr) - 1,)))
+        return self._add(out, terms, choose, why, forms.Staged(choose, stored, out.layout.shape, strides, ()))
 
     def _copy(self, term: Term, labels: str, why: str) -> Term:
         expr = mapping.copy_expr(term.layout, term.layout.element, "einsum")
@@ -117,15 +129,14 @@ class Steps:
         if not summed:
             builder.cast(len(builder.nodes) - 1, element)
             return self._map(builder.finish(), terms, out, labels)
-        plan = plan_reduction(
-            "max" if element.kind == "b" else "sum",
-            builder.finish(),
-            element,
-            self.shape(labels + summed),
-            [term.along(labels + summed) for term in (out, *terms)],
-            range(len(labels), len(labels + summed)),
+        reducer, shape = "max" if element.kind == "b" else "sum", self.shape(labels + summed)
+        strides, axes = [x.along(labels + summed) for x in (*terms, out)], range(len(labels), len(shape))
+        plan = plan_reduction(reducer, builder.finish(), element, shape, [strides[-1], *strides[:-1]], axes)
+        builder.store(builder.reduce(reducer, element, len(builder.nodes) - 1))
+        choose = partial(registry.choose, "reduce", self.device, plan)
+        return self._add(
+            out, terms, choose, form=forms.Staged(choose, builder.finish(), shape, strides, axes)
         )
-        return self._add(out, terms, lambda: registry.choose("reduce", self.device, plan))
 
     def _runs(self, term: Term, labels: str) -> list[str]:
         """Cuts the labels, slowest first, into groups that the term steps through as one axis."""
@@ -175,9 +186,24 @@ class Steps:
         (a, m), (b, n) = self._as_matrix(a, b, depth), self._as_matrix(b, a, depth)
         out = self._matrices_for(labels, element, m, n)
         axes = [*(label for label in out.strides if label not in m + n), m, n, depth]
-        plan = plan_matmul(
-            (element, a.layout.element, b.layout.element),
-            tuple(map(self._count, axes)),
-            [term.along(run[-1:] for run in axes) for term in (out, a, b)],
-        )
-        return self._add(out, [a, b], lambda: registry.choose("matmul", self.device, plan))
+        elements = element, a.layout.element, b.layout.element
+
+        def kernel(layout: Layout, epilogue: Epilogue | None) -> Kernel | None:
+            """The result and the epilogue's operands must each step through a side as one axis."""
+            leaves = [
+                strided(layout.shape, x, element, self.device) for x in (epilogue.strides if epilogue else ())
+            ]
+            c, *others = (term_of(0, x, labels) for x in (layout, *leaves))
+            if not all(self._merges(x, side) for x in (c, *others) for side in (m, n)):
+                return None
+            if epilogue and not any(c.strides[side[-1]] == layout.element.size for side in (m, n) if side):
+                return None
+            strides = [term.along(run[-1:] for run in axes) for term in (c, a, b, *others)]
+            plan = plan_matmul(elements, tuple(map(self._count, axes)), strides, epilogue and epilogue.expr)
+            try:
+                return registry.choose("matmul", self.device, plan)
+            except UnfusableError:
+                return None
+
+        plain: Any = partial(kernel, out.layout, None)
+        return self._add(out, [a, b], plain, form=forms.Product(kernel, lambda *_: None, out.layout))
