@@ -68,6 +68,7 @@ class Piece(NamedTuple):
     source: Layout
     source_offset: int
     offset: int
+    fill: Expr = ()  # of an operand that is a number; `source` then gives only the shape
 
 
 class Pieces(NamedTuple):

@@ -6,6 +6,7 @@ import pytest
 import stridewise as sw
 from stridewise import constants
 from stridewise.compiler.function import Compiled
+from stridewise.compiler.passes import joining, pieces
 from stridewise.nn import functional as F
 from stridewise_kernels.jit import loader
 from support.arrays import assert_same, read, small
@@ -66,6 +67,9 @@ ONE_LAUNCH = {
     "a user's op with a loop": lambda x: halvings(x * 3) + halvings(x) * 2,
     "an epilogue": lambda x: gelu(x[0] @ x[1].T + x[2, 0, :10]),
     "an epilogue after a reshape": lambda x: sw.maximum((x.reshape(30, 20) @ x[0].T).reshape(3, 10, 10), 0),
+    "a norm of a difference": lambda x: sw.linalg.vector_norm(x - x[0], axis=-1),
+    "dot products": lambda x: sw.vecdot(x + 1, x) / sw.einsum("ijk,ijk->ij", x, x),
+    "an epilogue of einsum": lambda x: sw.maximum(sw.einsum("bik,jk->bij", x, x[0]) + x[0, 0, :10], 0),
     "constants": lambda x: x * sw.exp(sw.asarray([0.5] * 20, device="cpu")[0].item() * sw.ones_like(x[0, 0])),
 }
 
@@ -75,6 +79,39 @@ def test_one_launch_and_no_temporary(device, name):
     report = explained(ONE_LAUNCH[name], normal(device, 3, 10, 20), exact=False)
     assert len(report.launches) == 1
     assert "temporaries: 0 bytes" in str(report)
+
+
+def with_a_column_cleared(x):
+    y = x * 2
+    y[:, 0] = 0
+    return y + x
+
+
+PIECEWISE = {
+    "a periodic stencil": lambda x: sw.roll(x, 1, 0) + sw.roll(x, -1, 0) + sw.roll(x, 1, 1) - 3 * x,
+    "a rotary embedding": lambda x: x + sw.concat([-x[:, 10:], x[:, :10]], axis=1) * x[0],
+    "a padded stencil": lambda x: (y := F.pad(x * 2, (1, 1), value=5.0))[:, 2:] - y[:, :-2],
+    "rows of a concatenation": lambda x: sw.concat([x, x + 1]).max(axis=1),
+    "an assignment": with_a_column_cleared,
+}
+
+
+@pytest.mark.parametrize("name", PIECEWISE)
+def test_what_is_filled_in_pieces_is_not_stored(device, name, monkeypatch):
+    monkeypatch.setattr(pieces, "_LEAST_ELEMENTS", 0)
+    assert "temporaries: 0 bytes" in str(explained(PIECEWISE[name], normal(device, 12, 20)))
+
+
+def test_joining_tries_few_pairs_in_a_long_program(monkeypatch):
+    def descend(x, y):
+        for _ in range(300):
+            x = x - (x * y).max(axis=0) - (x * y).max(axis=1, keepdims=True)
+        return x
+
+    tries, join = [], joining._join
+    monkeypatch.setattr(joining, "_join", lambda *pair: tries.append(1) or join(*pair))
+    sw.compile(descend)(sw.ones((4, 4)), sw.zeros((4, 4)))
+    assert len(tries) < 300 * 20
 
 
 def test_image_normalisation_is_one_launch(device):

@@ -2,7 +2,13 @@
 
 import pytest
 
+from stridewise.compiler.passes import pieces
 from support.programs import Program
+
+
+@pytest.fixture(autouse=True)
+def small_buffers_are_cut_too(monkeypatch):
+    monkeypatch.setattr(pieces, "_LEAST_ELEMENTS", 0)
 
 
 @pytest.mark.parametrize("seed", range(16))

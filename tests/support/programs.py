@@ -8,7 +8,7 @@ import numpy as np
 import stridewise as sw
 from support.arrays import Arrangement, assert_same, guarded
 
-SHAPES = [(4, 6), (6, 4), (2, 3, 4), (6, 6), (12,), (3, 1, 8), (2, 2, 3, 2), (18, 40), ()]
+SHAPES = [(4, 6), (6, 4), (2, 3, 4), (6, 6), (12,), (3, 1, 8), (2, 2, 3, 2), (18, 40), (), (1, 1), (5, 5, 5)]
 _MOST_ELEMENTS = 4000
 
 
@@ -55,6 +55,13 @@ def _unary(rng, dtypes):
         sw.Tensor.clone,
     ]
     ops += [lambda x: x + sw.arange(x.shape[-1], dtype=x.dtype, device=x.device), lambda x: sw.roll(x, 1, -1)]
+    shift, amounts = rng.choice([-2, -1, 1]), [rng.randint(-1, 2) for _ in range(rng.choice([2, 4]))]
+    ops += [
+        lambda x: sw.roll(x, shift, 0) - sw.roll(x, -1, -1) + x,
+        lambda x: sw.nn.functional.pad(x, amounts, value=3),
+        lambda x: sw.cumulative_sum(_whole(x), axis=-1),
+        lambda x: sw.zeros_like(x).add_(x),
+    ]
     if len(dtypes) > 1:
         ops += [sw.exp, sw.tanh, lambda x: x / 3, lambda x: x**2]
     return rng.choice(ops)
@@ -67,6 +74,11 @@ def _binary(rng):
             lambda a, b: sw.where(a < b, a, b + 1),
             lambda a, b: sw.concat([a, b], axis=-1),
             lambda a, b: _whole(a) @ _whole(b),
+            lambda a, b: sw.concat([a * 2, b])[1:] + 1,
+            lambda a, b: sw.stack([a, b - 1], axis=-1) * 2,
+            lambda a, b: sw.vecdot(_whole(a), _whole(b)),
+            lambda a, b: sw.einsum("...i,...j->...ji", a, b),
+            lambda a, b: sw.einsum("...ik,...jk->...ij", _whole(a), _whole(b)) + a[..., :1],
             lambda a, b: sw.maximum(_whole(a) @ _whole(b).mT - 1, 0),
         ]
     )
@@ -91,6 +103,7 @@ def _write(rng, x):
             lambda a, b: view(a).add_(b),
             lambda a, b: view(a).copy_(b),
             lambda a, b: view(a).mul_(2),
+            lambda a, b: (view(c := a + b).fill_(1), c)[1],
             lambda a, b: a.masked_fill_(a < b, 1),
             lambda a, b: sw.subtract(b, view(a), out=a),
         ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from stridewise import forms
@@ -59,6 +60,19 @@ def copied(op: str, source: Ref, out: Ref) -> list[Node]:
     return _elementwise(op, conversion(source.element, out.element), [source], out)
 
 
+def with_staged_writes(nodes: list[Node]) -> list[Node]:
+    """Each loop finishes reading before it writes, so the nodes are right whatever memory is shared."""
+    staged = []
+    for node in nodes:
+        out = node.outputs[0] if node.outputs else None
+        if out and out.buffer.is_external and isinstance(node.work, Loop):
+            between = temporary(dense(out.shape, out.element, out.buffer.device))
+            staged += [replace(node, outputs=(between,)), *copied("assign", between, out)]
+        else:
+            staged.append(node)
+    return staged
+
+
 def _mapped(op: str, form: forms.Map, operands: Sequence[Any], out: Ref) -> list[Node]:
     shape = form.place.shape
 
@@ -74,13 +88,18 @@ def _mapped(op: str, form: forms.Map, operands: Sequence[Any], out: Ref) -> list
     return _elementwise(op, form.expr, inputs, out._replace(shape=shape, strides=form.place.strides))
 
 
-def _assembled(op: str, form: forms.Pieces, operands: Sequence[Ref], out: Ref) -> list[Node]:
+def _assembled(op: str, form: forms.Pieces, operands: Sequence[Any], out: Ref) -> list[Node]:
     nodes = []
-    for operand, source, source_offset, offset in form.pieces:
+    for operand, source, source_offset, offset, fill in form.pieces:
         x, shape = operands[operand], source.shape
         strides = dense_strides(shape, out.element.size) if form.strides is None else form.strides
-        piece = Ref(x.buffer, x.offset + source_offset, shape, source.strides, x.element)
-        nodes += copied(op, piece, Ref(out.buffer, offset, shape, strides, out.element))
+        place = Ref(out.buffer, offset, shape, strides, out.element)
+        if fill:
+            nodes += _elementwise(op, fill, _words([x]), place)
+        else:
+            nodes += copied(
+                op, Ref(x.buffer, x.offset + source_offset, shape, source.strides, x.element), place
+            )
     return nodes
 
 

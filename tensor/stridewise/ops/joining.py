@@ -27,7 +27,7 @@ def _assembly_plan(op: str, out: Layout, pieces: Sequence[Piece], strides: tuple
     def bind() -> Bound:
         allocate, steps = runners.allocator(out), []
         kernels: dict[Layout, Kernel] = {}
-        for operand, source, source_offset, offset in pieces:
+        for operand, source, source_offset, offset, _ in pieces:
             if source.size:
                 if source not in kernels:
                     steps_there = (
@@ -103,10 +103,10 @@ def _roll_rule(shifts: tuple[int, ...], x: Layout) -> Plan:
     ]
     for choice in itertools.product(*parts):
         source = strided(tuple(part[0] for part in choice), x.strides, x.element, x.device)
-        offsets = (
+        source_offset, offset = (
             sum(part[i] * s for part, s in zip(choice, y.strides, strict=True)) for i, y in ((1, x), (2, out))
         )
-        pieces.append(Piece(0, source, *offsets))
+        pieces.append(Piece(0, source, source_offset, offset))
     return _assembly_plan("roll", out, pieces, out.strides)
 
 

@@ -8,6 +8,7 @@ from stridewise.compiler.passes.cleaning import drop_dead, drop_repeats
 from stridewise.compiler.passes.folding import fold_constants
 from stridewise.compiler.passes.inlining import inline_producers, inline_shared_producers
 from stridewise.compiler.passes.joining import join_loops
+from stridewise.compiler.passes.pieces import inline_pieces
 from stridewise.compiler.passes.products import fuse_epilogues
 
 _PASSES = (
@@ -16,6 +17,7 @@ _PASSES = (
     fold_batch_norms,
     inline_producers,
     fuse_epilogues,
+    inline_pieces,
     join_loops,
     drop_dead,
     inline_shared_producers,

@@ -43,7 +43,8 @@ def drop_repeats(graph: Graph) -> None:
             x.kind is Kind.TEMPORARY and len(writers[x]) == 1 and x not in node.reads for x in node.writes
         ):
             inputs = [(x, writes_so_far[x.buffer]) if type(x) is Ref else operand_key(x) for x in node.inputs]
-            first = earlier.setdefault((node.key, node.outputs[0].buffer.device, *inputs), node)
+            made = [(x.buffer.device, x.buffer.layout.nbytes) for x in node.outputs]
+            first = earlier.setdefault((node.key, *made, *inputs), node)
             if first is not node and kept.isdisjoint(node.writes):  # results don't share memory
                 twins.update((a.buffer, b.buffer) for a, b in zip(node.outputs, first.outputs, strict=True))
                 continue

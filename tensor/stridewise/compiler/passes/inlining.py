@@ -57,7 +57,7 @@ def _is_worth_it(producer: Node, consumers: list[Node], is_foldable: bool) -> bo
     return (reads - out.count) * (cost - _TRIVIAL_COST) <= out.count * _ROUND_TRIP_COST + _LAUNCH_COST
 
 
-def _inline(graph: Graph, most_consumers: int) -> None:
+def inline(graph: Graph, most_consumers: int, only: set[Buffer] | None = None) -> None:
     """From the last node back, so that branches which meet again have become one reader by then."""
     nodes: list[Any] = list(graph.nodes)
     foldable = constant_nodes(graph)
@@ -79,6 +79,8 @@ def _inline(graph: Graph, most_consumers: int) -> None:
         producer = nodes[place]
         if not loops.is_elementwise(producer) or not fills_buffer(out := producer.outputs[0]):
             continue
+        if only is not None and out.buffer not in only:
+            continue
         places = sorted(readers.get(out.buffer, ()))
         consumers = [nodes[i] for i in places]
         if out.buffer in kept or len(writers[out.buffer]) > 1 or not 0 < len(places) <= most_consumers:
@@ -95,14 +97,15 @@ def _inline(graph: Graph, most_consumers: int) -> None:
             for i, node in zip(places, merged, strict=True):
                 nodes[i] = node
             for buffer in producer.reads:
-                readers[buffer] = readers[buffer] - {place} | set(places)
+                readers[buffer].discard(place)
+                readers[buffer].update(places)
     graph.nodes = [node for node in nodes if node]
 
 
 def inline_producers(graph: Graph) -> None:
-    _inline(graph, most_consumers=1)
+    inline(graph, most_consumers=1)
 
 
 def inline_shared_producers(graph: Graph) -> None:
     """What joining could not share is computed again by each reader, if that is cheaper than storing it."""
-    _inline(graph, most_consumers=8)
+    inline(graph, most_consumers=8)

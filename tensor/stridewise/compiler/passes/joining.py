@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from stridewise.compiler import loops
-from stridewise.compiler.graph import POSITIONS, Graph, Loop, Node, Ref
+from stridewise.compiler.graph import POSITIONS, Buffer, Graph, Loop, Node, Ref
 from stridewise.compiler.passes.folding import constant_nodes
 from stridewise.compiler.spaces import aligned, reduced
 
-_MOST_DISTANCE = 256  # in nodes, which keeps the pass linear in a long program
+_MOST_DISTANCE, _MOST_TRIES = 256, 12  # in nodes, which keep the pass linear in a long program
 _MOST_UNTILED = 1 << 14  # elements that stay in cache in whatever order they are walked
 
 
@@ -60,34 +61,48 @@ def _join(a: Node, b: Node) -> Node | None:
     return None
 
 
-def _around(first: Node, between: list[Node], last: Node) -> tuple[list[Node], list[Node]] | None:
-    """The nodes that go before the two and after them, unless one has to stay between."""
+def _partners(done: list[Node], node: Node) -> Iterator[int]:
+    """The places of loops that share memory with the node, and from which no path leads to it via another."""
+    reads, writes = set[Buffer](), set[Buffer]()  # of the nodes passed so far that must precede it
+    for place in range(len(done) - 1, max(len(done) - _MOST_DISTANCE, 0) - 1, -1):
+        x = done[place]
+        is_blocked = not (
+            x.writes.isdisjoint(reads) and x.writes.isdisjoint(writes) and x.reads.isdisjoint(writes)
+        )
+        is_related = not (x.reads.isdisjoint(node.reads) and x.writes.isdisjoint(node.reads))
+        if is_related and not is_blocked and isinstance(x.work, Loop):
+            yield place
+        if is_blocked or x.must_precede(node):
+            reads |= x.reads
+            writes |= x.writes
+
+
+def _around(first: Node, between: list[Node]) -> tuple[list[Node], list[Node]]:
+    """The nodes that may go before the first, and those that must follow it."""
     before, after = list[Node](), [first]
     for node in between:
         (after if any(x.must_precede(node) for x in after) else before).append(node)
-    return None if any(x.must_precede(last) for x in after[1:]) else (before, after[1:])
+    return before, after[1:]
 
 
 def join_loops(graph: Graph) -> None:
     constants, done = constant_nodes(graph), list[Node]()
 
-    def settle(node: Node, tail: list[Node]) -> None:
+    def settle(node: Node) -> None:
         """Joins the node to earlier ones, nearest first, for as long as that works."""
-        place = len(done)
-        while (place := place - 1) >= max(len(done) - _MOST_DISTANCE, 0):
-            earlier = done[place]
-            if not isinstance(earlier.work, Loop) or earlier in constants:
-                continue
-            if (earlier.reads | earlier.writes).isdisjoint(node.reads):
-                continue
-            if (joined := _join(earlier, node)) and (sides := _around(earlier, done[place + 1 :], node)):
-                done[place:], tail[:0] = sides
-                node, place = joined, len(done)
-        done.extend([node, *tail])
+        tail: list[Node] = []
+        while True:
+            for place in islice(_partners(done, node), _MOST_TRIES):
+                if done[place] not in constants and (joined := _join(done[place], node)):
+                    done[place:], tail[:0] = _around(done[place], done[place + 1 :])
+                    node = joined
+                    break
+            else:
+                return done.extend([node, *tail])
 
     for node in graph.nodes:
         if isinstance(node.work, Loop) and node not in constants:
-            settle(node, [])
+            settle(node)
         else:
             done.append(node)
     graph.nodes = done

@@ -7,6 +7,7 @@ from typing import Any
 
 from stridewise import runners
 from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor
+from stridewise.forms import Piece, Pieces
 from stridewise.layout import Layout, dense, integers, strided
 from stridewise.nn.functional.mapped import remembered
 from stridewise.nn.functional.resampling import resample
@@ -67,7 +68,8 @@ def _constant_rule(amounts: Amounts, x: Layout, value: Signature) -> Plan:
 
         return Bound(run, [*copies, *(kernel for kernel, _ in fills)])
 
-    return Plan(out, bind)
+    borders = [Piece(1, part(out, slab), 0, at, fill) for slab, at in _borders(out, starts, kept)]
+    return Plan(out, bind, Pieces([Piece(0, part(x, kept), cropped, inside), *borders], out.strides))
 
 
 constant_pad = Primitive("constant_pad", _constant_rule)
