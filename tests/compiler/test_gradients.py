@@ -45,6 +45,16 @@ def test_backward_outside_gives_the_eager_gradient(device):
     assert len(report.launches) == 1 and not report.result.requires_grad
 
 
+def test_a_history_that_an_argument_would_lose_is_refused():
+    w, out = leaf("cpu"), sw.zeros((3, 4))
+    compiled = sw.compile(lambda x: x.copy_(w * 2).shape)
+    with pytest.raises(sw.CompileError, match="lose its history"):
+        compiled(out)
+    with sw.no_grad():
+        compiled(out)
+    assert_same(out, read(w.detach() * 2))
+
+
 def test_a_write_in_a_replay_is_noticed_by_backward():
     x, w = sw.ones(3), sw.ones(3).requires_grad_()
     overwrite = sw.compile(lambda: x.mul_(2))

@@ -198,7 +198,7 @@ def test_changing_a_given_container_is_refused():
     def update(parameters):
         parameters["w"] = parameters["w"] - 1
 
-    with pytest.raises(sw.CompileError, match="changes a list or dict"):
+    with pytest.raises(sw.CompileError, match="changes a list, dict or dataclass"):
         sw.compile(update)({"w": ramp()})
 
 
@@ -281,6 +281,8 @@ def test_other_libraries_draws_are_fresh(draw):
         lambda x: x if x.sum() > 0 else -x,
         lambda x: x * float(x[0]),
         lambda x: x[x > 1],
+        lambda x: sw.unique_values(x) + 1,
+        lambda x: sw.unique_counts(x),
         lambda x: np.median(x),
         lambda x: print(x),
     ],

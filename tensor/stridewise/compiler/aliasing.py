@@ -60,3 +60,9 @@ def write_guard(graph: Graph) -> Callable[[Sequence[Any]], bool] | None:
         return True
 
     return may_run
+
+
+def writes_read_only(graph: Graph, given: Sequence[Any]) -> bool:
+    written = {x.buffer for node in graph.nodes for x in node.outputs}
+    pairs = zip(graph.arguments, given, strict=True)
+    return any(buffer in written and not x._storage.is_writeable for buffer, x in pairs)

@@ -40,7 +40,11 @@ class Arithmetic:
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
         """A float stays traced. Any other result is relied on."""
-        result = function(*[x.value if type(x) is TracedFloat else x for x in operands])
+        try:
+            result = function(*[x.value if type(x) is TracedFloat else x for x in operands])
+        except (ArithmeticError, ValueError):  # the function may catch it, so rely on the values
+            untraced(operands)
+            raise
         if not self.is_open:
             return result
         recorded = tuple([self.operand(x) for x in operands])
@@ -58,7 +62,7 @@ class Arithmetic:
         for function, operands, relied_on in self._steps:
             try:
                 result = function(*[values[x.index] if type(x) is Symbol else x for x in operands])
-            except ArithmeticError:  # a new trace raises it from the user's line
+            except (ArithmeticError, ValueError):  # a new trace raises it from the user's line
                 return None
             if relied_on is None and type(result) is float:
                 values.append(result)

@@ -31,6 +31,9 @@ _MOST_TRACES = 4  # for one signature
 _WARNING_AT = 32  # traces in a row for one signature
 _ARGUMENTS = {Tensor, float, np.ndarray}
 _NEEDS_TAPE = "its result requires a gradient; call it under sw.no_grad(), or put backward() inside it"
+_ARGUMENT_CHANGES = (
+    "an integer, a NumPy scalar or an object among its arguments keeps changing; pass a float or a tensor"
+)
 
 
 class _Signature:
@@ -47,7 +50,7 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any], is_model: bool = False) -> None:
         self._function, self._is_model = function, is_model
-        self._signatures: dict[Hashable, _Signature] = {}
+        self._signatures: dict[tuple[Any, ...], _Signature] = {}
         # For plain positional arguments: the latest trace's guards, if it has any, and its call.
         self._quick: dict[Hashable, tuple[Callable[[], bool] | None, Callable[..., Any]]] = {}
         update_wrapper(self, function, updated=())
@@ -72,7 +75,7 @@ class Compiled:
 
     def _call(self, arguments: tuple[Any, ...], keywords: dict[str, Any], quick_key: Hashable) -> Any:
         if hooked and is_tracing():
-            return self._function(*arguments, **keywords)
+            return self._plainly(arguments, keywords)
         leaves: list[Any] = []
         fixed: list[Any] = []
         template = trees.flatten((arguments, keywords) if keywords else arguments, _ARGUMENTS, leaves, fixed)
@@ -103,31 +106,34 @@ class Compiled:
             return self._eagerly(arguments, keywords, "a tensor that it writes shares memory with another")
         return result
 
-    def _signature(self, key: Hashable) -> _Signature:
+    def _signature(self, key: tuple[Any, ...]) -> _Signature:
         if (found := self._signatures.get(key)) is None:
             if len(self._signatures) >= _MOST_SIGNATURES:
-                self._signatures = dict(list(self._signatures.items())[_MOST_SIGNATURES // 2 :])
-                self._quick = {}
+                entries = list(self._signatures.items())
+                self._signatures, self._quick = dict(entries[_MOST_SIGNATURES // 2 :]), {}
+                if not self._is_model and len({old[1:] for old, _ in entries}) <= _MOST_SIGNATURES // 8:
+                    self._warn(_ARGUMENT_CHANGES)
             found = self._signatures.setdefault(key, _Signature())
         return found
 
     def _keep(self, signature: _Signature, trace: Specialisation) -> None:
-        signature.needs_tape = trace.needs_tape
-        if trace.is_reusable:
+        signature.needs_tape, earlier = trace.needs_tape, signature.traces
+        if not trace.why_not_reusable:
             signature.traces = (trace, *signature.traces)[:_MOST_TRACES]
         signature.misses += 1
         if signature.misses == _WARNING_AT:
-            warnings.warn(
-                f"{name_of(self._function)} is traced again at every call, which is slow: Python state "
-                "that it uses keeps changing, or it stores a tensor. Pass what changes as a float or tensor "
-                "argument, and return what it stores",
-                RuntimeWarning,
-                stacklevel=4,
-            )
+            self._warn(trace.why_not_reusable or (earlier or [trace])[0].why_missed())
+
+    def _warn(self, why: str) -> None:
+        message = f"{name_of(self._function)} is traced again at every call, which is slow, because {why}"
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
 
     def _eagerly(self, arguments: tuple[Any, ...], keywords: dict[str, Any], why: str) -> Any:
         if dispatch.current_hooks():
             showing.announce(f"{name_of(self._function)} ran eagerly, because {why}")
+        return self._plainly(arguments, keywords)
+
+    def _plainly(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         leaves: list[Any] = []
         template = trees.flatten((arguments, keywords), {np.ndarray}, leaves, [])
         if leaves:
@@ -135,6 +141,7 @@ class Compiled:
         return self._function(*arguments, **keywords)
 
     def forget(self) -> None:
+        """Drop every trace, and the memory that it holds."""
         self._signatures, self._quick = {}, {}
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -145,6 +152,13 @@ class Compiled:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._function, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """What can be read through the wrapper is also set through it."""
+        if name in Compiled.__slots__ or name.startswith("__") or isinstance(self._function, MethodType):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._function, name, value)
 
     def __reduce__(self) -> Any:
         """By name if it replaced its function there, as a decorator does."""

@@ -4,46 +4,87 @@ from __future__ import annotations
 
 import dis
 import re
+from collections.abc import Iterator, Set
 from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
-_GLOBAL_LOADS, _ATTRIBUTE_LOADS = (
-    ("LOAD_GLOBAL", "LOAD_NAME"),
-    ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"),
-)
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _NUMBER = r"LOAD_(CONST|SMALL_INT)\S*"
 # What follows a name in `name += 1`, `x.name += 1`, `name["calls"] += 1` and `name.append(...)`.
 _TALLY = re.compile(
     rf"{_NUMBER} BINARY_OP:\+= (SWAP\S* )?STORE_|LOAD_(METHOD|ATTR):append |"
     rf"{_NUMBER} COPY\S* COPY\S* BINARY_\S* {_NUMBER} BINARY_OP:\+= "
 )
+# What follows `getattr` in `getattr(x.y, "name")`, with or without a simple default.
+_FIXED_NAME = re.compile(
+    r"(PUSH_NULL: )?LOAD_(FAST|DEREF|GLOBAL):\S+( \+ \S+)? (LOAD_ATTR\S* )*"
+    r"LOAD_CONST:'\w+' (LOAD_\S+ )?(PRE)?CALL"
+)
+_ATTRIBUTE_READERS = {"getattr", "vars", "asdict", "astuple", "attrgetter", "__dict__", "format_map"}
+_FORMAT_FIELD = re.compile(r"\{\w*\.([\w.]+)")
 
 
 class Names(NamedTuple):
-    """A name is tallied if the code only counts in it or appends to it, so that it steers nothing."""
-
-    globals: frozenset[str]
-    attributes: frozenset[str]  # with the string constants, which `getattr` may take
-    tallied: frozenset[str]
+    globals: Set[str]
+    attributes: Set[str]  # read for their values; with string constants, which `getattr` may take
+    methods: Set[str]  # attributes that are called, and so can't be numbers or tensors
+    tallied_attributes: Set[str]  # counted in or appended to
+    tallied_variables: Set[str]  # globals and closures with which the code does nothing else
+    imports: Set[str]  # with leading dots, if they are relative
+    reads_any_attribute: bool
 
 
 def _codes(code: CodeType) -> list[CodeType]:
     return [code, *[inner for x in code.co_consts if isinstance(x, CodeType) for inner in _codes(x)]]
 
 
+def spelled_out(constants: tuple[object, ...]) -> Iterator[str]:
+    """The strings that may name attributes, also in tuples and as fields of a format."""
+    for x in constants:
+        if type(x) is tuple:
+            yield from spelled_out(x)
+        elif type(x) is str:
+            for path in [x] if x.isidentifier() else _FORMAT_FIELD.findall(x):
+                yield from path.split(".")
+
+
+def _is_method(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "LOAD_METHOD" or (
+        instruction.opname == "LOAD_ATTR" and "NULL|self" in instruction.argrepr
+    )
+
+
 @lru_cache(maxsize=2048)
 def names_in(code: CodeType) -> Names:
-    globals_, attributes, tallied, read = set[str](), set[str](), set[str](), set[str]()
+    globals_, attributes, methods, tallied_attributes, tallied, read, imports = (set[str]() for _ in range(7))
+    reads_any_attribute = False
     for part in _codes(code):
-        attributes.update(x for x in part.co_consts if type(x) is str and x.isidentifier())
+        attributes.update(spelled_out(part.co_consts))
         instructions = [x for x in dis.get_instructions(part) if x.opname != "EXTENDED_ARG"]
         words = [
             f"{x.opname}:{x.argval if x.opname in _ATTRIBUTE_LOADS else x.argrepr}" for x in instructions
         ]
         for i, instruction in enumerate(instructions):
             op, name = instruction.opname, instruction.argval
-            if op in _GLOBAL_LOADS or op in _ATTRIBUTE_LOADS or op in ("LOAD_DEREF", "IMPORT_FROM"):
-                (globals_ if op in _GLOBAL_LOADS else attributes if op != "LOAD_DEREF" else set()).add(name)
-                (tallied if _TALLY.match(" ".join(words[i + 1 : i + 8])) else read).add(name)
-    return Names(frozenset(globals_), frozenset(attributes), frozenset(tallied - read))
+            if op == "IMPORT_NAME":
+                level, parts = (x.argval for x in instructions[i - 2 : i])
+                prefix = "." * level + name + "." * bool(name)
+                imports.update(["." * level + name, *[prefix + x for x in parts or ()]])
+            if op not in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS, "LOAD_DEREF"):
+                continue
+            following = " ".join(words[i + 1 : i + 10])
+            is_tally = bool(_TALLY.match(following))
+            if op in _ATTRIBUTE_LOADS:
+                values = tallied_attributes if is_tally else attributes
+                (methods if _is_method(instruction) else values).add(name)
+            else:
+                (tallied if is_tally else read).add(name)
+            if op in _GLOBAL_LOADS:
+                globals_.add(name)
+            if name in _ATTRIBUTE_READERS and not (name == "getattr" and _FIXED_NAME.match(following)):
+                reads_any_attribute = True
+    return Names(
+        globals_, attributes, methods, tallied_attributes, tallied - read, imports, reads_any_attribute
+    )

@@ -3,40 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from stridewise import dispatch
-from stridewise.compiler import showing, trees
-from stridewise.compiler.aliasing import write_guard
-from stridewise.compiler.floats import TracedFloat
+from stridewise.compiler import lowering, showing, trees
+from stridewise.compiler.aliasing import write_guard, writes_read_only
 from stridewise.compiler.gradients import Gradients, awaits_backward
-from stridewise.compiler.graph import Symbol
+from stridewise.compiler.graph import Graph, Symbol
+from stridewise.compiler.outputs import TRACED, Outputs
 from stridewise.compiler.passes import optimise
 from stridewise.compiler.replay import Program
 from stridewise.compiler.surroundings import Surroundings
-from stridewise.compiler.tracing import Tracer
+from stridewise.compiler.tracing import TracedStorage, Tracer
 from stridewise.compiler.trees import Template
 from stridewise.custom.errors import CompileError
 from stridewise.custom.tracing import name_of
-from stridewise.dispatch import NO_DATA
 from stridewise.tape import modes
-from stridewise.tape.leaves import requires_grad
+from stridewise.tape.leaves import is_leaf, requires_grad
 from stridewise.tensor import Tensor
 from stridewise_kernels.jit import loader
 
 MISSED: Any = object()  # the trace doesn't hold for this call
 OVERLAPS: Any = object()  # it holds, but what the program writes is read-only or shares memory
-_RESULT, _ARGUMENT, _ITSELF = range(3)  # where an output is found
-_TRACED = {Tensor, TracedFloat}
 _place = attrgetter("_layout", "_address")  # a layout changes with `requires_grad_`
 
 
 class Specialisation:
-    """Made by `first_call`, which also says whether it is fit to be kept."""
+    """`first_call` traces and builds it. Unless that finds a reason against, `call` serves later calls."""
 
     def __init__(self, function: Callable[..., Any], roots: Sequence[Any], is_model: bool) -> None:
         self._function, self._is_model = function, is_model
@@ -44,8 +40,38 @@ class Specialisation:
         self._gradients = Gradients()
         self._pinned: list[tuple[int, Tensor]] = []  # arguments that require gradients, which are captured
         self.hold: Callable[[], bool] = self._surroundings.hold
-        self.is_reusable = False
+        self.why_not_reusable = ""
         self.needs_tape = False
+
+    def first_call(self, template: Template, leaves: Sequence[Any]) -> Any:
+        """Tensors that the function stored somewhere are extra results, and get their data afterwards."""
+        tracer, values = Tracer(self._is_model), dict[TracedStorage, Tensor]()
+        try:
+            try:
+                tracked = self._trace(tracer, template, leaves)
+            except Exception:
+                values = {} if self._is_model else tracer.constant_values()
+                raise
+            graph, stored = tracer.graph, self._judge(tracer)
+            count = len(graph.results)
+            graph.results += map(tracer.make_own, stored)
+            as_traced = replace(graph)
+            self._build(tracer)
+            arguments = self._arguments(leaves)
+            if not self._may_run or self._may_run(arguments):
+                results = self._run(arguments)
+            elif self.why_not_reusable and not writes_read_only(graph, arguments):
+                results = _run_unfused(as_traced, arguments)  # the Python has had its effects already
+            else:
+                return OVERLAPS
+            values = dict(zip(stored, results[count:], strict=True))
+        finally:
+            tracer.settle(values)
+        result = self._delivered(results, arguments)
+        if tracked:
+            plain = [x if type(x) is Tensor else x.value for x in tracked]
+            return trees.rebuild(self._outputs.template, iter(plain))
+        return result
 
     def _stand_ins(self, tracer: Tracer, leaves: Sequence[Any]) -> list[Any]:
         stand_ins: list[Any] = []
@@ -62,80 +88,66 @@ class Specialisation:
         return stand_ins
 
     def _trace(self, tracer: Tracer, template: Template, leaves: Sequence[Any]) -> list[Any]:
-        """Gives the leaves of the function's result, and then the gradients that it left."""
-        arguments, keywords = given = trees.rebuild(template, iter(self._stand_ins(tracer, leaves)))
-        before = trees.identities(given, _TRACED)
+        """Gives the result's leaves if they must keep their history, for which they count as stored."""
+        stand_ins = self._stand_ins(tracer, leaves)
+        arguments, keywords = given = trees.rebuild(template, iter(stand_ins))
+        before, given_floats = trees.identities(given, TRACED), tracer.arithmetic.count
         try:
             with dispatch.hook(tracer), modes.observing(partial(self._gradients.observe, tracer)):
                 result = self._function(*arguments, **keywords)
         finally:
             tracer.arithmetic.is_open = False
             gradients = self._gradients.take_back()
-        if trees.identities(given, _TRACED) != before:
+        self._check_effects(tracer, stand_ins, trees.identities(given, TRACED) != before)
+        tracer.graph.arguments += map(Symbol, range(given_floats, tracer.arithmetic.count))
+        tracer.graph.arguments += self._gradients.buffers
+        self._outputs = Outputs(tracer, result, gradients, self._surroundings)
+        trees.flatten(result, TRACED, outputs := list[Any](), [])
+        self.needs_tape = any(type(x) is Tensor and awaits_backward(x) for x in outputs + gradients)
+        return outputs if self.needs_tape else []
+
+    def _check_effects(self, tracer: Tracer, stand_ins: list[Any], has_changed_container: bool) -> None:
+        """Refuses those that not even a trace at every call would get right."""
+        if has_changed_container:
             raise CompileError(
-                f"{name_of(self._function)} changes a list or dict that it was given, which a replay would "
-                "not. Return the new values, or update the tensors in place"
+                f"{name_of(self._function)} changes a list, dict or dataclass that it was given, which a "
+                "replay would not. Return the new values, or update the tensors in place"
             )
-        outputs: list[Any] = []
-        fixed: list[Any] = []
-        self._template = trees.flatten(result, _TRACED, outputs, fixed)
-        # Each replay would hand out the same arrays, where the function may have made new ones.
-        self._returns_arrays = np.ndarray in map(type, fixed)
-        self._output_count = len(outputs)
-        return outputs + gradients
+        if any(type(x) is Tensor and awaits_backward(x) and not is_leaf(x) for x in stand_ins):
+            raise CompileError(
+                f"{name_of(self._function)} writes a value that requires a gradient into an argument, which "
+                "would lose its history. Return the value instead, or call it under sw.no_grad()"
+            )
+        if tracer.has_changed_array():
+            raise CompileError(
+                f"{name_of(self._function)} changes a NumPy array after using it as a tensor, but sw.compile "
+                "reads the array later. Use a copy of it, or make it a tensor from the start"
+            )
 
-    def first_call(self, template: Template, leaves: Sequence[Any]) -> Any:
-        tracer, values = Tracer(self._is_model), {}
-        try:
-            outputs = self._trace(tracer, template, leaves)
-            self.needs_tape = any(type(x) is Tensor and awaits_backward(x) for x in outputs)
-            # Such results keep their history, so they get their data as any tensors that were left behind do.
-            tracked = outputs[: self._output_count] * self.needs_tape
-            self._note_outputs(tracer, outputs)
-            del outputs
-            survivors = tracer.survivors()
-            count = len(tracer.graph.results)
-            tracer.graph.results += map(tracer.make_own, survivors)
-            self._build(tracer, bool(survivors))
-            arguments = self._arguments(leaves)
-            if self._may_run and not self._may_run(arguments):
-                return OVERLAPS
-            results = self._run(arguments)
-            values = dict(zip(survivors, results[count:], strict=True))
-        finally:
-            tracer.settle(values)
-        result = self._delivered(results, arguments)
-        if tracked:
-            return trees.rebuild(self._template, iter([x if type(x) is Tensor else x.value for x in tracked]))
-        return result
+    def _judge(self, tracer: Tracer) -> list[TracedStorage]:
+        """Sets `why_not_reusable`, and gives the tensors that outlive the trace."""
+        why = self._surroundings.why_not_repeatable()
+        written = {x.buffer for node in tracer.graph.nodes for x in node.outputs}
+        if not why and (self._outputs.has_new_objects or not written.isdisjoint(tracer.shared)):
+            why = "it returns or writes an array or object that it may have made; use tensors, in a dict"
+        stored = tracer.survivors(must_be_exact=not why)
+        if not why and (stored or tracer.arithmetic.has_survivors):
+            why = "it stores a tensor or float that it was given or made; return that instead"
+        self.why_not_reusable = "" if self._is_model else why
+        return stored
 
-    def _note_outputs(self, tracer: Tracer, outputs: list[Any]) -> None:
-        """One tensor that is given twice stays one."""
-        graph, floats = tracer.graph, sum(type(x) is Symbol for x in tracer.graph.arguments)
-        graph.arguments += map(Symbol, range(floats, tracer.arithmetic.count))
-        graph.arguments += self._gradients.buffers
-        tensors = {id(x): x for x in outputs if type(x) is Tensor and x._address >= NO_DATA}
-        graph.results = list(map(tracer.own_ref, tensors.values()))
-        places = {key: i for i, key in enumerate(tensors)}
-        self._outputs: list[tuple[int, Any]] = []
-        for x in outputs:
-            if id(x) in places:
-                self._outputs.append((_RESULT, places[id(x)]))
-            elif type(x) is TracedFloat and x.arithmetic is tracer.arithmetic:
-                self._outputs.append((_ARGUMENT, graph.arguments.index(x.symbol)))
-            else:
-                self._outputs.append((_ITSELF, x))
-                self._returns_arrays |= type(x) is Tensor and tracer.ref(x).buffer in tracer.shared
+    def why_missed(self) -> str:
+        if name := self._surroundings.changed():
+            return f"it reads {name}, which keeps changing; pass that as a float or tensor argument"
+        if self._pinned:
+            return "it is given new tensors that require gradients; call requires_grad_() inside it"
+        return (
+            "it needs the value of a float that keeps changing, as math.exp and float() do; pass their result"
+        )
 
-    def _build(self, tracer: Tracer, has_survivors: bool) -> None:
+    def _build(self, tracer: Tracer) -> None:
         graph, self._arithmetic = tracer.graph, tracer.arithmetic
         self._has_arithmetic, self._has_gradients = bool(self._arithmetic), bool(self._gradients)
-        written = {x.buffer for node in graph.nodes for x in node.outputs}
-        self.is_reusable = self._is_model or (
-            not (has_survivors or tracer.arithmetic.has_survivors or self._returns_arrays)
-            and written.isdisjoint(tracer.shared)  # the function may make such an array anew at each call
-            and self._surroundings.are_unchanged()
-        )
         if captured := list(tracer.captured.values()):
             places, hold = list(map(_place, captured)), self._surroundings.hold
             self.hold = lambda: hold() and list(map(_place, captured)) == places
@@ -145,7 +157,7 @@ class Specialisation:
         self._may_run = write_guard(graph)
 
     def _arguments(self, leaves: Sequence[Any]) -> Any:
-        """None if the trace doesn't hold for them."""
+        """The leaves, the floats worked out from them, and gradients. None if the trace doesn't hold."""
         if self._pinned and any(leaves[i] is not x for i, x in self._pinned):
             return None
         if self._has_arithmetic:
@@ -163,15 +175,14 @@ class Specialisation:
         return showing.shown_runner(name_of(self._function), self._program)
 
     def _run(self, arguments: Sequence[Any]) -> Any:
-        return (self._shown if dispatch.hooked and dispatch.current_hooks() else self._program.run)(
-            *arguments
-        )
+        run = self._shown if dispatch.hooked and dispatch.current_hooks() else self._program.run
+        return run(*arguments)
 
     def _delivered(self, results: Sequence[Tensor], arguments: Sequence[Any]) -> Any:
-        outputs = [x if source == _ITSELF else (results, arguments)[source][x] for source, x in self._outputs]
+        outputs = self._outputs.found(results, arguments)
         if self._has_gradients:
-            self._gradients.leave(outputs[self._output_count :])
-        return trees.rebuild(self._template, iter(outputs))
+            self._gradients.leave(outputs[self._outputs.count :])
+        return trees.rebuild(self._outputs.template, iter(outputs))
 
     def call(self, *leaves: Any) -> Any:
         arguments = self._arguments(leaves)
@@ -186,11 +197,11 @@ class Specialisation:
     def quick_call(self) -> Callable[..., Any]:
         """`call`, for when no thread has a hook."""
         has_steps = self._pinned or self._has_arithmetic or self._has_gradients or self._may_run
-        if has_steps or self._outputs != [(_RESULT, i) for i in range(len(self._outputs))]:
-            return self.call
-        run, template = self._program.run, self._template
-        if template is trees.LEAF:
-            return self._program.as_one_launch() or (lambda *leaves: run(*leaves)[0])
-        if template == (tuple, None, (trees.LEAF,) * len(self._outputs)):
-            return lambda *leaves: tuple(run(*leaves))
-        return lambda *leaves: trees.rebuild(template, iter(run(*leaves)))
+        return self.call if has_steps else self._outputs.direct_call(self._program) or self.call
+
+
+def _run_unfused(graph: Graph, arguments: Sequence[Any]) -> list[Tensor]:
+    """Right whatever memory the arguments share."""
+    for buffer in {x.buffer for node in graph.nodes for x in node.outputs if x.buffer.is_external}:
+        (buffer.storage or arguments[graph.arguments.index(buffer)]._storage).writes += 1
+    return Program(replace(graph, nodes=lowering.with_staged_writes(graph.nodes))).run(*arguments)

@@ -13,8 +13,9 @@ from stridewise import constants, dispatch, forms, runners
 from stridewise.compiler import lowering
 from stridewise.compiler.errors import ValueNeeded, at_users_line
 from stridewise.compiler.floats import Arithmetic, untraced
-from stridewise.compiler.graph import Buffer, Graph, Kind, Ref, fills_buffer, view_of
+from stridewise.compiler.graph import Buffer, Graph, Kind, Ref, fills_buffer, temporary, view_of
 from stridewise.compiler.passes.folding import constant_buffers, evaluated
+from stridewise.custom.guards import Guards
 from stridewise.dispatch import NO_DATA, Call
 from stridewise.layout import Layout
 from stridewise.memory import Storage
@@ -57,6 +58,8 @@ class Tracer:
         self.arithmetic = Arithmetic()
         self.captured: dict[int, Tensor] = {}
         self.shared: set[Buffer] = set()  # of arrays that the function itself wrapped
+        self._arrays: dict[int, Guards] = {}  # on their contents, which the program reads after the trace
+        self._has_changed_array = False
         self._buffers: dict[Storage, Buffer] = {}
         self._made: WeakSet[TracedStorage] = WeakSet()
         self._count = 0
@@ -111,6 +114,8 @@ class Tracer:
             return self._stand_in(self.ref(x).buffer, x._layout, x._address)
         if primitive in (host.own, host.share, exchange.share):
             self.shared.add(self.ref(x := proceed()).buffer)
+            if primitive is host.share and not self.graph.is_model:
+                self._note_array(operands[0])
             return x
         if plan.result is None and primitive.writes_first:  # a user's GPU kernel may write to any operand
             outputs = tuple([self._written(x, "") for x in operands if type(x) is Tensor])
@@ -126,6 +131,14 @@ class Tracer:
         results = [self._stand_in(Buffer(Kind.TEMPORARY, x.device, x), x) for x in layouts]
         self._record(primitive, key, plan.form, operands, tuple(map(self.ref, results)))
         return tuple(results) if isinstance(plan.result, tuple) else results[0] if results else None
+
+    def _note_array(self, array: Any) -> None:
+        guards = self._arrays.setdefault(id(array), Guards())
+        self._has_changed_array |= not guards.hold()
+        guards.contents(array)
+
+    def has_changed_array(self) -> bool:
+        return self._has_changed_array or not all(x.hold() for x in self._arrays.values())
 
     def _operands(self, operands: tuple[Any, ...]) -> list[Any]:
         return [self.ref(x) if type(x) is Tensor else self.arithmetic.operand(x) for x in operands]
@@ -166,15 +179,31 @@ class Tracer:
             return runners.assemble(ref.layout, whole._storage, whole._address + ref.offset)
 
         result = call.bind().run(*map(with_data, call.operands))
-        if type(result) is not Tensor:
-            return result
-        return self._stand_in(self.ref(x := constants.frozen(result)).buffer, x._layout, x._address)
+        if type(result) is tuple:
+            return tuple(map(self._constant, result))
+        return self._constant(result) if type(result) is Tensor else result
 
-    def survivors(self) -> list[TracedStorage]:
-        """The storage of tensors that something outside the trace still holds."""
-        if self._made:
-            gc.collect()
+    def _constant(self, x: Tensor) -> Tensor:
+        return self._stand_in(self.ref(x := constants.frozen(x)).buffer, x._layout, x._address)
+
+    def survivors(self, must_be_exact: bool) -> list[TracedStorage]:
+        """The storage of tensors that something outside the trace still holds, or perhaps only a cycle."""
+        for generation in (0, 1, 2) if must_be_exact else (0, 1):  # the oldest takes long
+            if self._made:
+                gc.collect(generation)
         return list(self._made)
+
+    def constant_values(self) -> dict[TracedStorage, Tensor]:
+        """Of a failed trace's tensors, those that need no argument, such as a table that it has cached."""
+        nodes, known, made = self.graph.nodes, constant_buffers(self.graph), list(self._made)
+        values = {x: evaluated(nodes, x.buffer) for x in made if x.buffer in known and x.buffer.layout}
+        for x in made:
+            if x.buffer.kind is Kind.CONSTANT:
+                source = view_of(x.buffer, x.layout, x.origin - x.start)
+                values[x] = evaluated(
+                    lowering.copied("asarray", source, copy := temporary(x.layout)), copy.buffer
+                )
+        return values
 
     def settle(self, values: Mapping[TracedStorage, Tensor]) -> None:
         """Gives the surviving tensors their data. Those that get none raise an error when they are used."""
@@ -201,10 +230,10 @@ def _all_tensors() -> list[Tensor]:
 
 def _value_needed(call: Call) -> ValueNeeded:
     name = call.primitive.name
-    if name == "select":
+    if name in ("select", "unique"):
         return ValueNeeded(
-            "sw.compile can't trace a mask index or nonzero, because the result's shape depends on values. "
-            "Keep the shape with sw.where, or select outside the compiled function"
+            "sw.compile can't trace a mask index, nonzero or unique, because the result's shape depends on "
+            "values. Keep the shape with sw.where, or select outside the compiled function"
         )
     why = "a branch on it, .item() or float()" if name == "item" else f"{name}, printing or a library call"
     return ValueNeeded(

@@ -44,7 +44,7 @@ class Guards:
     """Each method reads something that can change, and records the reading."""
 
     def __init__(self) -> None:
-        self._seen: set[Hashable] = set()
+        self._seen: dict[Hashable, None] = {}  # a key for each reading
         self._readings: list[tuple[Callable[[], Any], Any]] = []
 
     def hold(self) -> bool:
@@ -54,10 +54,17 @@ class Guards:
                 return False
         return True
 
+    def changed(self) -> str:
+        """Names something that is no longer as it was read, if anything is not."""
+        for key, (read, then) in zip(self._seen, self._readings, strict=True):
+            if not _is_same(read(), then):
+                return str(cast(Any, key)[1])
+        return ""
+
     def _read(self, key: Hashable, read: Callable[[], Any]) -> Any:
         value = read()
         if key not in self._seen:  # `read` keeps alive the object whose id is in the key
-            self._seen.add(key)
+            self._seen[key] = None
             self._readings.append((read, value))
         return value
 
@@ -71,12 +78,14 @@ class Guards:
 
     def closed_over(self, function: FunctionType, name: str) -> Any:
         cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
-        return self._read(id(cell), partial(_cell_contents, cell))
+        return self._read((id(cell), name), partial(_cell_contents, cell))
 
     def contents(self, container: Any) -> Any:
         """Gives the container back."""
         if isinstance(container, list | dict | set | deque | np.ndarray):
-            self._read(id(container), partial(_snapshot, container))
+            self._read(
+                (id(container), f"the items of a {type(container).__name__}"), partial(_snapshot, container)
+            )
         return container
 
     def definition(self, function: FunctionType) -> None:

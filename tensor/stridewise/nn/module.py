@@ -99,7 +99,9 @@ class Module:
         self._buffers[name] = persistent
 
     def _children(self) -> list[tuple[str, Module]]:
-        return [(name, x) for name, x in vars(self).items() if isinstance(x, Module)]
+        """A compiled module stands for the one that it wraps."""
+        members = [(name, getattr(x, "__wrapped__", x)) for name, x in vars(self).items()]
+        return [(name, x) for name, x in members if isinstance(x, Module)]
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that are attributes of this one, each once."""
