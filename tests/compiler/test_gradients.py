@@ -55,6 +55,25 @@ def test_a_history_that_an_argument_would_lose_is_refused():
     assert_same(out, read(w.detach() * 2))
 
 
+def test_a_leafs_hooks_and_what_they_read_are_followed():
+    w, gain, traces = sw.ones(1).requires_grad_(), 2, []
+
+    @sw.compile
+    def gradient():
+        traces.append(1)
+        w.grad = None
+        (w * w).sum().backward()
+        return w.grad
+
+    assert gradient().item() == 2
+    handle = w.register_hook(lambda g: g * gain)
+    assert [gradient().item() for _ in range(4)] == [4] * 4 and len(traces) == 3
+    gain = 3
+    assert gradient().item() == 6
+    handle.remove()
+    assert gradient().item() == 2
+
+
 def test_a_write_in_a_replay_is_noticed_by_backward():
     x, w = sw.ones(3), sw.ones(3).requires_grad_()
     overwrite = sw.compile(lambda: x.mul_(2))

@@ -41,6 +41,7 @@ class _Signature:
         self.traces: tuple[Specialisation, ...] = ()
         self.misses = 0
         self.needs_tape = False
+        self.gradient_hooks: list[Any] = []
 
 
 class Compiled:
@@ -99,7 +100,7 @@ class Compiled:
                     self._quick[quick_key] = None if self._is_model else trace.hold, trace.quick_call
                 break
         else:
-            trace = Specialisation(self._function, fixed, self._is_model)
+            trace = Specialisation(self._function, fixed + signature.gradient_hooks, self._is_model)
             result = trace.first_call(trees.flatten((arguments, keywords), _ARGUMENTS, [], []), leaves)
             self._keep(signature, trace)
         if result is OVERLAPS:
@@ -118,6 +119,7 @@ class Compiled:
 
     def _keep(self, signature: _Signature, trace: Specialisation) -> None:
         signature.needs_tape, earlier = trace.needs_tape, signature.traces
+        signature.gradient_hooks = trace.gradient_hooks
         if not trace.why_not_reusable:
             signature.traces = (trace, *signature.traces)[:_MOST_TRACES]
         signature.misses += 1

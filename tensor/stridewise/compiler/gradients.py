@@ -26,6 +26,10 @@ class Gradients:
     def __bool__(self) -> bool:
         return bool(self._read or self._written)
 
+    @property
+    def leaves(self) -> list[Leaf]:
+        return list(self._written)
+
     def observe(self, tracer: Tracer, x: Tensor, is_write: bool) -> None:
         if x._address >= NO_DATA:
             return

@@ -29,6 +29,7 @@ from stridewise_kernels.jit import loader
 MISSED: Any = object()  # the trace doesn't hold for this call
 OVERLAPS: Any = object()  # it holds, but what the program writes is read-only or shares memory
 _place = attrgetter("_layout", "_address")  # a layout changes with `requires_grad_`
+_watch = attrgetter("watch")
 
 
 class Specialisation:
@@ -42,6 +43,7 @@ class Specialisation:
         self.hold: Callable[[], bool] = self._surroundings.hold
         self.why_not_reusable = ""
         self.needs_tape = False
+        self.gradient_hooks: list[Any] = []  # no name leads to them, so the next trace is given them as roots
 
     def first_call(self, template: Template, leaves: Sequence[Any]) -> Any:
         """Tensors that the function stored somewhere are extra results, and get their data afterwards."""
@@ -130,6 +132,9 @@ class Specialisation:
         written = {x.buffer for node in tracer.graph.nodes for x in node.outputs}
         if not why and (self._outputs.has_new_objects or not written.isdisjoint(tracer.shared)):
             why = "it returns or writes an array or object that it may have made; use tensors, in a dict"
+        self.gradient_hooks = [hook for x in self._gradients.leaves if x.watch for hook in x.watch.hooks]
+        if not why and not all(hook in self._surroundings for hook in self.gradient_hooks):
+            why = "a parameter keeps getting new gradient hooks; register them outside it"
         stored = tracer.survivors(must_be_exact=not why)
         if not why and (stored or tracer.arithmetic.has_survivors):
             why = "it stores a tensor or float that it was given or made; return that instead"
@@ -151,6 +156,9 @@ class Specialisation:
         if captured := list(tracer.captured.values()):
             places, hold = list(map(_place, captured)), self._surroundings.hold
             self.hold = lambda: hold() and list(map(_place, captured)) == places
+        if leaves := self._gradients.leaves:
+            watches, others_hold = list(map(_watch, leaves)), self.hold
+            self.hold = lambda: others_hold() and list(map(_watch, leaves)) == watches
         with loader.lock:  # so that threads which start together pack the weights once
             optimise(graph)
             self._program = Program(graph)
