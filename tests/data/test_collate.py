@@ -78,3 +78,7 @@ def test_describe_shows_shapes_ranges_and_nans(device):
         "batch['y'].right (2,) list ['a', 'b']",
         "batch['z'] (0,) float32 cpu empty",
     ]
+
+
+def test_describe_takes_a_tensor_that_requires_a_gradient():
+    assert "1 to 1" in describe(sw.ones(2, requires_grad=True))

@@ -159,3 +159,19 @@ def test_an_ambiguous_file_names_the_cause_and_an_option_settles_it(tmp_path, te
 def test_a_broken_label_file_names_the_line(tmp_path, text, cause):
     with pytest.raises(ValueError, match=cause):
         labelled(tmp_path, text)
+
+
+def test_targets_are_a_plain_list_that_may_be_replaced(tmp_path):
+    make_folder(tmp_path)
+    dataset = ImageFolder(tmp_path)
+    assert dataset.targets is dataset.targets  # or a loop that indexes it would take quadratic time
+    dataset.samples, dataset.targets = dataset.samples[:1], dataset.targets[:1]
+    assert dataset.targets == [dataset[0][1]]
+
+
+@pytest.mark.parametrize("spelling", ["Cat", "cat.", "\uff43\uff41\uff54"])
+def test_another_spelling_of_a_label_makes_no_class_of_its_own(tmp_path, spelling):
+    (file := tmp_path / "labels.csv").write_text(f"path,label\na,cat\nb,{spelling}\nc,dog\n", "utf-8")
+    with pytest.raises(ValueError, match=r"line 3.*is 'cat' on line 2"):
+        CSVImageDataset(file)
+    assert CSVImageDataset(file, classes=["cat", "dog"]).targets == [0, 0, 1]

@@ -3,6 +3,7 @@ import signal
 import threading
 import time
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -157,7 +158,7 @@ def test_a_stuck_stream_times_out():
 
 @pytest.mark.parametrize("ending", ["break", "raise", "interrupt", "drop", "collect", "close"])
 @pytest.mark.parametrize("is_stream", [False, True])
-def test_every_way_out_ends_the_threads_and_runs_the_hooks(ending, is_stream):
+def test_every_way_out_ends_the_threads_and_runs_the_hooks(ending, is_stream, request):
     def sample(index):
         return never() if index else index
 
@@ -172,6 +173,9 @@ def test_every_way_out_ends_the_threads_and_runs_the_hooks(ending, is_stream):
             for batch in loader:
                 raise KeyError(batch)
     elif ending == "interrupt":
+        # A shell starts a background job with Ctrl-C ignored.
+        request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         with pytest.raises(KeyboardInterrupt):
             for _ in loader:
                 threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()

@@ -305,3 +305,75 @@ def test_metrics_count_what_waits_in_the_queue():
 def test_bad_options_say_what_to_do(dataset, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         list(DataLoader(dataset, **options))
+
+
+def test_workers_seeds_differ_between_workers_and_epochs_but_not_between_runs():
+    def seeds():
+        found = []
+        loader = DataLoader(
+            range(3),
+            num_workers=3,
+            seed=0,
+            worker_init_fn=lambda _: found.append(data.get_worker_info().seed),
+        )
+        list(loader), list(loader)
+        return set(found)
+
+    assert len(first := seeds()) == 6 and first == seeds() and max(first) < 2**32
+
+
+@pytest.mark.parametrize("option", [{"persistent_workers": True}, {"in_order": False}])
+def test_pytorchs_options_for_processes_change_nothing(option):
+    assert flat(DataLoader(range(5), 2, num_workers=2, **option)) == [0, 1, 2, 3, 4]
+    with pytest.raises(NotImplementedError, match="hooks start afresh"):
+        DataLoader(range(5), num_workers=2, persistent_workers=True, worker_init_fn=print)
+
+
+def test_unbatched_arrays_become_tensors():
+    ((x, rest),) = DataLoader([(np.arange(2), {"names": np.array(["a"]), "count": 3})], batch_size=None)
+    assert type(x) is sw.Tensor and (x.tolist(), rest["names"].tolist(), rest["count"]) == ([0, 1], ["a"], 3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_items_that_an_abandoned_pass_read_ahead_are_not_lost_silently():
+    alone, ahead = (DataLoader(iter(range(20)), 2, num_workers=workers) for workers in (0, 2))
+    reopened = DataLoader(IterableDataset(lambda: iter(range(20))), 2, num_workers=2)
+    for loader in (alone, ahead, reopened):
+        next(iter(loader))
+    assert (flat(alone), flat(reopened)) == (list(range(2, 20)), list(range(20)))
+    with pytest.warns(RuntimeWarning, match="read ahead"):
+        list(ahead)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    ("new", "given"),
+    [
+        (lambda: np.zeros(1), lambda x: x),
+        (lambda: sw.zeros(2), lambda x: (x[:1], "view")),
+        (lambda: [0], lambda x: x),
+        (dict, lambda x: x),
+        (lambda: bytearray(1), lambda x: np.frombuffer(x, np.uint8)),
+    ],
+)
+@pytest.mark.parametrize("turns", [1, 2])
+def test_a_stream_may_fill_the_same_buffers_again(new, given, turns, workers):
+    def items():
+        buffers = [new() for _ in range(turns)]
+        for i in range(12):
+            buffers[i % turns][0] = i
+            yield given(buffers[i % turns])
+
+    stream = IterableDataset(items, lambda item: float(np.ravel(item[0])[0]))
+    assert flat(DataLoader(stream, 3, num_workers=workers)) == list(range(12))
+
+
+def test_a_stream_of_new_arrays_is_not_copied():
+    arrays = [np.zeros(2) for _ in range(9)]
+    assert next(iter(DataLoader(iter(arrays), 9, collate_fn=list)))[-1] is arrays[-1]
+
+
+@pytest.mark.parametrize("name", ["dataset", "batch_size", "sampler", "drop_last", "num_workers"])
+def test_an_option_that_would_be_ignored_cannot_be_set(name):
+    with pytest.raises(AttributeError, match=f"{name} can't change"):
+        setattr(DataLoader(range(4)), name, 2)

@@ -88,3 +88,13 @@ def test_ranks_get_as_many_token_batches_as_each_other():
 def test_bad_samplers_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("indices", [[], [7, 2, 2, 5, 9, 0], range(3, 9), np.arange(9, dtype=np.uint8)])
+def test_a_subset_sampler_shuffles_its_indices(indices):
+    for dataset in (range(10), data.TensorDataset(np.arange(10))):
+        loader = data.DataLoader(dataset, 4, sampler=data.SubsetRandomSampler(indices), seed=0)
+        first, second = ([i for batch in loader for i in np.ravel(batch).tolist()] for _ in range(2))
+        assert sorted(first) == sorted(second) == sorted(indices) and (first != second or not first)
+    with pytest.raises(TypeError, match="whole numbers"):
+        data.SubsetRandomSampler([True, False])

@@ -203,3 +203,39 @@ def test_floats_are_blended_across_a_seam_and_ids_are_not():
     tiles = np.array([0, 3]).repeat(4).reshape(2, 1, 4)
     assert window.stitch(tiles).tolist() == [[0, 0, 0, 3, 3, 3]]
     np.testing.assert_allclose(window.stitch(tiles * 1.0), [[0, 0, 1, 2, 3, 3]])
+
+
+@pytest.mark.parametrize("colours", ["RGB", "RGBA", "transparent index"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        Resize(5),
+        CenterCrop(20),
+        RandomCrop(6, 2),
+        RandomResizedCrop(7, antialias=True),
+        RandomHorizontalFlip(1),
+    ],
+    ids=repr,
+)
+def test_a_palette_image_keeps_its_indices_until_its_colours_are_needed(step, colours):
+    ids, table = noise(9, 12) % 3, noise(3, 4 if colours == "RGBA" else 3)
+    (image := Image.fromarray(ids)).putpalette(table.tobytes(), "RGBA" if colours == "RGBA" else "RGB")
+    if colours == "transparent index":
+        image.info["transparency"], table = 0, np.column_stack([table, [0, 255, 255]])
+
+    def seeded(transform, *images):
+        sw.random.seed(0)
+        return transform(*images)
+
+    moved, expected = seeded(step, image), seeded(step, ids, ids)[1]
+    assert moved.mode == "P" and np.array_equal(moved, expected)
+    for last in (ToTensor(), Compose([ColorJitter(), ToTensor()])):
+        for found in (seeded(Compose([step, last]), image), last(moved)):
+            np.testing.assert_allclose(hwc(found), table[expected] / 255, atol=1e-6)
+
+
+def test_a_size_may_be_an_array():
+    assert Compose([Resize(np.array([4, 6])), RandomCrop(np.int64(6), np.array([0, 1]))])(photo()).size == (
+        6,
+        6,
+    )

@@ -23,6 +23,7 @@ from stridewise.data.samplers import (
     RandomSampler,
     Sampler,
     SequentialSampler,
+    SubsetRandomSampler,
     WeightedRandomSampler,
 )
 from stridewise.data.threads import get_worker_info
@@ -45,6 +46,7 @@ __all__ = [
     "Sampler",
     "SequentialSampler",
     "Subset",
+    "SubsetRandomSampler",
     "TensorDataset",
     "TokenBatchSampler",
     "WeightedRandomSampler",

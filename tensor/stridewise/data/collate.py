@@ -10,7 +10,7 @@ import numpy as np
 
 import stridewise as sw
 from stridewise.data.deferred import Deferred
-from stridewise.data.nests import like
+from stridewise.data.nests import like, mapped
 
 Allocate = Callable[[tuple[int, ...], Any], sw.Tensor]
 
@@ -172,6 +172,11 @@ def default_collate(batch: Sequence[Any]) -> Any:
     Python ints become int64 and floats float32. Strings, paths and None stay in lists.
     """
     return Collator()(batch)
+
+
+def default_convert(sample: Any) -> Any:
+    """For a sample that is not batched. Its arrays of numbers become tensors."""
+    return mapped(lambda x: sw.asarray(x) if _is_array(x) and not _is_text(x) else x, sample)
 
 
 def pad_collate(batch: Sequence[Any], padding_value: Any = 0, fields: Collection[Any] | None = None) -> Any:

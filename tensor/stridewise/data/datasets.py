@@ -7,6 +7,7 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from inspect import isfunction
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
@@ -49,6 +50,10 @@ class IterableDataset(Generic[Sample]):
     def map(self, function: Callable[[Any], Any]) -> IterableDataset[Any]:
         """The stream of `function(sample)`, which a loader computes in parallel."""
         return IterableDataset(self, function)
+
+    def _goes_on(self) -> bool:
+        """Whether a pass starts where the last one stopped. An `__iter__` in Python may start again."""
+        return isinstance(self._source, Iterator) and not isfunction(type(self._source).__iter__)
 
     def _open(self) -> Iterator[Any]:
         source = self._source

@@ -34,7 +34,7 @@ def _values(array: np.ndarray[Any, Any]) -> str:
 
 def _row(place: str, leaf: Any) -> list[str]:
     if isinstance(leaf, sw.Tensor) or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"):
-        array = leaf.cpu().numpy() if isinstance(leaf, sw.Tensor) else leaf
+        array = leaf.detach().cpu().numpy() if isinstance(leaf, sw.Tensor) else leaf
         return [place, str(leaf.shape), str(leaf.dtype), str(leaf.device), _values(array)]
     return [
         place,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
         self.transform, self.target_transform = transform, target_transform
         self.mode, self.reduced_decode = check_mode(mode, type(self).__name__), reduced_decode
 
-    @property
+    @cached_property
     def targets(self) -> list[Any]:
         return [label for _, label in self.samples]
 

@@ -14,6 +14,7 @@ from stridewise.data.batching import cut
 from stridewise.data.datasets import IterableDataset
 from stridewise.data.fetching import Job
 from stridewise.data.randomness import PrivateStream
+from stridewise.data.snapshots import snapshots
 
 Jobs = Generator[Job, None, None]
 
@@ -59,7 +60,8 @@ def sampled_jobs(open_batches: Callable[[], Iterable[Any]], stream: PrivateStrea
 
 
 def streamed_jobs(source: IterableDataset[Any], size: int, drop_last: bool, stream: PrivateStream) -> Jobs:
-    for number, items in enumerate(_drawn_within(stream, lambda: cut(source._open(), size, drop_last))):
+    batches = _drawn_within(stream, lambda: cut(snapshots(source._open()), size, drop_last))
+    for number, items in enumerate(batches):
         yield Job(number, list(range(number * size, number * size + len(items))), items)
 
 

@@ -43,6 +43,11 @@ def _cleaned(label: str) -> str:
     return " ".join(unicodedata.normalize("NFC", label).translate(_INVISIBLE).split())
 
 
+def _spelling(label: str) -> str:
+    """What labels share that differ only by case, by the width of letters or by a closing mark."""
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".,;") or label
+
+
 def _folded(cell: str) -> str:
     return re.sub(r"[\s_-]+", " ", cell.strip("\ufeff# \t\xa0")).casefold()
 
@@ -113,13 +118,13 @@ def _as_float(row: _Row, decimal: str) -> float:
 
 
 def _by_class(rows: list[_Row], classes: list[str]) -> list[int]:
-    """A label that differs from just one class by its case alone is that class."""
+    """A label that differs from just one class by its spelling alone is that class."""
     exact = {_cleaned(str(name)): label for label, name in enumerate(classes)}
     if len(exact) < len(classes):
         raise _FaultError("classes= lists a name twice")
     for row in rows:
         if row.label not in exact:
-            matches = {label for name, label in exact.items() if name.casefold() == row.label.casefold()}
+            matches = {label for name, label in exact.items() if _spelling(name) == _spelling(row.label)}
             if len(matches) != 1:
                 raise _fault(row, f"the label {row.label!r} is not one of the classes")
             exact[row.label] = matches.pop()
@@ -137,7 +142,7 @@ def _check_names(rows: list[_Row]) -> None:
                 f"the label {row.label!r} is a number, but line {name.line} has {name.label!r}; "
                 "mend one, or pass labels='name' if all are names",
             )
-        if (first := spellings.setdefault(row.label.casefold(), row)).label != row.label:
+        if (first := spellings.setdefault(_spelling(row.label), row)).label != row.label:
             raise _fault(
                 row,
                 f"the label {row.label!r} is {first.label!r} on line {first.line}; "

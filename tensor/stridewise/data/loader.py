@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
@@ -14,7 +15,7 @@ from typing import Any
 from stridewise.data import jobs
 from stridewise.data.batching import BatchSampler, TokenBatchSampler, batches_of, count_batches
 from stridewise.data.checks import at_least, keeps
-from stridewise.data.collate import default_collate
+from stridewise.data.collate import default_collate, default_convert
 from stridewise.data.datasets import IterableDataset, is_stream, stages_of
 from stridewise.data.faults import FaultPolicy, SampleError
 from stridewise.data.fetching import Fetcher, Job, Outcome, Progress
@@ -27,6 +28,7 @@ from stridewise.data.workers import Pool, Supervision
 from stridewise.device import Device
 
 _OP = "DataLoader"
+_FIXED = {"dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "num_workers", "prefetch_factor"}
 # Gathering rows of up to this many bytes takes less time than handing the batch from one thread to another.
 _MOST_BYTES_UNSHARED = 1 << 20
 
@@ -64,6 +66,8 @@ class DataLoader:
         seed: int | None = None,
         generator: Any = None,
         prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        in_order: bool = True,
         device: Device | None = None,
         worker_exit_fn: Callable[[int], object] | None = None,
         on_error: str = "raise",
@@ -72,19 +76,25 @@ class DataLoader:
         error_callback: Callable[[SampleError], object] | None = None,
         max_restarts: int = 3,
     ) -> None:
-        self.dataset, self.drop_last, self.num_workers = dataset, drop_last, num_workers
+        self.dataset, self.drop_last = dataset, drop_last
         self.batch_size = None if batch_size is None else at_least(1, batch_size, "batch_size", _OP)
         self._choose_samplers(shuffle, sampler, batch_sampler)
         self.collate_fn = collate_fn or default_collate
         if batch_size is None and batch_sampler is None:
-            self.collate_fn = lambda samples: collate_fn(samples[0]) if collate_fn else samples[0]
+            self.collate_fn = lambda samples: (collate_fn or default_convert)(samples[0])
         prefetch = at_least(1, 2 if prefetch_factor is None else prefetch_factor, "prefetch_factor", _OP)
+        self.num_workers, self.prefetch_factor = num_workers, prefetch
         if num_workers == "auto":
             self._staffing: Staffing = AdaptiveStaffing(prefetch)
         else:
             self._staffing = Staffing(at_least(0, num_workers, "num_workers, unless 'auto',", _OP), prefetch)
         if not timeout >= 0 or (timeout and not num_workers):
             raise ValueError(f"{_OP}: timeout is 0 or a number of seconds, and needs num_workers above 0")
+        # Threads share the dataset and start at once, so only a hook could tell that they are new.
+        if persistent_workers and (worker_init_fn or worker_exit_fn):
+            raise NotImplementedError(
+                f"{_OP}: workers and their hooks start afresh each epoch; leave out persistent_workers"
+            )
         restarts = at_least(0, max_restarts, "max_restarts", _OP)
         self._rules = Supervision(timeout, restarts, worker_init_fn, worker_exit_fn)
         self._policy = FaultPolicy(on_error, retries, max_errors, error_callback)
@@ -92,8 +102,13 @@ class DataLoader:
         self.seed = seed_from(given_seed(seed, generator, _OP), _OP)
         # Where the next pass starts, and what `state_dict` saves. They differ during and after a pass.
         self._next = self._position = _Position(0)
-        self._tally = Tally()
+        self._tally, self._has_read_ahead = Tally(), False
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and hasattr(self, "_passes"):
+            raise AttributeError(f"{_OP}: {name} can't change once the loader is made; make another")
+        super().__setattr__(name, value)
 
     def _choose_samplers(self, shuffle: bool | None, sampler: Any, batch_sampler: Any) -> None:
         dataset, self._stream = self.dataset, None
@@ -198,6 +213,14 @@ class DataLoader:
             partial(batches_of, self.batch_sampler, seed, epoch),
         )
         if source is not None:
+            if self._has_read_ahead and source._goes_on():
+                warnings.warn(
+                    f"{_OP}: the last pass ended early, and the items that it had read ahead from the "
+                    "iterator are lost; give IterableDataset a function that opens the stream afresh",
+                    RuntimeWarning,
+                    stacklevel=3,
+                )
+            self._has_read_ahead = bool(self.num_workers or self._placement.device)
             work = jobs.streamed_jobs(source, self.batch_size or 1, self.drop_last, stream)
         elif _is_seeded(self.batch_sampler, sampler) and (fetch.rows or not sampler.may_repeat):
             work = jobs.seeded_jobs(open_batches(as_tensors=fetch.rows is not None))
@@ -241,6 +264,7 @@ class DataLoader:
                     tally.batches, tally.samples = tally.batches + 1, tally.samples + outcome.size
                     yield outcome.batch
                     asked = perf_counter()
+        self._has_read_ahead = False
         if self._position is position:
             self._position = self._next
 

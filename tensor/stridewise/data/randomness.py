@@ -39,6 +39,11 @@ class PrivateStream:
         private.key, private.generator = self._outer
 
 
+def seed_for(*key: int) -> int:
+    """32 bits, which is all that `np.random.seed` takes."""
+    return int(np.random.SeedSequence(key).generate_state(1)[0])
+
+
 def given_seed(seed: Any, generator: Any, op: str) -> int | None:
     """From whichever of the two arguments is not None."""
     if seed is not None and generator is not None:

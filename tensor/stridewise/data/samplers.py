@@ -104,6 +104,22 @@ class RandomSampler(SeededSampler):
         return self._count or len(self.data_source)
 
 
+class SubsetRandomSampler(SeededSampler):
+    """The given indices, in a new order each epoch."""
+
+    def __init__(self, indices: Any, generator: Any = None, *, seed: Any = None) -> None:
+        self.indices, self.seed = np.array(indices), given_seed(seed, generator, "SubsetRandomSampler")
+        if self.indices.ndim != 1 or (self.indices.size and self.indices.dtype.kind not in "iu"):
+            raise TypeError("SubsetRandomSampler: give a sequence of whole numbers")
+        self.may_repeat = len(np.unique(self.indices)) < len(self)
+
+    def order(self, rng: np.random.Generator) -> Order:
+        return rng.permutation(self.indices.astype(np.int64))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
 class WeightedRandomSampler(SeededSampler):
     """`num_samples` indices, each drawn with a probability in proportion to its weight."""
 

@@ -24,7 +24,8 @@ class WorkerInfo(NamedTuple):
 def get_worker_info() -> WorkerInfo | None:
     """In a loader's worker, its `id`, `num_workers`, `seed` and `dataset`. Elsewhere None.
 
-    A stream's one reader is no worker, so code that splits a stream by worker reads all of it.
+    The seed differs between workers and between epochs. A stream's one reader is no worker, so code that
+    splits a stream by worker reads all of it.
     """
     return getattr(threading.current_thread(), "info", None)
 

@@ -15,7 +15,7 @@ from time import monotonic
 from stridewise.data.fetching import Fetcher, Job, Outcome
 from stridewise.data.metrics import Tally
 from stridewise.data.nests import leaves
-from stridewise.data.randomness import PrivateStream
+from stridewise.data.randomness import PrivateStream, seed_for
 from stridewise.data.staffing import Staffing, Window
 from stridewise.data.threads import LoaderThread, WorkerInfo, interrupt, unless_compiling
 
@@ -174,7 +174,8 @@ class Pool:
         self._tally.workers, self._tally.capacity = self._staffing.workers, self._staffing.capacity
         for number in range(0 if self._is_closed else self._staffing.workers):
             if number not in self._workers:
-                info = WorkerInfo(number, self._staffing.workers, self._fetch.seed, self._fetch.dataset)
+                seed = seed_for(self._fetch.seed, self._fetch.epoch, number)
+                info = WorkerInfo(number, self._staffing.workers, seed, self._fetch.dataset)
                 self._workers[number] = LoaderThread(self._serve, f"worker-{number}", info)
                 self._start(self._workers[number])
 

@@ -31,6 +31,7 @@ class ToTensor(Transform):
 
     def apply(self, pictures: list[Picture]) -> None:
         for picture in pictures:
+            picture.expand_palette()
             picture.becomes_tensor = True
 
 
@@ -101,6 +102,7 @@ class ColorJitter(Transform):
         self.saturation, self.hue = _bounds(saturation, "saturation"), _bounds(hue, "hue")
 
     def apply(self, pictures: list[Picture]) -> None:
+        pictures[0].expand_palette()
         pixels = pictures[0].settle()
         if pixels.dtype != np.uint8 or pixels.shape[2] > 4:
             raise TypeError(

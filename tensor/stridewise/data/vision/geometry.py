@@ -22,7 +22,7 @@ _CROP_ATTEMPTS = 10
 
 
 def _numbers(value: Any, counts: Sequence[int], least: int, name: str, op: str) -> list[int]:
-    numbers = list(value) if isinstance(value, Sequence) else [value]
+    numbers = list(value) if np.ndim(value) else [value]
     if len(numbers) not in counts:
         raise ValueError(f"{op}: {name} takes {' or '.join(map(str, counts))} numbers, not {value!r}")
     return [at_least(least, number, name, op) for number in numbers]
@@ -33,7 +33,9 @@ def pair(size: Size, op: str, name: str = "size", least: int = 1) -> tuple[int, 
     return numbers[0], numbers[-1]
 
 
-def _interpolation(choice: Any, op: str) -> str:
+def _interpolation(choice: Any, antialias: bool, op: str) -> str:
+    if not antialias:
+        raise NotImplementedError(f"{op}: it always antialiases; use sw.nn.functional.interpolate not to")
     name = Image.Resampling(choice).name if isinstance(choice, int) else getattr(choice, "name", choice)
     if str(name).lower() not in INTERPOLATIONS:
         raise ValueError(f"{op}: unknown interpolation {choice!r}; choose from {', '.join(INTERPOLATIONS)}")
@@ -65,11 +67,7 @@ class Resize(Transform):
         self, size: Size, interpolation: Any = "bilinear", max_size: int | None = None, antialias: bool = True
     ) -> None:
         self.size, self.max_size = tuple(_numbers(size, (1, 2), 1, "size", "Resize")), max_size
-        self.interpolation = _interpolation(interpolation, "Resize")
-        if not antialias:
-            raise NotImplementedError(
-                "Resize: it always antialiases; use sw.nn.functional.interpolate not to"
-            )
+        self.interpolation = _interpolation(interpolation, antialias, "Resize")
         if max_size is not None:
             if len(self.size) == 2:
                 raise ValueError("Resize: max_size needs a size of one number, for the shorter side")
@@ -120,7 +118,9 @@ class RandomCrop(Transform):
         mask_fill: int = 0,
     ) -> None:
         self.size = pair(size, "RandomCrop")
-        self.padding = tuple(_numbers(padding or 0, (1, 2, 4), 0, "padding", "RandomCrop") * 4)[:4]
+        self.padding = tuple(
+            _numbers(0 if padding is None else padding, (1, 2, 4), 0, "padding", "RandomCrop") * 4
+        )[:4]
         if padding_mode not in _PADDING_MODES:
             raise ValueError(f"RandomCrop: padding_mode is one of {_PADDING_MODES}, not {padding_mode!r}")
         self.pad_if_needed, self.padding_mode = pad_if_needed, padding_mode
@@ -154,9 +154,10 @@ class RandomResizedCrop(Transform):
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
         interpolation: Any = "bilinear",
+        antialias: bool = True,
     ) -> None:
         self.size, self.scale, self.ratio = pair(size, "RandomResizedCrop"), tuple(scale), tuple(ratio)
-        self.interpolation = _interpolation(interpolation, "RandomResizedCrop")
+        self.interpolation = _interpolation(interpolation, antialias, "RandomResizedCrop")
         for name, bounds in (("scale", self.scale), ("ratio", self.ratio)):
             if len(bounds) != 2 or not 0 < bounds[0] <= bounds[1]:
                 raise ValueError(

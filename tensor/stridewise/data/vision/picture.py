@@ -46,17 +46,37 @@ class _Span(NamedTuple):
         return slice(low, high), Sampling(high - low, self.kept, origin, -step if is_mirrored else step)
 
 
+class _Palette(NamedTuple):
+    colours: list[int]
+    mode: str
+    info: dict[Any, Any]  # which may say that some are transparent
+
+    @classmethod
+    def of(cls, image: Image.Image) -> _Palette:
+        image.load()
+        mode = "RGBA" if image.palette and image.palette.mode == "RGBA" else "RGB"
+        return cls(image.getpalette(mode) or [], mode, image.info)
+
+    def applied_to(self, indices: Image.Image) -> Image.Image:
+        indices.putpalette(self.colours, self.mode)
+        indices.info = dict(self.info)
+        return indices
+
+
 class Picture(Deferred):
     """Pending, in this order: a crop, a resize, a crop, a mirror, `ToTensor`, `Normalize`."""
 
     def __init__(self, image: Any, op: str, is_mask: bool = False, may_reduce: bool = False) -> None:
         self.is_mask, self._may_reduce = is_mask, may_reduce
-        self._kind, self._is_flat, self._palette = "pillow", False, None
+        self._kind, self._is_flat = "pillow", False
+        self._palette: _Palette | None = None
         self.becomes_tensor = False
         self.statistics: tuple[sw.Tensor, ...] = ()  # the mean and the standard deviation
         if isinstance(image, Image.Image):
-            image = class_ids(image) if is_mask else plain(image)
-            self._palette = image.getpalette() if image.mode == "P" else None
+            if image.mode == "P":  # it may be a mask that comes alone, so its indices are kept
+                self._palette = _Palette.of(image)
+            else:
+                image = class_ids(image) if is_mask else plain(image)
             self._restart(image, image.height, image.width)
         elif isinstance(image, Encoded):
             self._restart(image, *image.size)
@@ -101,12 +121,18 @@ class Picture(Deferred):
     def resize(self, height: int, width: int, interpolation: str) -> None:
         if (height, width) == self.size:
             return
-        interpolation = "nearest" if self.is_mask else interpolation
+        interpolation = "nearest" if self.is_mask or self._palette else interpolation
         # The nearest pixel can be a tie, which a mirror would break the other way.
         if self._interpolation or self.becomes_tensor or (self._is_mirrored and interpolation == "nearest"):
             self.settle()
         self._rows, self._columns = self._rows.resized(height), self._columns.resized(width)
         self._interpolation = interpolation
+
+    def expand_palette(self) -> None:
+        """Before any step that reads values as colours."""
+        if self._palette and not self.is_mask:
+            image, self._palette = plain(self.finished()), None
+            self._restart(image, image.height, image.width)
 
     def settle(self) -> Pixels:
         """Do all that is pending."""
@@ -174,9 +200,7 @@ class Picture(Deferred):
         if self._kind == "array":
             return np.array(pixels[..., 0] if is_flat else pixels, order="C")
         image = to_pillow(pixels)
-        if self._palette:
-            image.putpalette(self._palette)
-        return image
+        return self._palette.applied_to(image) if self._palette else image
 
 
 def _stored_pixels(source: Image.Image | Pixels) -> tuple[Pixels, int]:
