@@ -25,7 +25,7 @@ from stridewise_kernels.scalar.indices import position_in
 from stridewise_kernels.scalar.value import Value, constant, quotient, select
 
 _ELEMENT_TIME, _ROW_TIME = 0.7, 4.0
-_ROWS_AHEAD, _LINES_AHEAD = 8, 4
+_ROWS_AHEAD, _LINES_AHEAD, _LONG_ROWS_AHEAD = 8, 4, 2
 _GROUP = 4  # single elements whose indices are tested together
 
 
@@ -33,6 +33,7 @@ class Spec(NamedTuple):
     is_scatter: bool
     accesses: tuple[Access, ...]
     lanes: int
+    has_long_rows: bool = False
 
 
 class Bounds(NamedTuple):
@@ -72,11 +73,19 @@ def build_rows(spec: Spec) -> Callable[..., Any]:
     resolve, move, lanes = _resolver(spec), _mover(spec), spec.lanes
 
     @staged
+    def start_of(block: Any, bounds: Any, row: Value) -> Value:
+        return resolve(advance(block.pointers, block.row_strides, least(row, block.rows - 1)), bounds)[1][1]
+
+    @staged
+    def prefetch_rest(address: Value) -> None:
+        """A row of a few thousand bytes ends before the hardware is reading ahead at full speed."""
+        if spec.has_long_rows:
+            simd.prefetch(address)
+
+    @staged
     def prefetch(block: Any, bounds: Any, row: Value) -> None:
         """The hardware can't guess where the next rows start."""
-        _, (_, address) = resolve(
-            advance(block.pointers, block.row_strides, least(row, block.rows - 1)), bounds
-        )
+        address = start_of(block, bounds, row)
         last_byte = (block.columns - 1) * block.column_strides[1]
         for line in range(_LINES_AHEAD):
             simd.prefetch(address + least(last_byte, line * CACHE_LINE), write=spec.is_scatter)
@@ -89,7 +98,9 @@ def build_rows(spec: Spec) -> Callable[..., Any]:
             is_valid, at = resolve(advance(block.pointers, block.row_strides, row), bounds)
             if not is_valid:
                 return 1
+            later = start_of(block, bounds, row + _LONG_ROWS_AHEAD)
             for column in range(0, whole, lanes):
+                prefetch_rest(later + column * block.column_strides[1])
                 move(at, block.column_strides, column, None)
             if whole < block.columns:
                 move(at, block.column_strides, whole, block.columns - whole)
@@ -159,7 +170,8 @@ def prepare_rows(plan: Indexed) -> Run:
     accesses = accesses_for(plan.operands, plan.axes[0].strides, 0, outputs=0)
     lanes = lanes_for(accesses, target.current().lanes(plan.operands[0].dtype))
     time = nanoseconds_to_move(accesses) + _ROW_TIME / plan.axes[0].size
-    return _launch(build_rows, plan, Spec(plan.is_scatter, accesses, lanes), time)
+    is_long = not plan.is_scatter and plan.axes[0].size * accesses[1].dtype.size > _LINES_AHEAD * CACHE_LINE
+    return _launch(build_rows, plan, Spec(plan.is_scatter, accesses, lanes, is_long), time)
 
 
 def prepare_elements(plan: Indexed) -> Run:
