@@ -56,6 +56,7 @@ def test_a_bad_image_is_reported_and_the_rest_are_classified(classify):
     [
         (["--model", "labels.txt"], "not an ONNX"),
         (["--model", "model.onnx", "--labels", "short.txt"], "1 labels, but the model has 3"),
+        (["--model", "model.onnx", "--labels", "sky.png"], "sky.png is not UTF-8"),
         (["--model", "model.onnx", "--top", "0"], "--top"),
         (["--device", "tpu"], "unknown device"),
         ([], "pip install '.[hub]'"),
@@ -66,3 +67,17 @@ def test_a_bad_option_gets_one_line(classify, tmp_path, monkeypatch, options, me
     (tmp_path / "short.txt").write_text("red")
     status, words, errors = classify("sky.png", *options)
     assert (status, words, errors.count("\n")) == (1, [], 1) and message in errors
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (COLOURS.replace("float[1", "uint8[1"), "takes uint8"),
+        (COLOURS.replace("[2] axes = {2, 3}", "[3] axes = {1, 2, 3}"), "not one score for each class"),
+        (COLOURS.replace("y = Red", "z = Sqrt(x) y = Red").replace("(x, axes)", "(z, axes)"), "NaN"),
+    ],
+)
+def test_a_model_whose_answer_would_mean_nothing_is_refused(classify, tmp_path, text, message):
+    (tmp_path / "model.onnx").write_bytes(parsed(text).SerializeToString())
+    status, words, errors = classify("sky.png", "--model", "model.onnx")
+    assert (status, words) == (1, []) and message in errors

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
-from stridewise.models import Contract
+from stridewise.models import Contract, stretches
 from support.onnx_models import FILES, loaded
 
 DIFFERENCE = "g (float[n, 2] a, float[n, 2] b) => (y) { y = Sub(a, b) }"
@@ -100,19 +100,43 @@ def test_a_contract_that_nothing_meets_is_refused(fields):
         Contract(**fields)
 
 
-def test_results_belong_to_the_caller(tmp_path):
+@pytest.mark.parametrize("last", ["Neg(a)", "NonZero(a)"], ids=["whole", "in pieces"])
+def test_results_belong_to_the_caller(tmp_path, last):
     model = loaded(
         tmp_path,
-        "g (float[n, 2] a) => (w, shape, y) <float[2] w = {1, 2}>{ shape = Shape(a) y = Neg(a) }",
+        f"""g (float[n, 2] a) => (w, shape, same, turned, y, twin, spread, last)
+        <float[2] w = {{1, 2}}, int64[2] size = {{2, 2}}> {{
+            shape = Shape(a) same = Identity(a) turned = Transpose(a) y = Neg(a) twin = Identity(y)
+            spread = Expand(y, size) last = {last}
+        }}""",
     )
     a = A.copy()
+    expected = [1, 2], [1, 2], [[3, 5]], [[3], [5]], [[-3, -5]], [[-3, -5]], [[-3, -5]] * 2
     for _ in range(3):
-        results = model(a)
-        for y, expected in zip(results, ([1, 2], [1, 2], [[-3, -5]]), strict=True):
-            assert y.tolist() == expected
-        for y in results:
+        for y, values in zip(model(a)[:-1], expected, strict=True):
+            assert y.tolist() == values
             y[...] = 0
         assert a.tolist() == [[3, 5]]
+
+
+@pytest.mark.parametrize("step", ["CumSum(mask, zero)", "Add(mask, mask)", "And(a, mask)", "Gather(a, a)"])
+def test_an_op_is_not_given_a_dtype_that_onnx_does_not_define_it_for(tmp_path, step):
+    text = f"g (float[n, 2] a) => (y) <int64 zero = {{0}}> {{ mask = Less(a, a) y = {step} }}"
+    with pytest.raises(TypeError, match=f"(?s)doesn't define this op for.*{step.partition('(')[0]}"):
+        loaded(tmp_path, text)(A)
+
+
+def test_nested_loops_are_not_unrolled_past_a_limit(tmp_path, monkeypatch):
+    def nested(depth, trips):
+        step = f"y{depth} = Neg(x{depth})"
+        for i in range(depth, 0, -1):
+            body = f"body (int64 i{i}, bool c{i}, x{i}) => (d{i}, y{i}) {{ d{i} = Identity(c{i}) {step} }}"
+            step = f'y{i - 1} = Loop <body = {body}> (n, "", x{i - 1})'
+        return loaded(tmp_path, f"g (float[1, 2] x0) => (y0) <int64 n = {{{trips}}}> {{ {step} }}")
+
+    assert "Neg" in str(nested(6, 60))  # which traces it
+    monkeypatch.setattr(stretches, "MOST_UNROLLED_STEPS", 20)
+    assert nested(3, 5)(A).tolist() == [[-3, -5]]
 
 
 def test_memory_stays_flat(model):

@@ -37,6 +37,11 @@ ATTENTION = {
     "divided": lambda q, k, v, mask, bias: (q @ k.mT / 2 + bias).softmax(-1) @ v,
     "prescaled": lambda q, k, v, mask, bias: (bias + (q * 0.5) @ (0.7 * k.mT)).softmax(3) @ v,
     "two masks": lambda q, k, v, mask, bias: (sw.where(mask, q @ k.mT, LEAST) + bias).softmax(-1) @ v,
+    "a blind query": lambda q, k, v, mask, bias: sw.where(mask, q @ k.mT, -sw.inf).softmax(-1) @ v,
+    "a blind batch": lambda q, k, v, mask, bias: (q @ k.mT + sw.where(bias > 9, 0, -sw.inf)).softmax(-1) @ v,
+    "a fill over a mask": lambda q, k, v, mask, bias: (
+        sw.where(mask, q @ k.mT + sw.where(bias > 0, 0, LEAST), LEAST).softmax(-1) @ v
+    ),
     "guarded": lambda q, k, v, mask, bias: guarded(sw.where(~mask, -sw.inf, q @ k.mT).softmax(-1)) @ v,
 }
 OTHER = {

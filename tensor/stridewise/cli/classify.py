@@ -36,8 +36,11 @@ def _fetched(repository: str, name: str) -> Path:
 
 
 def _read_labels(path: Path) -> list[str]:
-    text = path.read_text(encoding="utf-8-sig")
-    if path.suffix != ".json":
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text; save it so") from error
+    if path.suffix.lower() != ".json":
         return text.rstrip().splitlines()
     try:
         names = json.loads(text)
@@ -62,6 +65,8 @@ def _input_contract(model: Model) -> Contract:
 
 def _preparation(contract: Contract) -> vision.Compose:
     """ImageNet's, at the model's own size if it has one."""
+    if contract.dtype is not None and not sw.isdtype(contract.dtype, "real floating"):
+        raise TypeError(f"the model takes {contract.dtype}, but images are given as normalised floats")
     sizes = contract.shape[2:] if contract.shape and len(contract.shape) == 4 else (None, None)
     height, width = (size if isinstance(size, int) else _SIZE for size in sizes)
     resize = vision.Resize(round(max(height, width) / _CROPPED_SHARE), "bicubic")
@@ -73,9 +78,11 @@ def _probabilities(model: Model, image: sw.Tensor) -> sw.Tensor:
     result = model(image[None].to(model.device, _input_contract(model).dtype))
     while isinstance(result, tuple | list | dict) and result:
         result = next(iter(result.values() if isinstance(result, dict) else result))
-    if not isinstance(result, sw.Tensor) or result.size != max(result.shape, default=0):
+    if not isinstance(result, sw.Tensor) or not 1 < result.size == max(result.shape, default=0):
         raise ValueError(f"the model gives {getattr(result, 'shape', result)}, not one score for each class")
     scores = result.cpu().reshape(-1).astype(sw.float32)
+    if scores.isnan().any():
+        raise ValueError("the model's scores hold NaN")
     has_own_softmax = scores.min().item() >= 0 and abs(scores.sum().item() - 1) < 1e-3
     return scores if has_own_softmax else scores.softmax()
 

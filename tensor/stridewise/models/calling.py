@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stridewise.compiler import trees
 from stridewise.compiler.floats import TracedFloat
 from stridewise.device import Device
 from stridewise.models.contracts import Contract
 from stridewise.models.program import REQUIRED, Input
+from stridewise.models.results import mapped
 from stridewise.ops.creation import empty
 from stridewise.ops.host import as_tensor_on
 from stridewise.ops.views import broadcast_to
@@ -52,12 +52,6 @@ def _blanked(x: Any) -> Any:
     return _Blank(x.shape, x.dtype) if type(x) is Tensor else x.value
 
 
-def _mapped(function: Callable[[Any], Any], kinds: Container[type], tree: Any) -> Any:
-    leaves: list[Any] = []
-    template = trees.flatten(tree, kinds, leaves, [])
-    return trees.rebuild(template, map(function, leaves))
-
-
 def _example(x: Input) -> Any:
     """What meets an input's contract, or else its default."""
     if x.contract is None or x.contract.shape is None or x.contract.dtype is None:
@@ -93,7 +87,7 @@ class Signature:
                 if x.contract.values is not None:
                     x.contract.check_values(x.name, values[i])
             elif x.contract is None:
-                values[i] = _mapped(partial(as_tensor_on, device=self._device), (np.ndarray,), values[i])
+                values[i] = mapped(partial(as_tensor_on, device=self._device), (np.ndarray,), values[i])
         return values
 
     def check_layouts(self, values: Sequence[Any]) -> None:
@@ -105,13 +99,13 @@ class Signature:
                         f"input {x.name!r} is on {value.device} and the model on {self._device}; "
                         f"move it with .to({self._device!r})"
                     )
-        self._latest = _mapped(_blanked, (Tensor, TracedFloat), values)
+        self._latest = mapped(_blanked, (Tensor, TracedFloat), values)
 
     def stand_ins(self) -> list[Any] | None:
         """Inputs like those last checked, or else any that meet the contracts, if those say enough."""
         if any(value is REQUIRED for value in self._latest):
             return None
-        return list(_mapped(self._made, (_Blank,), self._latest))
+        return list(mapped(self._made, (_Blank,), self._latest))
 
     def _made(self, x: _Blank) -> Tensor:
         return broadcast_to(empty((), x.dtype, device=self._device), x.shape)

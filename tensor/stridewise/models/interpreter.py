@@ -10,6 +10,7 @@ import numpy as np
 
 from stridewise.compiler.errors import ValueNeeded
 from stridewise.models.program import Block, If, Loop, Name, Node, Program, Step
+from stridewise.models.results import owned
 from stridewise.tensor import Tensor
 
 Values = dict[Name, Any]
@@ -45,7 +46,8 @@ class Interpreter:
         self.program = program
 
     def __call__(self, *inputs: Any) -> Any:
-        return self.program.structure(self.run_block(self.program.body, self.program.constants, inputs))
+        outputs = self.run_block(self.program.body, self.program.constants, inputs)
+        return owned(self.program.structure(outputs), inputs)
 
     def run_block(self, block: Block, outer: Values, inputs: Sequence[Any]) -> list[Any]:
         values = {name: outer[name] for name in block.captured}
@@ -89,12 +91,12 @@ class Interpreter:
         for trip in itertools.count() if loop.count is None else range(_scalar(values[loop.count])):
             if loop.condition is not None and not _scalar(condition):
                 break
-            self.begin_trip(trip)
+            self.begin_trip(loop, trip)
             condition, *results = self.run_block(loop.body, values, (trip, *carried))
             carried = results[: len(carried)]
             for items, item in zip(gathered, results[len(carried) :], strict=True):
                 items.append(item)
         return [*carried, *gathered]
 
-    def begin_trip(self, trip: int) -> None:
+    def begin_trip(self, loop: Loop, trip: int) -> None:
         """For subclasses."""

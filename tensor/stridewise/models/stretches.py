@@ -16,18 +16,22 @@ from stridewise.compiler.errors import ValueNeeded
 from stridewise.compiler.function import Compiled
 from stridewise.models.interpreter import Interpreter, Values
 from stridewise.models.patterns import recognising
-from stridewise.models.program import Block, Program
+from stridewise.models.program import Block, Loop, Program
 from stridewise.tensor import Tensor
 
 MOST_UNROLLED_TRIPS = 64
+MOST_UNROLLED_STEPS = 10_000  # in a whole trace, since the trips of nested loops multiply
 MOST_SIGNATURES = 16  # of a stretch. Further ones, as where a loop's counter is an input, are interpreted
 
 
 class Tracing(Interpreter):
-    """The interpreter to run under the tracer."""
+    """The interpreter to run under the tracer. Each trace has its own."""
 
-    def begin_trip(self, trip: int) -> None:
-        if trip == MOST_UNROLLED_TRIPS:
+    _unrolled_steps = 0
+
+    def begin_trip(self, loop: Loop, trip: int) -> None:
+        self._unrolled_steps += 1 + sum(1 for _ in loop.body.walk()) if trip else 0
+        if trip == MOST_UNROLLED_TRIPS or self._unrolled_steps > MOST_UNROLLED_STEPS:
             raise ValueNeeded("a long loop is not unrolled")
 
 
@@ -80,7 +84,7 @@ class _Stretch:
         captured = Block((), self.steps, ()).captured
         self.inputs = [name for name in captured if name not in program.constants]
         self.constants = {name: program.constants[name] for name in captured if name in program.constants}
-        self._tracing = Tracing(program)
+        self._program = program
         self._compiled: dict[Hashable, Callable[..., Any]] = {}
 
     def run(self, values: Values) -> Sequence[Any] | None:
@@ -101,12 +105,12 @@ class _Stretch:
         results: list[Any] = [None]  # their outline, which tracing finds
 
         def traced(*tensors: Tensor) -> list[Tensor]:
-            inputs = _filled(outline, iter(tensors))
+            inputs, tracing = _filled(outline, iter(tensors)), Tracing(self._program)
             values = self.constants | dict(zip(self.inputs, inputs, strict=True))
             with recognising():
                 for position, node in enumerate(self.steps, self.start):
                     try:
-                        values.update(zip(node.outputs, self._tracing.run_node(node, values), strict=True))
+                        values.update(zip(node.outputs, tracing.run_node(node, values), strict=True))
                     except ValueNeeded:
                         raise _CutAt(position) from None
             containers: set[int] = set()

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import AttributeProto, defs, helper
 
-from stridewise import constants
 from stridewise.device import Device
 from stridewise.models.contracts import Contract
 from stridewise.models.errors import ModelFileError, UnsupportedModelError, refuse_unsupported
@@ -21,8 +20,7 @@ from stridewise.models.onnx.ops import OPS
 from stridewise.models.onnx.table import bound
 from stridewise.models.onnx.values import MOST_ON_HOST, is_host, on_device
 from stridewise.models.onnx.weights import WeightReader, dtype_numbered
-from stridewise.models.program import Block, Input, Name, Node, Program, Step
-from stridewise.tensor import Tensor
+from stridewise.models.program import Block, Input, Name, Node, Program, Step, bare_or_tuple
 
 OLDEST_OPSET, NEWEST_OPSET = 11, 29
 _MOST_FLOATS_ON_HOST = 16  # enough for the scales and region of a Resize
@@ -86,10 +84,11 @@ def _contract_of(value: Any) -> Contract:
 
 
 def _as_output(x: Any, device: Device) -> Any:
-    """The caller owns each result, so none may be a constant."""
-    if isinstance(x, list):
-        return [_as_output(item, device) for item in x]
-    return x if isinstance(x, Tensor) and not constants.is_constant(x) else on_device(x, device).clone()
+    return [_as_output(item, device) for item in x] if isinstance(x, list) else on_device(x, device)
+
+
+def _result(device: Device, outputs: Sequence[Any]) -> Any:
+    return bare_or_tuple(_as_output(list(outputs), device))
 
 
 class Translator:
@@ -114,14 +113,9 @@ class Translator:
             except UnsupportedModelError as error:
                 self._unsupported.append(f"an input with {error}")
         refuse_unsupported(self._unsupported)
-        results, output = (
-            [self.fresh(value.name) for value in graph.output],
-            partial(_as_output, device=self.device),
-        )
-        ends = [Step("Output", output, [x], [y]) for x, y in zip(body.outputs, results, strict=True)]
-        body = Block(body.inputs, [*body.steps, *ends], results)
         used = {name: self._constants[name] for name in body.captured}
-        return Program(inputs, used, body, format="ONNX", output_names=[str(x.name) for x in graph.output])
+        names = [str(x.name) for x in graph.output]
+        return Program(inputs, used, body, partial(_result, self.device), "ONNX", names)
 
     def fresh(self, hint: str) -> Name:
         name = str(hint)

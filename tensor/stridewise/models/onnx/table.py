@@ -15,6 +15,7 @@ from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
+from onnx import defs
 
 from stridewise.device import Device
 from stridewise.models.errors import UnsupportedModelError
@@ -23,6 +24,7 @@ from stridewise.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OPS: dict[str, Callable[..., Any]] = {}
+_DTYPE_NAMES = {"float": "float32", "double": "float64"}
 
 
 def op(name: str) -> Callable[[Function], Function]:
@@ -56,6 +58,26 @@ def _operand_kinds(name: str, count: int) -> list[Any]:
     return kinds[:count]
 
 
+@cache
+def _dtypes_taken(name: str) -> list[frozenset[str]]:
+    """By each input of the op's newest schema, which takes the most. The last stands for any further ones."""
+    return [
+        frozenset(
+            _DTYPE_NAMES.get(text[7:-1], text[7:-1]) for text in formal.types if text.startswith("tensor(")
+        )
+        for formal in defs.get_schema(name).inputs
+    ]
+
+
+def _check_dtypes(taken: Sequence[frozenset[str]], inputs: Sequence[Any]) -> None:
+    """PyTorch's tracing exporter can leave out a cast, and no answer is right for such a graph."""
+    for i, x in enumerate(inputs):
+        if (isinstance(x, Tensor) or is_host(x)) and x.dtype.name not in taken[min(i, len(taken) - 1)]:
+            raise TypeError(
+                f"ONNX doesn't define this op for {x.dtype} as input {i}; cast it before exporting"
+            )
+
+
 def _converted(kind: Any, x: Any, tensors: Sequence[Tensor], device: Device) -> Any:
     if x is None or kind is Any:
         return x
@@ -75,8 +97,14 @@ def _settled(result: Any, device: Device) -> Any:
 
 
 def _run(
-    function: Callable[..., Any], kinds: Sequence[Any], outputs: int, device: Device, *inputs: Any
+    function: Callable[..., Any],
+    kinds: Sequence[Any],
+    dtypes: Sequence[frozenset[str]],
+    outputs: int,
+    device: Device,
+    *inputs: Any,
 ) -> Any:
+    _check_dtypes(dtypes, inputs)
     pairs = list(zip(kinds, inputs, strict=True))
     tensors = [x for kind, x in pairs if kind in ("array", "operand") and isinstance(x, Tensor)]
     with np.errstate(all="ignore"):
@@ -98,4 +126,4 @@ def bound(
             raise UnsupportedModelError(f"{key}={value!r}")
     context = {"opset": opset, "outputs": outputs, "device": device}
     function = partial(OPS[name], **attributes, **{k: v for k, v in context.items() if k in parameters})
-    return partial(_run, function, _operand_kinds(name, inputs), outputs, device)
+    return partial(_run, function, _operand_kinds(name, inputs), _dtypes_taken(name), outputs, device)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import operator
+import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 from stridewise.models.patterns.origins import Origins, are_alike, is_number
@@ -16,18 +16,30 @@ from stridewise.tensor import Tensor
 _SWAMPING_FILL = -1e30
 _MOST_MASKS = 3
 
+# From what is added to the scores so far, if anything, to what is added after one more step.
+Masking = Callable[[Tensor | None], Tensor]
+
 
 class _Scores(NamedTuple):
     query: Tensor
     transposed_key: Tensor
     scale: float
-    masks: tuple[Callable[[], Tensor], ...] = ()  # made only if the whole pattern is there
+    masks: tuple[Masking, ...] = ()  # applied only if the whole pattern is there
 
 
-def _maskings(origins: Origins, x: Tensor) -> list[tuple[Any, Callable[[], Tensor]]]:
+def _added(mask: Tensor, dtype: Any, earlier: Tensor | None) -> Tensor:
+    mask = mask.astype(dtype, copy=False)
+    return mask if earlier is None else earlier + mask
+
+
+def _filled(condition: Tensor, fill: Any, order: int, earlier: Tensor | None) -> Tensor:
+    return where(condition, *(type(fill)(0) if earlier is None else earlier, fill)[::order])
+
+
+def _maskings(origins: Origins, x: Tensor) -> list[tuple[Any, Masking]]:
     """The ways to see x as scores plus a mask."""
-    found: list[tuple[Any, Callable[[], Tensor]]] = [
-        (scores, partial(mask.astype, x.dtype, copy=False))
+    found: list[tuple[Any, Masking]] = [
+        (scores, partial(_added, mask, x.dtype))
         for scores, mask in origins.either_way(x, "add")
         if isinstance(mask, Tensor)
     ]
@@ -35,7 +47,7 @@ def _maskings(origins: Origins, x: Tensor) -> list[tuple[Any, Callable[[], Tenso
         for order in (1, -1):
             condition, (scores, fill) = operands[0], operands[1:][::order]
             if isinstance(condition, Tensor) and is_number(fill) and fill <= _SWAMPING_FILL:
-                found.append((scores, partial(where, condition, *map(x.dtype.type, (0, fill)[::order]))))
+                found.append((scores, partial(_filled, condition, x.dtype.type(fill), order)))
     return found
 
 
@@ -64,11 +76,12 @@ def _key(origins: Origins, transposed: Tensor) -> Tensor:
 
 def attention(origins: Origins, result: Tensor) -> Tensor | None:
     weights, value = origins.operands(result, "matmul")
+    zeroes_blind_rows = False
     # PyTorch's exporters zero the rows whose keys are all masked, as the kernel does.
     match origins.operands(weights, "where"):
         case (test, zero, guarded) if is_number(zero) and zero == 0 and are_alike(guarded, weights):
             if any(x is guarded for x in origins.operands(test, "isnan")):
-                weights = guarded
+                weights, zeroes_blind_rows = guarded, True
     softmax = origins.of(weights, "softmax")
     if softmax is None or softmax.parameters not in (-1, weights.ndim - 1):
         return None
@@ -77,6 +90,10 @@ def attention(origins: Origins, result: Tensor) -> Tensor | None:
     for x in (scores.query, scores.transposed_key, value):
         if x.ndim < 3 or not x.size or (x.shape[:-2], x.dtype) != (weights.shape[:-2], weights.dtype):
             return None
-    mask = reduce(operator.add, [make() for make in scores.masks]) if scores.masks else None
+    mask = None
+    for masking in scores.masks:
+        mask = masking(mask)
+    if mask is not None and not zeroes_blind_rows:  # a plain softmax of them is NaN
+        mask = where(mask.max(-1 if mask.ndim else None, keepdims=True) == -math.inf, math.nan, mask)
     key = _key(origins, scores.transposed_key)
     return F.scaled_dot_product_attention(scores.query, key, value, mask, scale=scores.scale)
