@@ -99,7 +99,7 @@ def test_a_mask_of_any_layout_selects_and_fills_in_c_order(device, data):
     ("variant", "shape", "count"),
     [
         *[("elements", (50,), count) for count in (1, 16, 67)],
-        *[("rows", (50, width), 9) for width in (3, 64, 67)],
+        *[("rows", (50, width), 9) for width in (3, 64, 67, 300)],
         ("elements", (100_003,), 200_003),
         ("rows", (1031, 131), 2003),
     ],
