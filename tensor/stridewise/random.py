@@ -58,7 +58,7 @@ def _draw_in_pieces(name: str, out: Layout, draw: Callable[[int], object]) -> Te
 
     def fill(array: np.ndarray[Any, Any]) -> None:
         for start in range(0, out.size, _PIECE):
-            piece = array.reshape(-1)[start : start + _PIECE]
+            piece = array.ravel()[start : start + _PIECE]
             piece[:] = draw(piece.size)
 
     return _draw((name, out), fill)
@@ -77,6 +77,12 @@ def _float_layout(op: str, size: Any, dtype: Any, device: Device | None) -> Layo
 
 def _size_for(op: str, size: Any, *parameters: Any) -> Any:
     return common_shape([np.shape(x) for x in parameters], op) if size is None else size
+
+
+def _has_negative(x: Any) -> bool:
+    if type(x) is float or type(x) is int:
+        return x < 0
+    return bool(((as_tensor(x) if isinstance(x, TensorBase) else np.asarray(x)) < 0).any())
 
 
 def _unpacked(sizes: tuple[Any, ...]) -> Any:
@@ -148,7 +154,7 @@ class Generator:
         """Normal with mean `loc` and standard deviation `scale`."""
         if isinstance(loc, tuple) and size is None:
             raise TypeError(f"normal: the first argument is the mean; for a shape, pass size={loc}")
-        if (as_tensor(scale) < 0).any() if isinstance(scale, TensorBase) else np.any(np.asarray(scale) < 0):
+        if _has_negative(scale):
             raise ValueError(f"normal: the scale can't be negative, but is {scale}")
         x = self.standard_normal(_size_for("normal", size, loc, scale), dtype, device=device)
         return _add(_multiply(x, scale, out=x), loc, out=x)
@@ -176,7 +182,7 @@ class Generator:
 
     def permutation(self, x: Any, *, device: Device | None = None) -> Tensor:
         """The integers below `x` in random order, or a tensor's first axis shuffled."""
-        if not np.ndim(x):
+        if type(x) is int or not np.ndim(x):
             x = operator.index(x)
         else:
             x = as_tensor(x)

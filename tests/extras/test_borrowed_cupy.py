@@ -59,7 +59,7 @@ def test_every_call_fits_cupys_signatures(monkeypatch):
     names += [f"fft.{name}" for name in sw.fft.__all__ if not name.endswith(("freq", "shift"))]
     for name in [*names, "argsort", "unique_all", "linalg.svdvals"]:
         attrgetter(name)(sw)(x)
-    sw.sort(x, descending=True), sw.searchsorted(x[1], x), sw.isin(x, x), sw.linalg.solve(x, x)
+    sw.sort(x, descending=True), sw.searchsorted(x[1], x), sw.isin(sw.eye(20), x), sw.linalg.solve(x, x)
     assert called >= {*names, "sort", "argsort", "searchsorted", "isin", "unique", "linalg.solve"}
 
 

@@ -154,3 +154,34 @@ def exit_while_a_daemon_thread_computes():
 
 def test_the_process_can_exit_while_a_daemon_thread_computes(layer):
     assert run(exit_while_a_daemon_thread_computes, **on_layer(layer)) == "True"
+
+
+def launch_within_a_burst():
+    import stridewise as sw
+    from stridewise_kernels.cpu import entry, threads
+
+    sw.set_num_threads(2)
+    x, asked = sw.ones(1_000_000), []
+    threads.threading_layer()
+    x + x
+    words, job_for, future = threads._team.job.words, threads._team.job_for, entry.clock() + 10**12
+    threads._team.job_for = lambda *arguments: asked.append(None) or job_for(*arguments)
+
+    def launch(credit):
+        asked.clear()
+        words[entry.LAST_SHARED], words[entry.PAUSED_UNTIL], words[entry.LEAST_TIME] = future, 0, 0
+        words[entry.CREDIT], words[entry.TIME_SAVED] = credit, credit
+        assert (x + x).numpy().sum() == 2_000_000
+        print("shared" if words[entry.LAST_SHARED] != future else "alone", len(asked))
+
+    launch(0)
+    launch(-2 * entry.MOST_DEBT)
+    with threads._team.lock:
+        launch(0)
+    threads.leave_team_to_others()
+    launch(0)
+
+
+def test_a_burst_skips_python_unless_it_has_stalled_or_the_workers_are_not_for_it(layer):
+    lines = run(launch_within_a_burst, **on_layer(layer)).splitlines()
+    assert lines == ["shared 0", "alone 1", "alone 0", "alone 0"]

@@ -5,7 +5,7 @@ NumPy serves the CPU, and stands in for CuPy on the emulator. Each result takes 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -47,20 +47,24 @@ def cast(x: Tensor, element: Element) -> Tensor:
     return x if x._layout.element is element else shapes.astype(x, dtype_of(element))
 
 
+@np.errstate(all="ignore")
+def _arrays(work: Work, library: Any, arrays: Iterable[Any]) -> list[Any]:
+    found = work.compute(library, *arrays)
+    if len(work.results) == 1:
+        return [library.asarray(found, dtype_of(work.results[0][1]), order="C")]
+    pairs = zip(found, work.results, strict=True)
+    return [library.asarray(array, dtype_of(element), order="C") for array, (_, element) in pairs]
+
+
 def _adopted(array: Any, address: int, out: Layout) -> Tensor:
     layout = out if array.shape == out.shape else dense(tuple(array.shape), out.element, out.device)
     return runners.assemble(layout, Storage(array), address)
 
 
 def _on_cpu(work: Work, inputs: Sequence[Layout], outs: Sequence[Layout]) -> Runner:
-    compute = np.errstate(all="ignore")(work.compute)
-
     def run(*operands: Tensor) -> list[Tensor]:
-        found, results = compute(np, *map(host.exported.call, operands)), []
-        for i, out in enumerate(outs):
-            array = np.asarray(found[i] if len(outs) > 1 else found, out.dtype, "C")
-            results.append(_adopted(array, host.address_of(array), out))
-        return results
+        arrays = _arrays(work, np, map(host.exported.call, operands))
+        return list(map(_adopted, arrays, map(host.address_of, arrays), outs))
 
     return run
 
@@ -93,9 +97,7 @@ def _on_gpu(work: Work, inputs: Sequence[Layout], outs: Sequence[Layout]) -> Run
     def run(*operands: Tensor) -> list[Tensor]:
         try:
             with cupyx.errstate(linalg="raise"):  # or a singular matrix would pass in silence
-                found = work.compute(driver.cupy, *map(driver.adopt, operands))
-                pairs = zip(found if len(outs) > 1 else [found], outs, strict=True)
-                arrays = [driver.cupy.asarray(array, out.dtype, order="C") for array, out in pairs]
+                arrays = _arrays(work, driver.cupy, list(map(driver.adopt, operands)))
         except driver.cupy.cuda.memory.OutOfMemoryError as error:
             raise device.out_of_memory("allocate CuPy's result and workspace") from error
         return [_adopted(array, array.data.ptr, out) for array, out in zip(arrays, outs, strict=True)]

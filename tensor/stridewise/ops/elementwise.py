@@ -9,13 +9,13 @@ import numpy as np
 
 from stridewise import dispatch
 from stridewise.base import TensorBase
-from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor, hooked, signature
+from stridewise.dispatch import Bound, Plan, Primitive, Runner, Signature, as_tensor, hooked, signature
 from stridewise.forms import Plain
 from stridewise.layout import Layout
 from stridewise.ops import mapping, reductions
 from stridewise.ops.host import as_tensor_beside
 from stridewise.ops.promotion import POWER_SHORTCUTS, common_element, expression, negative_power_error
-from stridewise.scalars import scalar_type
+from stridewise.scalars import FLOAT, scalar_type
 from stridewise_kernels.scalar.table import OPS, PUBLIC_OPS
 
 if TYPE_CHECKING:
@@ -72,8 +72,12 @@ class Elementwise:
         result: Tensor = primitive(variant, *target, *[as_operand(x, operands) for x in operands])
         return result
 
+    def _caches(self) -> tuple[dict[Hashable, Runner], dict[Hashable, Runner]]:
+        """Where a call may find its runner at once. That must not skip pow's look at the exponent."""
+        return ({}, {}) if self.name == "pow" else (self.fresh.runners, self.into.runners)
+
     def unary_function(self) -> Function:
-        apply, runners, writers = self.apply, self.fresh.runners, self.into.runners
+        apply, (runners, writers) = self.apply, self._caches()
 
         def function(x: Any, /, *, out: Tensor | None = None) -> Tensor:
             if type(x) is dispatch.tensor_class and not hooked:
@@ -86,44 +90,54 @@ class Elementwise:
 
         return function
 
-    def binary_function(self, is_operator: bool = False) -> Function:
-        # A cached plan must not skip pow's look at the exponent.
-        apply, runners = self.apply, {} if self.name == "pow" else self.fresh.runners
+    def binary_function(self) -> Function:
+        apply, (runners, writers) = self.apply, self._caches()
 
         def function(x1: Any, x2: Any, /, *, out: Tensor | None = None) -> Tensor:
-            if out is None and not hooked:
+            if not hooked:
                 tensor = dispatch.tensor_class
-                run = runners.get(
-                    (
-                        None,
-                        x1._layout if type(x1) is tensor else signature(x1),
-                        x2._layout if type(x2) is tensor else signature(x2),
-                    )
-                )
-                if run is not None:
-                    return run(x1, x2)
-            if is_operator and not is_operand(x2 if isinstance(x1, TensorBase) else x1):
-                return NotImplemented
+                first = x1._layout if type(x1) is tensor else FLOAT if type(x1) is float else signature(x1)
+                second = x2._layout if type(x2) is tensor else FLOAT if type(x2) is float else signature(x2)
+                if out is None:
+                    if (run := runners.get((None, first, second))) is not None:
+                        return run(x1, x2)
+                elif type(out) is tensor and (run := writers.get((None, out._layout, first, second))):
+                    return run(out, x1, x2)
             return apply(out, x1, x2)
 
         return function
 
     def operators(self) -> tuple[Function, Function, Function]:
         """`x + y`, `y + x` and `x += y`, for example."""
-        forward, apply, runners = (
-            self.binary_function(True),
-            self.apply,
-            {} if self.name == "pow" else self.into.runners,
-        )
+        apply, (runners, writers) = self.apply, self._caches()
+
+        def forward(x: Tensor, other: Any) -> Tensor:
+            kind = (
+                other._layout
+                if type(other) is type(x)
+                else FLOAT
+                if type(other) is float
+                else signature(other)
+            )
+            run = None if hooked else runners.get((None, x._layout, kind))
+            if run is not None:
+                return run(x, other)
+            return apply(None, x, other) if is_operand(other) else NotImplemented
+
+        def reflected(x: Tensor, other: Any) -> Tensor:
+            run = None if hooked else runners.get((None, signature(other), x._layout))
+            if run is not None:
+                return run(other, x)
+            return apply(None, other, x) if is_operand(other) else NotImplemented
 
         def in_place(x: Tensor, other: Any) -> Tensor:
             kind = other._layout if type(other) is type(x) else signature(other)
-            run = None if hooked else runners.get((None, x._layout, x._layout, kind))
+            run = None if hooked else writers.get((None, x._layout, x._layout, kind))
             if run is not None:
                 return run(x, x, other)
             return apply(x, x, other) if is_operand(other) else NotImplemented
 
-        return forward, lambda x, other: forward(other, x), in_place
+        return forward, reflected, in_place
 
 
 def _refuse_negative(exponent: Tensor) -> None:

@@ -6,7 +6,7 @@ import ctypes
 import sys
 from array import ArrayType
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from stridewise.constants import frozen
 from stridewise.device import CPU, Device, resolve
 from stridewise.dispatch import NO_DATA, Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import (
+    DType,
     Element,
     complex128,
     default_for,
@@ -71,19 +72,24 @@ def _leaf_types(items: Any) -> set[Any]:
     return types if types <= _PYTHON_NUMBERS else set().union(*map(_leaf_types, items))
 
 
+@lru_cache(maxsize=64)
+def _dtype_for(kind: str, *other_leaves: Any) -> DType:
+    arrays = [element_of(dtype, "asarray") for dtype in other_leaves if isinstance(dtype, np.dtype)]
+    return dtype_of(promote([default_for(kind), *arrays]))
+
+
 def _from_python(data: Any, element: Element | None) -> np.ndarray[Any, Any]:
     if element is not None:
         return np.array(data, dtype_of(element))
     if type(data) is float and abs(data) < _FLOAT32_BOUND:
         return np.array(data, float32)
     array = np.array(data)
-    if array.dtype.kind not in "fc":
+    if (kind := array.dtype.kind) not in "fc":
         return array
     types = _leaf_types(data)
     if array.size and types.isdisjoint((float, complex)):  # only Python's floats are narrowed
         return array
-    arrays = [element_of(dtype, "asarray") for dtype in types if isinstance(dtype, np.dtype)]
-    return _narrowed(array, dtype_of(promote([default_for(array.dtype.kind), *arrays])))
+    return _narrowed(array, _dtype_for(kind, *types - _PYTHON_NUMBERS))
 
 
 def _to_array(data: Any, element: Element | None) -> tuple[np.ndarray[Any, Any], bool]:

@@ -253,23 +253,23 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
         if not (is_same and view._storage.is_writeable):  # `x[key] += y` ends by assigning the view to itself
             mapping.assign(None, view, value)
     else:
-        ndim = len(view._layout.shape) - len(indices) + max([len(index._layout.shape) for index in indices])
-        gathering.scatter(picks, view, as_source(x, value, ndim), indices)
+        if type(value) is not float and type(value) is not int:
+            most = max([len(index._layout.shape) for index in indices])
+            value = as_source(x, value, len(view._layout.shape) - len(indices) + most)
+        gathering.scatter(picks, view, value, indices)
 
 
 def narrow(x: Tensor, /, axis: int, start: int, length: int) -> Tensor:
     """A view of `length` elements along an axis, from `start`."""
-    axis, start, length = (
-        as_axis(operator.index(axis), x._layout.ndim, "narrow"),
-        *map(operator.index, (start, length)),
-    )
+    axis = as_axis(operator.index(axis), len(x._layout.shape), "narrow")
+    start, length = operator.index(start), operator.index(length)
     size = x._layout.shape[axis]
     first = start + size if start < 0 else start
     if first < 0 or length < 0 or first + length > size:
         raise IndexError(
             f"narrow: {length} elements from {start} don't fit axis {axis} of shape {x._layout.shape}"
         )
-    return getitem(x, (*[slice(None)] * axis, slice(first, first + length)))
+    return getitem(x, (slice(None),) * axis + (slice(first, first + length),))
 
 
 def rows_of(x: Tensor, count: int) -> Iterator[Tensor]:

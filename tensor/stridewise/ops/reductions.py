@@ -6,7 +6,8 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from stridewise.dispatch import Bound, Plan, Primitive
+from stridewise import dispatch
+from stridewise.dispatch import Bound, Plan, Primitive, hooked
 from stridewise.dtypes import Element, as_float, element_of
 from stridewise.forms import Staged
 from stridewise.layout import Layout, as_axes, dense, integers
@@ -115,12 +116,15 @@ def reduction_rule(
 
 
 def _reduction(name: str) -> Any:
-    unary = Primitive(name, partial(reduction_rule, name, _KINDS[name])).unary
+    primitive = Primitive(name, partial(reduction_rule, name, _KINDS[name]))
+    runners = primitive.runners
 
     def reduce(x: Any, axis: Any, keepdims: bool, dtype: Any = None, correction: float = 0) -> Tensor:
         if axis is not None and type(axis) is not int:
             axis = integers(axis, name)
-        return unary((axis, keepdims, dtype if dtype is None else element_of(dtype, name), correction), x)
+        parameters = axis, keepdims, dtype if dtype is None else element_of(dtype, name), correction
+        run = None if hooked or type(x) is not dispatch.tensor_class else runners.get((parameters, x._layout))
+        return primitive.unary(parameters, x) if run is None else run(x)
 
     return reduce
 

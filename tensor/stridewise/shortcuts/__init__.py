@@ -25,6 +25,8 @@ Lesson = tuple[Any, list[int], Any] | None
 def _view_lesson(view: Any, x: Any, _: Any) -> Lesson:
     if view is None or view is x or view._storage is not x._storage:
         return None
+    if view._layout is not view._layout.plain:  # another thread has just asked for x's gradient
+        return None
     if x._layout.overlaps_itself and not view._layout.overlaps_itself:  # it needs read-only storage
         return None
     return view._layout, [view._address - x._address, view._layout.size], None
