@@ -102,7 +102,7 @@ def _searchsorted_rule(side: str, values: Layout, line: Layout) -> Plan:
     _check_order(line, "searchsorted")
     if _suits_bisection(line, values):
         return _lookup_plan("searchsorted", int64, side, values, line)
-    work = Work(lambda xp, a, b: b.searchsorted(a, side), [(values.shape, int64)])
+    work = Work(lambda xp, a, b: xp.searchsorted(b, a, side=side), [(values.shape, int64)])
     return borrowed_plan("searchsorted", work, [values, line])
 
 
