@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +23,7 @@ _UNSET: Any = object()
 
 
 # NumPy keeps its error settings in this, as an immutable object. Reading them takes longer than a small op.
-_SETTINGS = getattr(np._core.umath, "_extobj_contextvar", None)
+_SETTINGS = getattr(import_module("numpy._core.umath"), "_extobj_contextvar", None)
 
 
 @lru_cache(maxsize=8)
