@@ -259,3 +259,15 @@ def test_a_few_long_windows_take_vectors_across_the_channels():
     found, kernels = launched(F.adaptive_max_pool1d, sw.asarray(values), 2)
     assert kernels == ["pool.channels"]
     assert_same(found, values.reshape(2, 19, 2, 100).max(-1))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("mode", "twin"), [("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap")]
+)
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 3, 9, 64), "uint8"), ((2, 3, 4, 5, 37), "float32")])
+def test_wide_planes_are_padded_by_runs(mode, twin, shape, dtype):
+    values, amounts = small(shape, dtype)[..., ::-1, :], [(1, 0), (2, 1), (3, 2)][5 - len(shape) :]
+    found, kernels = launched(F.pad, sw.asarray(values), [n for pair in amounts[::-1] for n in pair], mode)
+    assert kernels == ["resample.runs"]
+    assert_same(found, np.pad(values, [(0, 0), (0, 0), *amounts], twin))
