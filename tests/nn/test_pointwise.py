@@ -186,8 +186,9 @@ def test_picking_from_many_classes_gives_what_reading_them_all_does(device, redu
 
 
 @pytest.mark.huge
-def test_large_channels_last_drop_the_same_channels(device):
-    x = sw.asarray(small((3, 30, 31, 17)), device=device).permute(0, 3, 1, 2)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_large_channels_last_drop_the_same_channels(device, dtype):
+    x = sw.asarray(small((3, 30, 31, 17), dtype), device=device).permute(0, 3, 1, 2)
     sw.random.seed(1)
     found = F.dropout2d(x, 0.3)
     sw.random.seed(1)

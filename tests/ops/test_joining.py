@@ -1,6 +1,7 @@
 """concat, stack, roll and tile."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -54,3 +55,10 @@ def test_large_tensors_join(device):
     a, b = guarded((523, 301), "float32", device), guarded((523, 301), "float32", device, TRANSPOSED, 1)
     assert_same(sw.concat([a.tensor, b.tensor], 1), np.concat([a.array, b.array], 1))
     assert_same(sw.stack([a.tensor, b.tensor], -1), np.stack([a.array, b.array], -1))
+
+
+@pytest.mark.parametrize("size", [50, pytest.param(5000, marks=pytest.mark.huge)])
+def test_repeat_by_few_and_by_many_counts(device, size):
+    counts = np.random.default_rng(0).integers(3, size=size)
+    found = sw.repeat(sw.arange(size, device=device), sw.asarray(counts.astype("uint64"), device=device))
+    assert_same(found, np.arange(size).repeat(counts))

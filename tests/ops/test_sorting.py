@@ -30,9 +30,15 @@ def test_argsort_is_stable(dtype, shape, axis):
     assert_same(sw.argsort(array, axis, descending=True), shape[axis] - 1 - backwards)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_unique(dtype):
-    array = awkward((70, 50), dtype)
+@pytest.mark.parametrize(
+    "array",
+    [
+        *(awkward((70, 50), dtype) for dtype in DTYPES),
+        awkward((70, 50), "int32") % 90 - 40,
+        2**64 - 1 - awkward((70, 50), "uint64") % 90,
+    ],
+)
+def test_unique(array):
     values, index, inverse, counts = np.unique(array, True, True, True, equal_nan=False)
     for found, expected in zip(sw.unique_all(array), (values, index, inverse, counts), strict=True):
         assert_same(found, expected)
@@ -59,3 +65,9 @@ def test_isin(dtype, invert):
     for shape in [(0,), (1,), (9, 20), (500,)]:
         known = awkward(shape, dtype, seed=1)
         assert_same(sw.isin(values, known, invert=invert), np.isin(values, known, invert=invert))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_sorting_a_transposed_matrix(axis):
+    array = awkward((151, 131), "float32").T
+    assert_same(sw.sort(array, axis), np.sort(array, axis))

@@ -70,9 +70,24 @@ def stable_order(array: Array, axis: int) -> Array:
     return np.moveaxis(order.reshape(last.shape), -1, axis)
 
 
+def _by_counting(line: Array, low: Any, extras: Sequence[str]) -> Any:
+    offsets = (line - low).astype(np.intp, copy=False)
+    counts = np.bincount(offsets)
+    present = np.flatnonzero(counts)
+    found = {"counts": counts[present], "inverse": ((counts > 0).cumsum() - 1).take(offsets)}
+    if "index" in extras:
+        firsts = np.full(len(counts), len(line))
+        np.minimum.at(firsts, offsets, np.arange(len(line)))
+        found["index"] = firsts[present]
+    return present.astype(line.dtype) + low, *(found[extra] for extra in extras)
+
+
 def distinct(line: Array, extras: Sequence[str]) -> Any:
     """`np.unique` with each NaN distinct. `extras` name its `return_` options, in its order."""
-    order = stable_order(line, 0) if {"index", "inverse"} & set(extras) else None
+    needs_order = "index" in extras or "inverse" in extras
+    if needs_order and line.dtype.kind != "f" and int(line.max()) - int(low := line.min()) < len(line):
+        return _by_counting(line, low, extras)
+    order = stable_order(line, 0) if needs_order else None
     ordered = np.sort(line) if order is None else line.take(order)
     is_first = np.ones(len(line), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])

@@ -5,6 +5,9 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from stridewise.device import CPU
 from stridewise.dispatch import as_tensor
 from stridewise.dtypes import int64
 from stridewise.layout import MOST_BYTES, as_axis, common_device
@@ -13,6 +16,8 @@ from stridewise.ops.host import as_tensor_on
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
+
+_FEW_COUNTS = 1 << 12  # for which NumPy has finished before a chain of ops has started
 
 
 def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> Tensor:
@@ -34,6 +39,8 @@ def diff(x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: 
 
 def _sources(counts: Tensor) -> Tensor:
     """Each position i, `counts[i]` times: the running sum of the jumps at the start of each run."""
+    if counts.device == CPU and counts.size <= _FEW_COUNTS:
+        return as_tensor_on(np.repeat(np.arange(counts.size), counts.numpy().astype(np.intp)), CPU)
     (kept,) = masks.nonzero(counts)
     starts = lines.cumulative_sum(counts[kept], dtype=int64, include_initial=True)
     jumps = creation.zeros(starts[-1].item(), int64, device=counts.device)

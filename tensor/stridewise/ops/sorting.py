@@ -38,6 +38,11 @@ def _widened(x: Tensor) -> Tensor:
     return cast(x, x._layout.element.arithmetic)
 
 
+def _in_rows(x: Tensor, axis: int) -> Tensor:
+    """NumPy would copy each strided line in and out, and the result again into C's order."""
+    return x.contiguous() if x._layout.size > _FEW**2 and axis in (-1, x._layout.ndim - 1) else x
+
+
 def _ties_differ(array: np.ndarray[Any, Any]) -> bool:
     """Only zeros of both signs can show whether sorted values kept their order."""
     return array.dtype.kind == "f" and bool((np.signbit(array) & (array == 0)).any())
@@ -72,7 +77,7 @@ def sort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: 
     """A copy that is sorted along an axis, or flattened for None. NaN counts as the greatest value."""
     x, axis = _lines(x, axis)
     parameters = axis, bool(descending), bool(stable)
-    return cast(_sort.unary(parameters, _widened(x)), x._layout.element)
+    return cast(_sort.unary(parameters, _in_rows(_widened(x), parameters[0])), x._layout.element)
 
 
 def argsort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:

@@ -170,9 +170,9 @@ def prepare(plan: Fourier) -> Run:
     ]
     if ends[1].access.step == 0:  # a broadcast line must still fill every lane
         ends[1] = End(ends[1].access._replace(step=None), False)
-    bits = struct.unpack("2q", struct.pack("2d", -1 if plan.is_inverse else 1, plan.scale))
+    sign, scale = struct.unpack("2q", struct.pack("2d", -1 if plan.is_inverse else 1, plan.scale))
     table = struct.pack(f"{len(factors)}q", *factors)
-    detail = Detail(length, plan.read, plan.written, *bits, (*strides, 0), len(factors), table)
+    detail = Detail(length, plan.read, plan.written, sign, scale, (*strides, 0), len(factors), table)
     instructions = _MOVING_INSTRUCTIONS + sum(radix + _PASS_INSTRUCTIONS for radix in factors)
     time = length * instructions * INSTRUCTION_TIME / min(points.lanes, plan.others[0].size)
     axes = [Axis(size, (*steps, 0)) for size, steps in plan.others]

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from stridewise.dispatch import Plan, Primitive, Signature, as_tensor
+from stridewise.dtypes import dtype_of
 from stridewise.layout import Layout
 from stridewise.ops import counters, creation, mapping
 from stridewise.tensor import Tensor
@@ -50,11 +51,12 @@ def _drop(op: str, x: Any, p: float, training: bool, inplace: bool, shared_axes:
     first = counters.reserve(math.prod(layout.shape[: layout.ndim - shared_axes]), layout.device)
     threshold, scale = (int(float(p) * 2**64) - 2**63, 1 / (1 - float(p))) if p < 1 else (0, 0.0)
     result: Tensor
-    if shared_axes and layout.size >= _LARGE and not (layout.is_contiguous or layout.element.is_half):
+    if shared_axes and layout.size >= _LARGE and not layout.is_contiguous:
         # Where channels are last, one kernel would draw again for every pixel.
         channels = (*layout.shape[:-shared_axes], *[1] * shared_axes)
-        ones = creation.ones(channels, layout.dtype, device=layout.device)
-        result = tensor * masked(shared_axes, ones, first, threshold, scale, 0)
+        ones = creation.ones(channels, dtype_of(layout.element.arithmetic), device=layout.device)
+        factors = masked(shared_axes, ones, first, threshold, scale, 0)
+        result = (tensor * factors).astype(layout.dtype, copy=False)
     else:
         result = masked(shared_axes, tensor, first, threshold, scale, 0)
     return tensor.copy_(result) if inplace else result
