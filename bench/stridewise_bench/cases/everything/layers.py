@@ -19,7 +19,7 @@ def _in_torch(source: str, *arrays: Any) -> Any:
 
 def _layer(name: str, arguments: str = "a", operands: str = "M", label: str = "", **rest: Any) -> Row:
     source = f"xp.nn.functional.{name}({arguments})"
-    options = {"dtypes": _DTYPES, "span": (-2, 2), "tolerances": _TOLERANCES} | rest
+    options: dict[str, Any] = {"dtypes": _DTYPES, "span": (-2, 2), "tolerances": _TOLERANCES} | rest
     return Row(
         f"F.{name} {label}".strip(),
         source,

@@ -55,4 +55,5 @@ def row(
     torch: str | None = SAME,
     **rest: Any,
 ) -> Row:
-    return Row(name, source, operands, *(source if x == SAME else x for x in (numpy, torch)), **rest)
+    numpy, torch = (source if x == SAME else x for x in (numpy, torch))
+    return Row(name, source, operands, numpy, torch, **rest)
