@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -26,6 +27,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job starts with Ctrl-C ignored, and tests that send it would wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "cpu_only: about the host alone")
     config.addinivalue_line("markers", "gpu_only: about the kernels of CUDA and the emulator alone")
     config.addinivalue_line("markers", "huge: too large for the emulator")
