@@ -103,7 +103,7 @@ def tables():
     for name in ("linalg", "fft", "random", "memory", "cuda", "lab", "autograd", "models"):
         yield table(f"`sw.{name}`", offered(everything[name]))
     yield "## Under PyTorch's names"
-    yield "[Layers](nn.md), [Training](training.md) and [Loading data](data.md) say where these differ from it."
+    yield "[Layers](nn.md), [Training](training.md) and [Loading data](data.md) have the details."
     yield "\n".join(["| Module | Names |", "|---|---|", *map(names_of, UNDER_PYTORCHS_NAMES)])
     yield table(
         "`sw.__array_namespace_info__()`", public(type(sw.__array_namespace_info__())), is_method=True

@@ -65,7 +65,8 @@ def _in_pieces(
 
     @cache
     def launcher(length: int, is_first: bool) -> Run:
-        return grid_launcher(build, spec, *grid_of(length), Line(length, (*axis.strides, 0), is_first))
+        grid, time = grid_of(length)
+        return grid_launcher(build, spec, grid, time, Line(length, (*axis.strides, 0), is_first))
 
     if not spec.is_in_pieces:
         return launcher(axis.size, True)
