@@ -90,6 +90,7 @@ def resize(rng):
         options["size"] = [size * rng.randint(1, 3) for size in shape[2:]]
     else:
         options |= {"size": _images(rng, rank, most=2000)[2:], "antialias": rank == 2 and rng.random() < 0.3}
+        options["antialias"] &= options["size"][-1] > 1  # there PyTorch disagrees with Pillow, and we do not
         options["align_corners"] = not options["antialias"] and rng.random() < 0.3
     return lambda F, x: F.interpolate(x, **options), shape
 
