@@ -221,3 +221,23 @@ def test_a_block_can_be_kept_nested_and_used_again(make):
                 raise KeyError
             assert outside != modes() == block(modes)()
         assert modes() == outside
+
+
+def test_a_compiled_step_follows_a_parameters_hooks_as_they_come_and_go():
+    p = leaf(1, 2)
+
+    @sw.compile
+    def step():
+        p.grad = None
+        (p * 2).sum().backward()
+
+    def gradient():
+        step()
+        step()
+        return p.grad.tolist()
+
+    assert gradient() == [2, 2]
+    handle = p.register_hook(lambda g: g * 2)
+    assert gradient() == [4, 4]
+    handle.remove()
+    assert gradient() == [2, 2]

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -160,3 +161,23 @@ def test_an_update_spoils_a_graph_that_saved_the_parameter():
         optimiser.step()
         with pytest.raises(RuntimeError, match="changed in place"):
             loss.backward()
+
+
+@pytest.mark.huge
+def test_a_compiled_steps_gradients_take_the_place_of_its_activations(device):
+    x = sw.random.randn(256, 256, device=device)
+    weights = [(x / 16).roll(i, 0).requires_grad_() for i in range(8)]
+
+    def step(x):
+        for weight in weights:
+            weight.grad = None
+            x = (x @ weight).tanh()
+        x.sum().backward()
+
+    step(x)
+    expected, compiled = [weight.grad.cpu().numpy() for weight in weights], sw.compile(step)
+    for block in (nullcontext, nullcontext, sw.memory.scope):
+        with block() as scope:
+            compiled(x)
+        np.testing.assert_allclose([weight.grad.cpu().numpy() for weight in weights], expected, atol=1e-3)
+    assert scope.peak_bytes <= 14 * x.nbytes  # 8 activations, 8 gradients and some more, were all at once

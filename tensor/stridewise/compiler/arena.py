@@ -10,6 +10,7 @@ import numpy as np
 from stridewise.compiler.graph import Buffer, Loop, Node
 
 _ALIGNMENT = 256  # enough for any device's widest access
+_LEAST_SAVING = 256 << 10
 
 
 @dataclass
@@ -70,3 +71,34 @@ def plan_arena(nodes: Sequence[Node], buffers: Collection[Buffer]) -> tuple[dict
         places.append((start, start + tenancy.size))
         offsets.update(dict.fromkeys(tenancy.buffers, start))
     return offsets, max((high for _, high in places), default=0)
+
+
+def plan_handover(
+    nodes: Sequence[Node], buffers: Collection[Buffer], results: Collection[Buffer]
+) -> tuple[int, set[Buffer], set[Buffer]] | None:
+    """A node's number, temporaries to free after it, and results to allocate only then, if that saves memory.
+
+    A training step is fullest when its backward pass starts, and has no gradients yet. So the activations
+    that die next get an arena of their own, and the gradients take its place.
+    """
+    if sum(x.layout.nbytes for x in results) < _LEAST_SAVING:
+        return None
+    tenancies, changes = _tenancies(nodes, buffers), np.zeros(len(nodes) + 1, np.int64)
+    for tenancy in tenancies:
+        changes[tenancy.first] += tenancy.size
+        changes[tenancy.last + 1] -= tenancy.size
+    fullest = changes.cumsum().argmax()
+    firsts = {x.buffer: i for i, node in reversed(list(enumerate(nodes))) for x in node.refs}
+    early, freed, best, saving = set[Buffer](), 0, None, _LEAST_SAVING - 1
+    for tenancy in sorted((x for x in tenancies if x.first <= fullest <= x.last), key=lambda x: x.last):
+        early, freed = early | set(tenancy.buffers), freed + tenancy.size
+        late = {x for x in results if firsts.get(x, 0) > tenancy.last}
+        needed = sum(x.layout.nbytes for x in late)
+        if min(freed, needed) > saving:
+            best, saving = (tenancy.last, early, late), min(freed, needed)
+        if freed >= needed:
+            break
+    if best is None:
+        return None
+    whole, part, rest = (plan_arena(nodes, x)[1] for x in (buffers, best[1], set(buffers) - best[1]))
+    return best if whole + saving - part - rest >= _LEAST_SAVING else None

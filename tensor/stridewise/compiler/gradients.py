@@ -9,7 +9,7 @@ from stridewise.compiler.graph import Buffer
 from stridewise.compiler.tracing import Tracer
 from stridewise.dispatch import NO_DATA
 from stridewise.tape.engine import is_freed
-from stridewise.tape.graph import Leaf
+from stridewise.tape.graph import Leaf, Watch
 from stridewise.tape.leaves import leaf_of, requires_grad
 from stridewise.tensor import Tensor
 
@@ -21,6 +21,7 @@ class Gradients:
         self._before: dict[Leaf, Tensor | None] = {}
         self._read: list[tuple[Leaf, Any]] = []  # with the layout that was found, if any
         self._written: dict[Leaf, bool] = {}  # and whether it is left with a gradient
+        self._watches: dict[Leaf, Watch | None] = {}  # the hooks that were traced
         self.buffers: list[Buffer] = []
 
     def __bool__(self) -> bool:
@@ -38,6 +39,7 @@ class Gradients:
             self._written[leaf] = True
         if leaf not in self._before:
             self._before[leaf] = found = leaf.gradient
+            self._watches[leaf] = leaf.watch
             if not is_write:
                 self._read.append((leaf, None if found is None else found._layout))
                 if found is not None:
@@ -55,6 +57,9 @@ class Gradients:
 
     def found(self) -> list[Tensor] | None:
         """None if they are not as the trace found them."""
+        for leaf, watch in self._watches.items():
+            if leaf.watch is not watch:
+                return None
         found = []
         for leaf, layout in self._read:
             if (x := leaf.gradient) is not None:

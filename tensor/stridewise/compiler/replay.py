@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise import dispatch, runners
@@ -91,26 +91,38 @@ class Program:
 
         return step
 
-    def steps(self, wrap: Callable[[Launched], Step] | None = None) -> list[Step]:
+    def _batches(self, is_batched: bool) -> Iterator[tuple[Any, list[Any]]]:
+        """Each with its device, if it is of launches. One ends wherever memory is to be allocated."""
+        ends = [i + 1 for i, node in enumerate(self.graph.nodes) if node in self.slots.allocated_after]
+        for first, end in pairwise([0, *ends, len(self.parts)]):
+            for device, group in groupby(
+                self.parts[first:end], _batch_kind if is_batched else lambda _: None
+            ):
+                parts, size = list(group), _MOST_IN_A_BATCH if device else 1
+                yield from ((device, parts[start : start + size]) for start in range(0, len(parts), size))
+
+    def runner(
+        self, allocators: Sequence[Callable[[], Tensor]], wrap: Callable[[Launched], Step] | None = None
+    ) -> Callable[..., Any]:
         """With `wrap`, each launch is a step of its own, made by it."""
         steps: list[Step] = []
-        for device, group in groupby(self.parts, (lambda _: None) if wrap else _batch_kind):
-            parts: list[Any] = list(group)
-            size = _MOST_IN_A_BATCH if device else 1
-            for batch in (parts[start : start + size] for start in range(0, len(parts), size)):
-                if isinstance(batch[0], Node):
-                    steps.append(self._opaque_step(batch[0]))
-                else:
-                    steps.append(wrap(batch[0]) if wrap else _batch_step(device, batch))
-                if freed := [s for x in batch for s in self.slots.freed_after.get(getattr(x, "node", x), ())]:
-                    steps.append(_freeing(freed))
-        return steps
-
-    def runner(self, steps: Sequence[Step], allocators: Sequence[Callable[[], Tensor]]) -> Callable[..., Any]:
+        at_start: list[Callable[[], Any]] = list(allocators)
+        for device, batch in self._batches(wrap is None):
+            if isinstance(batch[0], Node):
+                steps.append(self._opaque_step(batch[0]))
+            else:
+                steps.append(wrap(batch[0]) if wrap else _batch_step(device, batch))
+            nodes = [getattr(x, "node", x) for x in batch]
+            if freed := [slot for node in nodes for slot in self.slots.freed_after.get(node, ())]:
+                steps.append(_freeing(freed))
+            if late := self.slots.allocated_after.get(nodes[-1]):
+                steps.append(_allocating([(slot, allocators[slot]) for slot in late]))
+                for slot in late:
+                    at_start[slot] = int  # gives 0 for an address
         blanks, results, tensor = self.slots.blanks, self._results, dispatch.tensor_class
 
         def run(*arguments: Any) -> list[Tensor]:
-            holders: list[Any] = [allocate() for allocate in allocators]
+            holders: list[Any] = [allocate() for allocate in at_start]
             holders += arguments
             slots = [x._address if type(x) is tensor else x for x in holders]
             holders += blanks
@@ -123,7 +135,7 @@ class Program:
 
     @cached_property
     def run(self) -> Callable[..., list[Tensor]]:
-        return self.runner(self.steps(), self._allocators)
+        return self.runner(self._allocators)
 
     def as_one_launch(self) -> Callable[..., Tensor] | None:
         """For a small program with one new result: one native call that allocates it and runs all."""
@@ -158,5 +170,14 @@ def _freeing(places: list[int]) -> Step:
     def step(_: list[Any], holders: list[Any]) -> None:
         for slot in places:
             holders[slot] = None
+
+    return step
+
+
+def _allocating(allocators: list[tuple[int, Callable[[], Tensor]]]) -> Step:
+    def step(slots: list[Any], holders: list[Any]) -> None:
+        for slot, allocate in allocators:
+            holders[slot] = tensor = allocate()
+            slots[slot] = tensor._address
 
     return step

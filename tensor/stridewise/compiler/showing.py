@@ -94,9 +94,7 @@ def _shown_step(launch: Launched) -> Step:
 
 
 def shown_runner(name: str, program: Program) -> Callable[..., Any]:
-    run = program.runner(
-        program.steps(_shown_step), [partial(creation.unfilled, x) for x in program.slots.layouts]
-    )
+    run = program.runner([partial(creation.unfilled, x) for x in program.slots.layouts], _shown_step)
     graph = listing(name, program.graph, program.slots.arena_bytes)
 
     def run_shown(*arguments: Any) -> Any:

@@ -2,7 +2,7 @@
 
 A run fills a list of slots, in this order:
 
-    tensors of their own | an arena for each device | arguments | what opaque nodes allocate | a zero
+    tensors of their own | arenas | arguments | what opaque nodes allocate | a zero
 
 Every argument of a launch is one slot's address or value, plus a fixed number. Captured tensors, constants
 and plain numbers use the last slot, so for them that number is all.
@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stridewise import runners
-from stridewise.compiler.arena import plan_arena
+from stridewise.compiler.arena import plan_arena, plan_handover
 from stridewise.compiler.graph import Buffer, Graph, Kind, Node, Opaque, Ref, Symbol
 from stridewise.layout import Layout, dense
 from stridewise_kernels.cpu.sequence import NOTHING, Argument
@@ -51,7 +51,15 @@ class Slots:
         self._places: dict[Buffer | Symbol, tuple[int, int]] = {x: (i, 0) for i, x in enumerate(alone)}
         self.layouts: list[Layout] = [buffer.layout for buffer in alone]  # of all that a run allocates
         self.own_count, self.arena_bytes = len(alone), 0
-        for device, buffers in shared.items():
+        self.freed_after: dict[Node, list[int]] = {}
+        self.allocated_after: dict[Node, list[int]] = {}  # and not when the run starts
+        arenas = list(shared.items())
+        if len(arenas) == 1 and (handover := plan_handover(graph.nodes, arenas[0][1], alone)):
+            (number, early, late), (device, buffers) = handover, arenas[0]
+            arenas = [(device, early), (device, buffers - early)]
+            self.freed_after[graph.nodes[number]] = [len(alone)]
+            self.allocated_after[graph.nodes[number]] = [i for i, x in enumerate(alone) if x in late]
+        for device, buffers in arenas:
             offsets, nbytes = plan_arena(graph.nodes, buffers)
             self._places.update({x: (len(self.layouts), offsets.get(x, 0)) for x in buffers})
             self.layouts.append(dense((nbytes,), uint8, device))
@@ -60,7 +68,6 @@ class Slots:
             self._places[x] = slot, 0
         self.blanks = [0] * (len(made_by_ops) + 1)  # what follows the arguments when a run starts
         last_uses = {x.buffer: node for node in graph.nodes for x in node.refs}
-        self.freed_after: dict[Node, list[int]] = {}
         for buffer in set(made_by_ops) - graph.kept:
             self.freed_after.setdefault(last_uses[buffer], []).append(self._places[buffer][0])
 

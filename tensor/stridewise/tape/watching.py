@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise.base import TensorBase
+from stridewise.dispatch import as_tensor
 from stridewise.tape.aliases import node_of
 from stridewise.tape.graph import Leaf, Node, Watch
 from stridewise.tape.leaves import is_leaf, requires_grad, without_gradient
@@ -58,7 +59,7 @@ def watched(watch: Watch, g: Tensor) -> Tensor:
             continue
         if not isinstance(found, TensorBase):
             raise TypeError(f"backward: a hook must return a tensor or None, not {type(found).__name__}")
-        g = without_gradient(found)
+        g = without_gradient(as_tensor(found))
         if (g.shape, g.dtype, g.device) != (layout.shape, layout.dtype, layout.device):
             raise ValueError(
                 f"backward: a hook turned a gradient of {layout} on {layout.device} into {g._layout} on "
