@@ -334,15 +334,16 @@ def test_unbatched_arrays_become_tensors():
     assert type(x) is sw.Tensor and (x.tolist(), rest["names"].tolist(), rest["count"]) == ([0, 1], ["a"], 3)
 
 
-@pytest.mark.filterwarnings("error")
-def test_items_that_an_abandoned_pass_read_ahead_are_not_lost_silently():
-    alone, ahead = (DataLoader(iter(range(20)), 2, num_workers=workers) for workers in (0, 2))
-    reopened = DataLoader(IterableDataset(lambda: iter(range(20))), 2, num_workers=2)
-    for loader in (alone, ahead, reopened):
-        next(iter(loader))
-    assert (flat(alone), flat(reopened)) == (list(range(2, 20)), list(range(20)))
-    with pytest.warns(RuntimeWarning, match="read ahead"):
-        list(ahead)
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("count", [7, 200])
+def test_items_that_an_abandoned_pass_read_ahead_come_in_the_next(workers, count):
+    loader = DataLoader(iter(range(count)), 2, num_workers=workers)
+    reopened = DataLoader(IterableDataset(lambda: iter(range(count))), 2, num_workers=workers)
+    assert [next(iter(loader)).tolist() for _ in range(2)] == [[0, 1], [2, 3]]
+    next(iter(reopened))
+    assert (flat(loader), flat(reopened)) == (list(range(4, count)), list(range(count)))
+    with pytest.raises(RuntimeError, match="used up"):
+        list(loader)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -55,11 +55,11 @@ class IterableDataset(Generic[Sample]):
         """Whether a pass starts where the last one stopped. An `__iter__` in Python may start again."""
         return isinstance(self._source, Iterator) and not isfunction(type(self._source).__iter__)
 
-    def _open(self) -> Iterator[Any]:
+    def _open(self, may_be_spent: bool = False) -> Iterator[Any]:
         source = self._source
         if source is None:
             raise NotImplementedError(f"{type(self).__name__} must define __iter__, or be given a source")
-        if isinstance(source, Iterator) and self._was_read:
+        if isinstance(source, Iterator) and self._was_read and not may_be_spent:
             return _more_of(source)
         self._was_read = True
         return iter(source() if callable(source) and not isinstance(source, Iterable) else source)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import count, islice
 from typing import Any
 
@@ -59,8 +59,33 @@ def sampled_jobs(open_batches: Callable[[], Iterable[Any]], stream: PrivateStrea
         yield Job(number, indices, repeats=repeats)
 
 
-def streamed_jobs(source: IterableDataset[Any], size: int, drop_last: bool, stream: PrivateStream) -> Jobs:
-    batches = _drawn_within(stream, lambda: cut(snapshots(source._open()), size, drop_last))
+class Backlog:
+    """Items that were read from a one-shot iterator but not delivered. The next pass starts with them."""
+
+    def __init__(self) -> None:
+        self._items: deque[Any] = deque()
+
+    def read(self, source: IterableDataset[Any], skipped: int) -> Iterator[Any]:
+        """A resumed pass skips its first items, which are never delivered."""
+        if not source._goes_on():
+            yield from snapshots(source._open())
+            return
+        earlier, self._items = list(self._items), deque(islice(self._items, skipped, None))
+        yield from earlier
+        for number, item in enumerate(snapshots(source._open(may_be_spent=bool(earlier))), len(earlier)):
+            if number >= skipped:
+                self._items.append(item)
+            yield item
+
+    def deliver(self, job: Job | None) -> None:
+        for _ in range(min(len(job.indices) if job else 0, len(self._items))):
+            self._items.popleft()
+
+
+def streamed_jobs(
+    open_items: Callable[[], Iterator[Any]], size: int, drop_last: bool, stream: PrivateStream
+) -> Jobs:
+    batches = _drawn_within(stream, lambda: cut(open_items(), size, drop_last))
     for number, items in enumerate(batches):
         yield Job(number, list(range(number * size, number * size + len(items))), items)
 

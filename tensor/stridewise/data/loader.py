@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
@@ -102,7 +101,7 @@ class DataLoader:
         self.seed = seed_from(given_seed(seed, generator, _OP), _OP)
         # Where the next pass starts, and what `state_dict` saves. They differ during and after a pass.
         self._next = self._position = _Position(0)
-        self._tally, self._has_read_ahead = Tally(), False
+        self._tally, self._backlog = Tally(), jobs.Backlog()
         self._passes: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -213,15 +212,9 @@ class DataLoader:
             partial(batches_of, self.batch_sampler, seed, epoch),
         )
         if source is not None:
-            if self._has_read_ahead and source._goes_on():
-                warnings.warn(
-                    f"{_OP}: the last pass ended early, and the items that it had read ahead from the "
-                    "iterator are lost; give IterableDataset a function that opens the stream afresh",
-                    RuntimeWarning,
-                    stacklevel=3,
-                )
-            self._has_read_ahead = bool(self.num_workers or self._placement.device)
-            work = jobs.streamed_jobs(source, self.batch_size or 1, self.drop_last, stream)
+            size = self.batch_size or 1
+            open_items = partial(self._backlog.read, source, position.batches * size)
+            work = jobs.streamed_jobs(open_items, size, self.drop_last, stream)
         elif _is_seeded(self.batch_sampler, sampler) and (fetch.rows or not sampler.may_repeat):
             work = jobs.seeded_jobs(open_batches(as_tensors=fetch.rows is not None))
         else:
@@ -246,6 +239,8 @@ class DataLoader:
         with closing(outcomes):
             started = asked = perf_counter()
             for outcome in self._placement.delivered(outcomes) if self._placement.device else outcomes:
+                if self._stream is not None:
+                    self._backlog.deliver(outcome.job)
                 tally.retries += outcome.retries
                 for error in outcome.errors:
                     tally.errors += 1
@@ -264,7 +259,7 @@ class DataLoader:
                     tally.batches, tally.samples = tally.batches + 1, tally.samples + outcome.size
                     yield outcome.batch
                     asked = perf_counter()
-        self._has_read_ahead = False
+        self._backlog = jobs.Backlog()  # without what `drop_last` left over
         if self._position is position:
             self._position = self._next
 

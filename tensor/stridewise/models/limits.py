@@ -5,7 +5,7 @@ from __future__ import annotations
 from stridewise.interop.budget import ByteBudget
 from stridewise.models.errors import ModelFileError
 
-MOST_STEPS = 1_000_000  # once functions and submodules are inlined
+MOST_STEPS = 250_000  # once functions and submodules are inlined
 MOST_DEPTH = 64  # of blocks, functions or containers within one another
 
 
