@@ -143,3 +143,11 @@ def test_an_empty_batch(device):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(sw.ones(IMAGE))
+
+
+def test_inference_on_long_planes(device):
+    rng = np.random.default_rng(0)
+    x, (mean, variance, weight, bias) = rng.random((2, 3, 1031)), rng.random((4, 3, 1)) + 1
+    operands = [sw.asarray(each.squeeze(), device=device) for each in (x, mean, variance, weight, bias)]
+    expected = (x - mean) / np.sqrt(variance + 1e-5) * weight + bias
+    np.testing.assert_allclose(f.batch_norm(*operands).cpu().numpy(), expected, atol=1e-14)

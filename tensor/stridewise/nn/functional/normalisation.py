@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -30,6 +31,8 @@ __all__ = [
     "rms_norm",
     "softmax",
 ]
+
+_LONG_PLANE = 1024  # elements, along which a plain map works the scale out seldom enough
 
 
 def _affine(weight: Any, bias: Any) -> tuple[Any, Any]:
@@ -79,6 +82,8 @@ def _inference_rule(eps: float, x: Layout, *others: Signature) -> Plan:
 
     out = mapping.like_inputs(x.shape, x.element, [x], "batch_norm")
     plan = mapping.fresh(_mapped("batch_norm", formula, x.element, [x, *others]), out, [x, *others])
+    if out.is_contiguous and math.prod(x.shape[2:]) >= _LONG_PLANE:
+        return plan
     # On its own it runs as rows within a channel, so that in any layout a row's scale is worked out once.
     axes = (0, *range(2, x.ndim)) if out.strides[1] == x.element.size else range(2, x.ndim)
     return plan._replace(bind=row_plan("batch_norm", formula, axes, x, *others).bind)
