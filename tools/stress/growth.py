@@ -1,6 +1,7 @@
 """The benchmarks' cases at their own size and at a multiple of it, on one thread and in CPU time.
 
-The job is the arithmetic, or else the bytes. A job that outgrows the cache may slow to the pace of a copy.
+The job is the arithmetic, or else the bytes. A job that outgrows the cache may slow to the pace of a copy,
+and one whose result outgrows the pool to that of a copy into fresh pages.
 """
 
 import re
@@ -29,6 +30,7 @@ class Cost(NamedTuple):
     seconds: float
     extra_bytes: int  # at the peak, over the operands and results
     nbytes: int
+    result_bytes: int
 
 
 def _seconds(call):
@@ -56,11 +58,15 @@ def _measure(case, is_checked):
     before = resident_bytes("VmRSS")
     call()
     extra = max(resident_bytes("VmHWM") - before - result_bytes, 0)
-    return Cost(_seconds(call), extra, result_bytes + sum(array.nbytes for array in arrays))
+    nbytes = result_bytes + sum(array.nbytes for array in arrays)
+    return Cost(_seconds(call), extra, nbytes, result_bytes)
 
 
 def _enlarged(case, factor):
-    if case.family not in _NETWORKS:
+    if case.name == "sum float16":  # whose total must still fit
+        case = replace(case, operands=tuple(replace(x, high=x.high / factor) for x in case.operands))
+    # A tolerance for coordinates in float32 holds for the listed sides, so there too only the batch grows.
+    if case.family not in _NETWORKS and not (case.family == "nn" and case.tolerance):
         return case.scaled(factor)
     batches = [replace(x, shape=(round(x.shape[0] * factor), *x.shape[1:])) for x in case.operands]
     return replace(case, operands=tuple(batches))
@@ -73,17 +79,24 @@ def _check(case, factor, slack, copy_seconds):
     job = factor if case.family in _NETWORKS else max(large.flops / (case.flops or 1), more_bytes)
     print(
         f"{case.family}: {case.name}: {job:.1f}x the job in {after.seconds / before.seconds:.1f}x the time, "
+        f"at {after.nbytes / after.seconds / 1e9:.1f} GB/s, "
         f"and {before.extra_bytes >> 20} then {after.extra_bytes >> 20} MiB besides its results"
     )
     assert after.extra_bytes <= before.extra_bytes * more_bytes + _SCRATCH, "memory outgrows the job"
-    assert after.seconds <= slack * max(before.seconds * job, after.nbytes * copy_seconds), "time outgrows it"
+    is_pooled = after.result_bytes <= sw.memory.stats().pool_limit_bytes
+    moving = (after.nbytes + after.result_bytes) * copy_seconds[is_pooled]  # a store first reads its line
+    assert after.seconds <= slack * max(before.seconds * job, moving), "time outgrows the job"
 
 
 def run(factor, slack, only):
     sw.set_num_threads(1)
     source, target = np.ones((2, 1 << 27), "uint8")
-    copy_seconds = _seconds(partial(np.copyto, target, source)) / (2 * source.nbytes)
+    copy_seconds = {
+        True: _seconds(partial(np.copyto, target, source)) / (2 * source.nbytes),
+        False: _seconds(source.copy) / source.nbytes,
+    }
     del source, target
+    print(f"a copy moves {1e-9 / copy_seconds[True]:.1f} GB/s")
     for case in [*SCOREBOARD, *named_cases(["fused", "nn", *_NETWORKS])]:
         if case.family != "small" and re.search(only, f"{case.family}: {case.name}"):
             try:

@@ -43,7 +43,7 @@ def _centred(x, scale):
 
 
 def compiled(rng):
-    """With more shapes than a function keeps traces for."""
+    """Mostly one shape, among more than a function keeps traces for."""
     a, scale = _block(rng) if rng.random() < 0.1 else _TABLE[:300, :200], float(rng.randint(2, 9))
     assert_same(_centred(sw.asarray(a), scale), (a - a.max(axis=1, keepdims=True)) * scale)
 
