@@ -11,6 +11,7 @@ NOT_TIMED = """
     autocast backward compile cuda elementwise enable_grad explain get_num_threads is_grad_enabled is_pinned
     load load_checkpoint load_model manual_seed no_grad pin_memory profile reduction requires_grad_ save
     save_checkpoint set_num_threads synchronize default_rng seed
+    constant register_hook retain_grad
 """
 
 
@@ -38,4 +39,4 @@ def test_each_public_name_is_timed_or_is_the_same_code_as_one_that_is():
         for name, x in owner.items()
         if x not in timed and getattr(x, "__code__", None) is not in_place
     }
-    assert missing == set(NOT_TIMED.split())
+    assert sorted(missing) == sorted(NOT_TIMED.split())

@@ -259,4 +259,44 @@ _LIBRARIES = [
     ),
 ]
 
-ARRAY_ROWS = [*_MAKING, *_FACTS, *_VIEWS, *_INDEXING, *_REDUCING, *_LIBRARIES]
+_CASTS = {
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "int": "int32",
+    "long": "int64",
+    "bool": "bool",
+}
+_OTHER_SPELLINGS = [
+    *(
+        row(f"{name}()", f"a.{name}()", numpy=f"a.astype('{dtype}', copy=False)", dtypes=("int16",))
+        for name, dtype in _CASTS.items()
+    ),
+    row("bfloat16()", "a.bfloat16()", numpy="a.astype(bfloat16)"),
+    *(_fact(name, f"a.{name}()", numpy=None) for name in ("dim", "numel")),
+    _fact("data", "a.data", numpy=None),
+    _fact("strides", "a.strides", torch="a.stride()"),
+    _view("t", "a.t()", numpy="a.T"),
+    _view("type_as", "a.type_as(a)", numpy="a.astype(a.dtype, copy=False)"),
+    _view("view_as", "a.view_as(a)", numpy="a.reshape(a.shape)"),
+    _view("expand_as", "b.expand_as(a)", "MR", numpy="xp.broadcast_to(b, a.shape)"),
+    _view("split", "a.split(2)", numpy="xp.split(a, 3)"),
+    _view("chunk", "a.chunk(3)", numpy="xp.split(a, 3)"),
+    _view("unbind", "a.unbind()", numpy="xp.unstack(a)"),
+    row("new_zeros", "a.new_zeros(a.shape)", numpy=f"xp.zeros({_LIKE})"),
+    row("zero_", "_ = a.zero_()", numpy="a[...] = 0"),
+    row("fill", "_ = a.fill(2)", torch="_ = a.fill_(2)"),
+    row("clamp_", "_ = a.clamp_(2, 5)", numpy="_ = a.clip(2, 5, out=a)"),
+    row("conjugate", "a.conjugate()", numpy="xp.conjugate(a)", torch=None),
+    row("flat", "a.flat[::3]", torch=None),
+    row("put", "_ = a.put(b, 2)", "Mi", torch=None),
+    _unchecked("tobytes", "a.tobytes()", torch=None),
+    _unchecked("argpartition", "a.argpartition(3)", torch="a.topk(4, largest=False, sorted=False)"),
+    _unchecked("partition", "a.copy().partition(3)", torch=None),
+    _unchecked("random.choice", "xp.random.choice(b, a.shape)", "MR", "GENERATOR.choice(b, a.shape)", None),
+    _unchecked("random.shuffle", "xp.random.shuffle(a)", numpy="GENERATOR.shuffle(a)", torch=None),
+    row("dot", "a.dot(b)", "SS", torch="a @ b"),
+    *(_unchecked(name, f"a.{name}()", numpy=None, dtypes=WIDE_FLOATS) for name in ("uniform_", "normal_")),
+]
+
+ARRAY_ROWS = [*_MAKING, *_FACTS, *_VIEWS, *_INDEXING, *_REDUCING, *_LIBRARIES, *_OTHER_SPELLINGS]
