@@ -143,5 +143,5 @@ def test_pytorch_reads_our_safetensors_and_we_read_its(tmp_path):
     save_file({"y": -theirs}, other := tmp_path / "y.safetensors")
     assert_same(sw.load(other)["y"], -values.T)
     save_file({"y": theirs.to(torch.float8_e4m3fn)}, other)
-    with pytest.raises(ValueError, match=r"y\.safetensors.*float8"):
+    with pytest.raises(ValueError, match=r"y\.safetensors.*F8_E4M3"):
         sw.load(other)
