@@ -79,8 +79,11 @@ def run_suite(options: Namespace, command: str) -> Run:
 
 
 def _with_limits(limits: Limits, case: Case, result: Result) -> Result:
+    dtype = case.operands[0].dtype
+    if case.count_flops and "int" in dtype:  # a model that takes token ids computes in floats
+        dtype = "float32"
     return replace(
         result,
         bandwidth=limits.bandwidth_now(result.bytes_moved) if result.bytes_moved else 0.0,
-        peak_flops=limits.peak(case.operands[0].dtype) if result.flops else 0.0,
+        peak_flops=limits.peak(dtype) if result.flops else 0.0,
     )
