@@ -9,13 +9,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stridewise.base import TensorBase
+from stridewise.forms import Form, Plain
 from stridewise.layout import Layout, TrackedLayout
 from stridewise.scalars import FLOAT, SMALL_INTEGER, scalar_type
 from stridewise_kernels import registry
 from stridewise_kernels.registry import Kernel
 
 if TYPE_CHECKING:
-    from stridewise.forms import Form
     from stridewise.tensor import Tensor
 
 MOST_PLANS = 8192
@@ -128,6 +128,11 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
+
+
+def effect(name: str, run: Runner) -> Primitive:
+    """A primitive that only calls `run` on its operands. A compiled function repeats it at each replay."""
+    return Primitive(name, lambda *_: Plan(None, lambda: Bound(run), Plain.EFFECT))
 
 
 def signature(operand: Any) -> Signature:

@@ -80,7 +80,6 @@ class Pieces(NamedTuple):
 
 class Plain(Enum):
     VIEW = "touches no data"
-    CHECK = "gives nothing, but may raise"
     EFFECT = "gives nothing, but may raise or change other state"
     SIZED_BY_DATA = "gives a result whose length depends on values"
 

@@ -15,9 +15,8 @@ import numpy as np
 from stridewise import runners
 from stridewise.base import TensorBase
 from stridewise.device import CPU, Device
-from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
+from stridewise.dispatch import Bound, Plan, Primitive, as_tensor, effect
 from stridewise.dtypes import dtype_of
-from stridewise.forms import Plain
 from stridewise.layout import Layout, as_shape, common_shape, strided
 from stridewise.ops import counters, creation, distributions, elementwise, gathering, host, transfers
 from stridewise_kernels.dtypes import float16, int64
@@ -50,7 +49,7 @@ def _draw_rule(parameters: tuple[str, Layout], _: type) -> Plan:
 
 _draw = Primitive("random", _draw_rule)
 # A compiled function repeats this at each replay, among its draws. So those look their generator up late.
-_in_turn = Primitive("seed", lambda *_: Plan(None, lambda: Bound(operator.call), Plain.EFFECT))
+_in_turn = effect("seed", operator.call)
 
 
 def _draw_in_pieces(name: str, out: Layout, draw: Callable[[int], object]) -> Tensor:

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stridewise.dispatch import Bound, Plan, Primitive
+from stridewise.dispatch import effect
 from stridewise.dtypes import float64
-from stridewise.forms import Plain
 from stridewise.interop.fallback import as_destination, as_operand, as_tensor, promoted, refuse_unless
 from stridewise.layout import as_axis
 from stridewise.ops import creation, joining, masks, shapes, views
@@ -103,7 +102,7 @@ def _refuse_zero(total: Tensor) -> None:
         raise ZeroDivisionError("average: the weights sum to zero, so they can't be normalised")
 
 
-_check_weights = Primitive("check_weights", lambda *_: Plan(None, lambda: Bound(_refuse_zero), Plain.EFFECT))
+_check_weights = effect("check_weights", _refuse_zero)
 
 
 def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Tensor:

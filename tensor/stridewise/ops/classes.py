@@ -101,7 +101,7 @@ def _check_rule(parameters: tuple[str, int, int], ids: Layout) -> Plan:
 
         return Bound(run, [kernel])
 
-    return Plan(None, bind, Plain.CHECK)
+    return Plan(None, bind, Plain.EFFECT)
 
 
 check_classes = Primitive("check_classes", _check_rule)

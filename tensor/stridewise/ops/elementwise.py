@@ -9,8 +9,16 @@ import numpy as np
 
 from stridewise import dispatch
 from stridewise.base import TensorBase
-from stridewise.dispatch import Bound, Plan, Primitive, Runner, Signature, as_tensor, hooked, signature
-from stridewise.forms import Plain
+from stridewise.dispatch import (
+    Plan,
+    Primitive,
+    Runner,
+    Signature,
+    as_tensor,
+    effect,
+    hooked,
+    signature,
+)
 from stridewise.layout import Layout
 from stridewise.ops import mapping, reductions
 from stridewise.ops.host import as_tensor_beside
@@ -145,9 +153,7 @@ def _refuse_negative(exponent: Tensor) -> None:
         raise negative_power_error()
 
 
-_check_exponent = Primitive(
-    "check_exponent", lambda *_: Plan(None, lambda: Bound(_refuse_negative), Plain.EFFECT)
-)
+_check_exponent = effect("check_exponent", _refuse_negative)
 
 
 def _power_variant(base: Any, exponent: Any) -> float | None:

@@ -6,9 +6,8 @@ import math
 import operator
 from typing import Any
 
-from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
+from stridewise.dispatch import as_tensor, effect
 from stridewise.dtypes import dtype_of
-from stridewise.forms import Plain
 from stridewise.layout import check_broadcasts
 from stridewise.nn.functional.normalisation import log_softmax
 from stridewise.ops import classes, creation, gathering
@@ -137,9 +136,7 @@ def _refuse_improbable(is_outside: Tensor) -> None:
         )
 
 
-_check_probabilities = Primitive(
-    "check_probabilities", lambda *_: Plan(None, lambda: Bound(_refuse_improbable), Plain.CHECK)
-)
+_check_probabilities = effect("check_probabilities", _refuse_improbable)
 
 
 def binary_cross_entropy(
