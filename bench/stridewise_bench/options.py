@@ -24,8 +24,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--markdown", type=_output, metavar="FILE", help="write the tables as Markdown")
     options = parser.parse_intermixed_args(arguments)
     if command == "run":
-        if options.suite in ("sweep", "all") and options.seed is not None:
-            parser.error(f"--{options.suite} has fixed sizes, so it takes no --seed")
+        if options.suite == "sweep" and options.seed is not None:
+            parser.error("--sweep has fixed sizes, so it takes no --seed")
         if options.suite != "sweep" and options.max_size is not None:
             parser.error("--max-size needs --sweep")
         options.max_size = options.max_size or 10**8

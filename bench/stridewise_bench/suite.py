@@ -17,25 +17,22 @@ from stridewise_bench.options import GPU_SCALE
 from stridewise_bench.peers import limit_blas_threads, load_peers, usual_peers
 from stridewise_bench.report.terminal import with_progress
 from stridewise_bench.results import NAMED_FAMILIES, OURS, Result, Run
-from stridewise_bench.runner import Sampler, run_case
+from stridewise_bench.runner import Sampler, glance, run_case
 from stridewise_kernels.measure.limits import Limits
-from stridewise_kernels.measure.timing import FULL, GLANCE, QUICK, interleave
+from stridewise_kernels.measure.timing import FULL, QUICK, interleave
 
 
 def choose_cases(options: Namespace) -> list[Case]:
-    if options.suite == "sweep":
-        cases = sweep_cases(options.max_size)
-    elif options.suite == "all":
+    if options.suite == "all":
         from stridewise_bench.cases.everything import every_case
 
-        cases = every_case()
-    else:
-        cases = WIDE if options.suite == "wide" else SCOREBOARD
-        cases = [*cases, *named_cases(options.families, wide=options.suite == "wide")]
-    cases = select(
-        cases, options.families, options.names, NAMED_FAMILIES if options.suite == "scoreboard" else ()
-    )
-    if options.suite == "scoreboard" and options.device.startswith("cuda"):
+        return select(every_case(options.seed), options.families, options.names)
+    if options.suite == "sweep":
+        return select(sweep_cases(options.max_size), options.families, options.names)
+    is_wide = options.suite == "wide"
+    cases = [*(WIDE if is_wide else SCOREBOARD), *named_cases(options.families, wide=is_wide)]
+    cases = select(cases, options.families, options.names, () if is_wide else NAMED_FAMILIES)
+    if not is_wide and options.device.startswith("cuda"):
         cases = [case.scaled(GPU_SCALE) for case in cases]
     return cases if options.seed is None else [case.redrawn(options.seed) for case in cases]
 
@@ -62,7 +59,7 @@ def run_suite(options: Namespace, command: str) -> Run:
 
     # The other suites have many more cases than the scoreboard, and no headline rests on them.
     effort = QUICK if options.quick or options.suite != "scoreboard" else FULL
-    sample: Sampler = partial(interleave, effort=GLANCE if options.suite == "all" else effort)
+    sample: Sampler = glance if options.suite == "all" else partial(interleave, effort=effort)
     if options.contended:
         sample = partial(sample_contended, effort=effort, sw=sw)
     limits = (

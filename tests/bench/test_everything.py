@@ -4,7 +4,7 @@ import inspect
 import re
 
 import stridewise as sw
-from stridewise_bench.cases.everything import ROWS
+from stridewise_bench.cases.everything import ROWS, every_case
 
 # These do no array work, or are timed by a family or a command of their own.
 NOT_TIMED = """
@@ -40,3 +40,11 @@ def test_each_public_name_is_timed_or_is_the_same_code_as_one_that_is():
         if x not in timed and getattr(x, "__code__", None) is not in_place
     }
     assert sorted(missing) == sorted(NOT_TIMED.split())
+
+
+def test_a_seed_redraws_the_large_shapes_alone_and_keeps_equal_extents_equal():
+    listed, redrawn = ({(x.family, x.name): x.operands for x in every_case(seed)} for seed in (None, 1))
+    assert all(redrawn[key] == listed[key] for key in listed if key[0] == "tiny")
+    matrix, vector = redrawn["large", "a @ vector, float32"]
+    assert matrix.shape != listed["large", "a @ vector, float32"][0].shape
+    assert vector.shape == matrix.shape[1:]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stridewise_bench import peers
+from stridewise_bench import peers, runner
 from stridewise_bench.answers import find_fault
 from stridewise_bench.cases.case import Case, case
 from stridewise_bench.cases.operand import f32
@@ -128,3 +128,10 @@ def test_a_peer_that_is_not_installed_is_named(monkeypatch):
     loaded, (note,) = peers.load_peers(["numpy", "torch"], "cpu", 1)
     assert loaded == [NUMPY]
     assert note.startswith("torch is not installed")
+
+
+@pytest.mark.parametrize(("first", "kept"), [(1.0, 1.0), (9.0, 3.0)])
+def test_a_glance_that_we_lose_is_replaced_by_a_second_look(monkeypatch, first, kept):
+    looks = iter([{OURS: [first], "numpy": [2.0]}, {OURS: [3.0], "numpy": [2.0]}])
+    monkeypatch.setattr(runner, "interleave", lambda contenders, effort: next(looks))
+    assert runner.glance({})[OURS] == [kept]

@@ -30,6 +30,13 @@ _LARGEST_FIXED_EXTENT = 4
 _SMALL_MATRIX_EXTENT = 16
 
 
+def redrawn_extent(extent: int, rng: random.Random, unit: int = 1) -> int:
+    """A multiple of `unit` that is about 0.8 to 1.25 times as large."""
+    if extent <= _LARGEST_FIXED_EXTENT:
+        return extent
+    return round(extent * 1.25 ** rng.uniform(-1, 1) / unit) * unit
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -100,7 +107,7 @@ class Case:
     def redrawn(self, seed: int) -> Case:
         """Fresh shapes of similar size. They depend on the seed and this case alone, not on filters."""
         rng = random.Random(f"{seed}/{self.family}/{self.name}")
-        return self.resized(lambda extent: round(extent * 1.25 ** rng.uniform(-1, 1)))
+        return self.resized(lambda extent: redrawn_extent(extent, rng))
 
     def scaled(self, factor: float) -> Case:
         """About `factor` times the elements, as evenly divisible as before. Small things stay small."""

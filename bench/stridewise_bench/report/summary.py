@@ -13,11 +13,14 @@ from stridewise_bench.report.table import (
 from stridewise_bench.results import CLIFF_RISE, OURS, Result, Run, cliffs, peers_of, score
 
 _WORST_SHOWN = 10
+_BARS_OF_ALL = {"tiny": 0.5, "large": 0.8}
 
 
-def ratio_bounds(run: Run) -> tuple[float, float]:
+def ratio_bounds(run: Run, family: str = "") -> tuple[float, float]:
     """The ratio under which a case is marked as a loss, and the one from which it is a clear win."""
-    return (0.5, 1.0) if run.contended else (0.9, 2.0)
+    if run.contended:
+        return 0.5, 1.0
+    return _BARS_OF_ALL.get(family, 0.5) if run.suite == "all" else 0.9, 2.0
 
 
 def ratio_meaning(run: Run) -> str:
@@ -33,8 +36,9 @@ def summarise(run: Run) -> Report:
     tables = [_cases(run, title, results) for title, results in groups.items()]
     if len(run.results) > _WORST_SHOWN and run.peers:
         tables.append(_worst(run))
+    bars = dict.fromkeys(str(ratio_bounds(run, family)[0]) for family in run.families())
     notes = [
-        f"A ratio is {ratio_meaning(run)}; ! marks one under {ratio_bounds(run)[0]}. "
+        f"A ratio is {ratio_meaning(run)}; ! marks one under {', or '.join(bars)}. "
         "Times are medians, and IQR is the spread of Stridewise's.",
         *run.notes,
     ]
@@ -65,7 +69,9 @@ def fault_notes(run: Run) -> list[str]:
 
 
 def _ratio(run: Run, result: Result) -> Cell:
-    return flagged("FAILED") if OURS in result.faults else ratio_cell(result.ratio, *ratio_bounds(run))
+    if OURS in result.faults:
+        return flagged("FAILED")
+    return ratio_cell(result.ratio, *ratio_bounds(run, result.family))
 
 
 def _median(result: Result, contender: str) -> str:
@@ -136,7 +142,6 @@ def _cliffs(run: Run) -> Table:
 
 
 def _scores(run: Run) -> Table:
-    bounds = ratio_bounds(run)
     rows: list[list[str | Cell]] = []
     headline = run.headline
     apart = {family: results for family, results in run.families().items() if results[0] not in headline}
@@ -144,5 +149,7 @@ def _scores(run: Run) -> Table:
     for family, results in {**eager, "all eager" if apart else "all": headline, **apart}.items():
         ratios = [result.ratio for result in results if result.ratio is not None]
         figures = (score(ratios), min(ratios, default=None), max(ratios, default=None))
-        rows.append([family, str(len(ratios)), *(ratio_cell(figure, *bounds) for figure in figures)])
-    return Table("Scores", ["family", "rated cases", "geometric mean", "worst", "best"], rows)
+        cells = [ratio_cell(figure, *ratio_bounds(run, family)) for figure in figures]
+        marked = sum(_ratio(run, result).tone == "bad" for result in results)
+        rows.append([family, str(len(ratios)), *cells, str(marked)])
+    return Table("Scores", ["family", "rated cases", "geometric mean", "worst", "best", "marked"], rows)

@@ -28,7 +28,6 @@ class Effort:
 
 FULL = Effort(rounds=5, turn_seconds=0.03)
 QUICK = Effort(rounds=2, turn_seconds=0.008)
-GLANCE = Effort(rounds=1, turn_seconds=0.006)  # for thousands of cases
 
 
 def interleave(contenders: Mapping[str, Repeat], effort: Effort) -> dict[str, list[float]]:

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from stridewise_bench.cases.everything.rows import Row
+from stridewise_bench.cases.everything.rows import CLASSES, Row
 
 _DTYPES = ("float32", "float64", "bfloat16")
 _TOLERANCES = {"float32": 2e-4, "bfloat16": 3e-2}  # PyTorch's own float32 resizing needs the first
@@ -38,18 +38,18 @@ _RANKS = list(enumerate("LND", 1))
 LAYER_ROWS = [
     *map(_layer, _ACTIVATIONS.split()),
     _layer("gelu", "a, approximate='tanh'", label="tanh"),
-    _layer("glu", "a, 0"),
+    _layer("glu", "a, 0", unit=2),
     _layer("prelu", "a, b", "NC"),
     *(_layer(name, "a, dim=1") for name in ("softmax", "log_softmax", "normalize")),
     _layer("layer_norm", "a, b.shape, b, c", "MRR"),
     _layer("rms_norm", "a, b.shape, b, 1e-5", "MR"),
-    _layer("group_norm", "a, 2, b, c", "NCC"),
+    _layer("group_norm", "a, 2, b, c", "NCC", unit=2),
     _layer("instance_norm", "a", "N"),
     _layer("batch_norm", "a, b, c, b, c", "NCC", span=(0.5, 2)),
     _layer("batch_norm", "a, None, None, b, c, True", "NCC", "training"),
     _layer("linear", "a, b, c[:, 0]", "SSS"),
     _layer("embedding", "b, a", "Mi"),
-    _layer("one_hot", "a, 1000", "i", dtypes=("int64",)),
+    _layer("one_hot", f"a, {CLASSES}", "i", dtypes=("int64",)),
     _layer("scaled_dot_product_attention", "a, b, c", "NNN"),
     *(
         _layer(f"conv{way}{n}d", "a, b, c, padding=1", f"{x}{x.lower()}C")
@@ -65,7 +65,7 @@ LAYER_ROWS = [
         _layer("interpolate", f"a, scale_factor=1.5, mode={mode!r}", "N", mode)
         for mode in ("nearest", "bilinear", "bicubic", "area")
     ),
-    *(_layer(f"pixel_{way}", "a, 2", "N") for way in ("shuffle", "unshuffle")),
+    *(_layer(f"pixel_{way}", "a, 2", "N", unit=4) for way in ("shuffle", "unshuffle")),
     *(
         _layer("pad", f"a, (1, 2, 2, 1), {mode!r}", "N", mode)
         for mode in ("constant", "reflect", "replicate", "circular")

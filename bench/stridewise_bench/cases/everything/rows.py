@@ -10,6 +10,7 @@ FLOATS = ("float32", "float64", "float16")
 WIDE_FLOATS = ("float32", "float64")
 INTEGERS = ("int32", "int64", "uint8")
 ONE_DTYPE = ("float32",)
+CLASSES = 1000  # no index is as large
 
 # Each kind of operand's tiny and large shape.
 SHAPES = {
@@ -44,6 +45,7 @@ class Row(NamedTuple):
     span: tuple[float, float] | None = None  # of the values
     is_checked: bool = True  # False for random, arbitrary or ambiguous results, which the tests check
     grows: bool = True  # False if its time doesn't depend on the size
+    unit: int = 1  # redrawn extents are multiples of it
     tolerances: Mapping[str, float] = MappingProxyType({})
 
 
