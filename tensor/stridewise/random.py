@@ -1,4 +1,7 @@
-"""Random tensors, drawn on the host by NumPy's generators, so that a seed gives one result on any device."""
+"""Random tensors from NumPy's generators. A seed gives one result on any device and any number of threads.
+
+Integers and float64 draws are NumPy's own for that seed. Narrower uniform and normal ones are our kernel's.
+"""
 
 from __future__ import annotations
 
@@ -12,59 +15,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stridewise import runners
 from stridewise.base import TensorBase
-from stridewise.device import CPU, Device
-from stridewise.dispatch import Bound, Plan, Primitive, as_tensor, effect
-from stridewise.dtypes import dtype_of
-from stridewise.layout import Layout, as_shape, common_shape, strided
-from stridewise.ops import counters, creation, distributions, elementwise, gathering, host, transfers
-from stridewise_kernels.dtypes import float16, int64
+from stridewise.device import Device
+from stridewise.dispatch import as_tensor, effect
+from stridewise.layout import Layout, as_shape, common_shape
+from stridewise.ops import counters, creation, distributions, draws, elementwise, gathering, host
+from stridewise_kernels.dtypes import int64
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 _add, _multiply = elementwise.FUNCTIONS["add"], elementwise.FUNCTIONS["multiply"]
-_PIECE = 1 << 16  # elements drawn at a time where NumPy has no `out=` for the draw
-
-
-def _draw_rule(parameters: tuple[str, Layout], _: type) -> Plan:
-    out = parameters[1]
-    if out.device != CPU:
-        on_host = parameters[0], strided(out.shape, out.strides, out.element, CPU)
-        return Plan(out, lambda: Bound(lambda fill: transfers.mirrored(_draw(on_host, fill), out.device)))
-
-    def bind() -> Bound:
-        allocate = runners.allocator(out)
-
-        def run(fill: Callable[[np.ndarray[Any, Any]], object]) -> Tensor:
-            result = allocate()
-            fill(host.exported.call(result))
-            return result
-
-        return Bound(run)
-
-    return Plan(out, bind)
-
-
-_draw = Primitive("random", _draw_rule)
+_NUMBERS = float, int
 # A compiled function repeats this at each replay, among its draws. So those look their generator up late.
 _in_turn = effect("seed", operator.call)
-
-
-def _draw_in_pieces(name: str, out: Layout, draw: Callable[[int], object]) -> Tensor:
-    """`draw` gives as many values as it is asked for."""
-
-    def fill(array: np.ndarray[Any, Any]) -> None:
-        for start in range(0, out.size, _PIECE):
-            piece = array.ravel()[start : start + _PIECE]
-            piece[:] = draw(piece.size)
-
-    return _draw((name, out), fill)
-
-
-def _draw_whole(name: str, out: Layout, draw: Callable[[], Any]) -> Tensor:
-    return _draw((name, out), lambda array: np.copyto(array, draw(), "same_kind"))
 
 
 def _float_layout(op: str, size: Any, dtype: Any, device: Device | None) -> Layout:
@@ -79,9 +43,11 @@ def _size_for(op: str, size: Any, *parameters: Any) -> Any:
 
 
 def _has_negative(x: Any) -> bool:
-    if type(x) is float or type(x) is int:
-        return x < 0
     return bool(((as_tensor(x) if isinstance(x, TensorBase) else np.asarray(x)) < 0).any())
+
+
+def _has_axes(x: Any) -> bool:
+    return bool(x._layout.shape if isinstance(x, TensorBase) else np.ndim(x))
 
 
 def _unpacked(sizes: tuple[Any, ...]) -> Any:
@@ -111,21 +77,11 @@ class Generator:
 
     def random(self, size: Any = None, dtype: Any = None, *, device: Device | None = None) -> Tensor:
         """Uniform in [0, 1)."""
-        out = _float_layout("random", size, dtype, device)
-        if not out.element.is_half:
-            return _draw(("random", out), lambda array: self._numpy.random(out=array, dtype=array.dtype))
-        # Rounding a wider draw could give 1.
-        steps = 2**11 if out.element is float16 else 2**8
-        return _draw_in_pieces("random", out, lambda count: self._numpy.integers(steps, size=count) / steps)
+        return draws.floats("uniform", _float_layout("random", size, dtype, device), self, 0.0, 1.0)
 
     def standard_normal(self, size: Any = None, dtype: Any = None, *, device: Device | None = None) -> Tensor:
         """Normal with mean 0 and standard deviation 1."""
-        out = _float_layout("normal", size, dtype, device)
-        if out.element.is_half:
-            return _draw_in_pieces(
-                "normal", out, lambda count: self._numpy.standard_normal(count, np.float32)
-            )
-        return _draw(("normal", out), lambda array: self._numpy.standard_normal(out=array, dtype=array.dtype))
+        return draws.floats("normal", _float_layout("normal", size, dtype, device), self, 0.0, 1.0)
 
     def uniform(
         self,
@@ -137,6 +93,9 @@ class Generator:
         device: Device | None = None,
     ) -> Tensor:
         """Uniform between `low` and `high`."""
+        if isinstance(low, _NUMBERS) and isinstance(high, _NUMBERS):
+            out = _float_layout("uniform", size, dtype, device)
+            return draws.floats("uniform", out, self, low + 0.0, high + 0.0)
         x = self.random(_size_for("uniform", size, low, high), dtype, device=device)
         low, high = elementwise.as_operand(low, [x]), elementwise.as_operand(high, [x])
         return _add(_multiply(x, high - low, out=x), low, out=x)
@@ -151,6 +110,9 @@ class Generator:
         device: Device | None = None,
     ) -> Tensor:
         """Normal with mean `loc` and standard deviation `scale`."""
+        if isinstance(loc, _NUMBERS) and isinstance(scale, _NUMBERS) and scale >= 0:
+            out = _float_layout("normal", size, dtype, device)
+            return draws.floats("normal", out, self, loc + 0.0, scale + 0.0)
         if isinstance(loc, tuple) and size is None:
             raise TypeError(f"normal: the first argument is the mean; for a shape, pass size={loc}")
         if _has_negative(scale):
@@ -172,28 +134,18 @@ class Generator:
         out = creation.new_layout("integers", () if size is None else size, dtype, device, int64)
         if out.element.kind not in "biu":
             raise TypeError(f"integers: {out.element} is not an integer dtype; use `uniform` for floats")
-        start, stop = map(operator.index, (0, low) if high is None else (low, high))
-        return _draw_in_pieces(
-            "integers", out, lambda n: self._numpy.integers(start, stop, n, out.dtype, endpoint)
-        )
+        if high is None:
+            low, high = 0, low
+        return draws.integers(out, self, operator.index(low), operator.index(high) + bool(endpoint))
 
     randint = integers
 
     def permutation(self, x: Any, *, device: Device | None = None) -> Tensor:
         """The integers below `x` in random order, or a tensor's first axis shuffled."""
-        if type(x) is int or not np.ndim(x):
-            x = operator.index(x)
-        else:
-            x = as_tensor(x)
-            return gathering.take(x, self.permutation(len(x), device=x._layout.device), 0)
-        out = creation.new_layout("permutation", x, dtype_of(int64), device)
-
-        def fill(array: np.ndarray[Any, Any]) -> None:
-            for start in range(0, out.size, _PIECE):
-                array[start : start + _PIECE] = np.arange(start, min(start + _PIECE, out.size))
-            self._numpy.shuffle(array)
-
-        return _draw(("permutation", out), fill)
+        if type(x) is int or not _has_axes(x):
+            return draws.permutation(creation.new_layout("permutation", x, None, device, int64), self)
+        x = host.asarray(x, device=device)
+        return gathering.take(x, self.permutation(len(x), device=x._layout.device), 0)
 
     def shuffle(self, x: Any) -> None:
         """Put the first axis of a tensor, or a list, in random order, in place."""
@@ -209,16 +161,15 @@ class Generator:
         self, a: Any, size: Any = None, replace: bool = True, p: Any = None, *, device: Device | None = None
     ) -> Any:
         """Picks from the integers below `a`, or along its first axis, with the probabilities `p` if given."""
-        is_count = not np.ndim(a)
+        is_count = not _has_axes(a)
         device = a._layout.device if isinstance(a, TensorBase) and device is None else device
         out = creation.new_layout("choice", () if size is None else size, None, device, int64)
         count = operator.index(a) if is_count else len(a)
-        weights = (
-            None
-            if p is None
-            else distributions.probabilities(host.asarray(p, device=CPU) if isinstance(p, TensorBase) else p)
-        )
-        picks = _draw_whole("choice", out, lambda: self._numpy.choice(count, out.shape, replace, weights))
+        if replace and p is None and count > 0:
+            picks = draws.integers(out, self, 0, count)
+        else:
+            weights = None if p is None else distributions.probabilities(p)
+            picks = draws.whole("choice", out, lambda: self._numpy.choice(count, out.shape, replace, weights))
         if is_count:
             return picks
         if not isinstance(a, TensorBase) and np.asarray(a).dtype.kind in "OUS":
@@ -235,7 +186,7 @@ class Generator:
         ) -> Tensor:
             size, each, default, draw = distributions.described(name, args, kwargs)
             out = creation.new_layout(name, (*as_shape(size, name), *each), dtype, device, default)
-            return _draw_whole(name, out, lambda: draw(self._numpy))
+            return draws.whole(name, out, lambda: draw(self._numpy))
 
         return distribution
 
@@ -250,6 +201,17 @@ class Generator:
     ) -> Tensor:
         """`standard_normal`, with the sizes as arguments."""
         return self.standard_normal(_unpacked(size), dtype, device=device).requires_grad_(requires_grad)
+
+
+def _overwrite(x: Tensor, name: str, generator: Generator | None, a: Any, b: Any) -> Tensor:
+    """`x.uniform_(a, b)` or `x.normal_(a, b)`."""
+    stream = _shared if generator is None else generator
+    is_simple = type(a) in _NUMBERS and type(b) in _NUMBERS and (b >= 0.0 or name == "uniform")
+    if is_simple and isinstance(stream, Generator) and draws.refill(name, x, stream, a + 0.0, b + 0.0):
+        return x
+    if x._layout.element.kind != "f":
+        raise TypeError(f"{name}_: the tensor must be a real float, not {x._layout.element}")
+    return x.copy_(getattr(stream, name)(a, b, x.shape, dtype=x.dtype))
 
 
 def default_rng(seed: Any = None) -> Generator:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import builtins
 import operator
+from collections.abc import Callable
+from functools import cache
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
@@ -23,13 +25,12 @@ def _cast_to(name: str) -> Any:
     return cast
 
 
-def _draw(x: Tensor, name: str, generator: Any, *parameters: Any) -> Tensor:
-    from stridewise import random
+@cache
+def _overwriter() -> Callable[..., Tensor]:
+    """Importing NumPy's generators takes too long to do for every program."""
+    from stridewise.random import _overwrite
 
-    if x._layout.element.kind != "f":
-        raise TypeError(f"{name}_: the tensor must be a real float, not {x._layout.element}")
-    draw = getattr(generator or random, name)
-    return x.copy_(draw(*parameters, x.shape, dtype=x._layout.element.arithmetic.name))
+    return _overwrite
 
 
 class TorchMethods(TensorBase):
@@ -106,8 +107,8 @@ class TorchMethods(TensorBase):
 
     def uniform_(self: Any, low: Any = 0.0, high: Any = 1.0, *, generator: Any = None) -> Tensor:
         """Overwrite the elements with uniform draws."""
-        return _draw(self, "uniform", generator, low, high)
+        return _overwriter()(self, "uniform", generator, low, high)
 
     def normal_(self: Any, mean: Any = 0.0, std: Any = 1.0, *, generator: Any = None) -> Tensor:
         """Overwrite the elements with normal draws."""
-        return _draw(self, "normal", generator, mean, std)
+        return _overwriter()(self, "normal", generator, mean, std)

@@ -184,5 +184,9 @@ _OTHER_ROWS = [
     *(_gradient_of(op, activations) for op in _ACTIVATION_ROWS),
     *(_gradient_of(op, losses) for op in _LOSS_ROWS),
     Op("random_bits", 1, SAME, "iu", 12, "Random bits for a 64-bit counter", noise.random_bits),
+    Op(
+        "random_fraction", 2, FLOAT, "f", 12, "A uniform draw for a position and a key", noise.random_fraction
+    ),
+    Op("random_normal", 2, FLOAT, "f", 40, "A normal draw for a position and a key", noise.random_normal),
 ]
 OPS = PUBLIC_OPS | ACTIVATIONS | {op.name: op for op in _OTHER_ROWS}

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from stridewise.base import TensorBase
+from stridewise.device import CPU
 from stridewise.dtypes import Element
+from stridewise.ops import host
 from stridewise_kernels.dtypes import float32, int64
 from stridewise_kernels.plan.axes import Shape
 
@@ -52,7 +55,7 @@ _VECTORS = {"dirichlet": "alpha", "multinomial": "pvals", "multivariate_normal":
 
 def probabilities(p: Any) -> np.ndarray[Any, Any]:
     """NumPy wants a sum of 1 in float64's precision, which narrower floats miss by their rounding."""
-    given = np.asarray(p)
+    given = np.asarray(host.asarray(p, device=CPU) if isinstance(p, TensorBase) else p)
     wide = given.astype(np.float64)
     total = wide.sum(-1, keepdims=True)
     is_rounded = given.itemsize < 8 and (abs(total - 1) < 1e-3).all()
