@@ -65,13 +65,13 @@ def _run(options: Namespace, command: str) -> int:
 def _check_gpu(options: Namespace, command: str) -> int:
     from stridewise_bench.gpu.check import check_gpu
 
-    report, run, is_right = check_gpu(options, command)
+    report, run, status = check_gpu(options, command)
     try:
-        if run and options.json:
+        if options.json:
             _write(options.json, saved.to_json(run))
     finally:
         _publish(report, options)
-    return 0 if is_right else 1
+    return status
 
 
 def _other_report(options: Namespace) -> Report:

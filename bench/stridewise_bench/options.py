@@ -100,10 +100,11 @@ def _gpu_check(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="of the operands' elements (default 4)",
     )
+    add("--minutes", type=_positive, default=9, metavar="N", help="skip what does not fit in N (default 9)")
     tests = parser.add_mutually_exclusive_group().add_argument
     tests("--tests", metavar="TEXT", help="run only the tests that pytest's -k TEXT picks")
     tests("--no-tests", action="store_true", help="run no tests")
-    add("--json", type=_output, metavar="FILE", help="save the scoreboard, for compare")
+    add("--json", type=_output, metavar="FILE", help="save the timings, for compare")
 
 
 def _positive(text: str) -> float:

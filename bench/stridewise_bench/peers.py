@@ -69,6 +69,7 @@ def _load_torch(device: str, threads: int) -> Library | None:
     bfloat16, stopwatch = numpy_dtype("bfloat16"), None
     if on_cuda:
         torch.cuda.set_device(device)
+        torch.backends.cudnn.allow_tf32 = False  # or its float32 convolutions would keep only 11 bits
         stopwatch = by_events(lambda: torch.cuda.Event(enable_timing=True), torch.cuda.Event.elapsed_time)
 
     # PyTorch does not know NumPy's bfloat16, so those arrays cross as 16-bit integers.

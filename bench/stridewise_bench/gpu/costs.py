@@ -5,12 +5,13 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import stridewise as sw
-from stridewise_bench.libraries import Library
+from stridewise_bench.libraries import Library, load_stridewise
+from stridewise_bench.peers import load_peers
 from stridewise_bench.program import Program
 from stridewise_bench.report.table import Cell, Table, duration
 from stridewise_kernels.measure.timing import take_turn
@@ -37,7 +38,7 @@ def _seconds(call: Callable[[], Any]) -> float:
     return statistics.median(take_turn(repeat, _TURN_SECONDS))
 
 
-def launch_seconds(device: str) -> float:
+def _launch_seconds(device: str) -> float:
     """The host's time for one tiny op, without waiting for it."""
     a, samples = sw.ones(64, device=device), []
     for _ in range(9):
@@ -49,7 +50,7 @@ def launch_seconds(device: str) -> float:
     return statistics.median(samples)
 
 
-def copy_bandwidth(libraries: Sequence[Library], nbytes: int) -> float:
+def _copy_bandwidth(libraries: Sequence[Library], nbytes: int) -> float:
     """Bytes read and written each second by the fastest library's copy."""
     array, best = np.zeros(nbytes // 4, np.float32), math.inf
     for library in libraries:
@@ -59,6 +60,16 @@ def copy_bandwidth(libraries: Sequence[Library], nbytes: int) -> float:
         program.repeat(1)
         best = min(best, *take_turn(program.repeat, _TURN_SECONDS))
     return 2 * array.nbytes / best
+
+
+class Rates(NamedTuple):
+    bandwidth: float
+    launch_seconds: float
+
+
+def measure_rates(device: str, nbytes: int) -> Rates:
+    peers, _ = load_peers(("cupy", "torch"), device, sw.get_num_threads())
+    return Rates(_copy_bandwidth([load_stridewise(device), *peers], nbytes), _launch_seconds(device))
 
 
 def transfer_table(device: str, largest_bytes: int) -> Table:
@@ -87,7 +98,8 @@ def _round_trip(op: Callable[[Any], Any], host: sw.Tensor, device: str) -> Any:
     return op(host.to(device)).cpu()
 
 
-def crossover_table(device: str, largest_side: int) -> Table:
+def crossover_table(device: str, largest_bytes: int) -> Table:
+    largest_side = math.isqrt(largest_bytes // 16)
     sides = [1 << power for power in range(3, max(largest_side, 8).bit_length())]
     rows: list[list[str | Cell]] = []
     for name, op in _CROSSOVER_OPS.items():

@@ -1,25 +1,31 @@
 """The scoreboard with the CPU beside it, and how it stands against the targets for an H100."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from stridewise_bench.report.table import ABSENT, Cell, Table, duration, flagged, ratio_cell
-from stridewise_bench.results import OURS, Result, Run, Timing, score
+from stridewise_bench.results import OURS, Result, Timing, peers_of, score
 
 _BOUND_BY_LAUNCHES = ("add 64K", "add 1M")
 _AWKWARD = ("inner axis of 3", "4Mx3", "batch of 3x3", "batch of 8x16x8", "tall by")
 _LAUNCH_SECONDS = 10e-6
+_SINGLE_PRODUCT = "2048 cubed"
+_HALF_PRODUCTS = ("large float16", "large bfloat16")
+PRODUCTS_WITH_TARGETS = (_SINGLE_PRODUCT, *_HALF_PRODUCTS)
 
 
-def _share_of_copy(result: Result, bandwidth: float) -> float | None:
-    if OURS not in result.timings or result.flops or result.family == "small":
+def _share_of_copy(result: Result, bandwidth: float | None) -> float | None:
+    if not bandwidth or OURS not in result.timings or result.flops or result.family == "small":
         return None
     return result.bytes_moved / result.timings[OURS].median / bandwidth
 
 
-def side_by_side(run: Run, on_cpu: Mapping[tuple[str, str], Timing], bandwidth: float) -> Table:
+def side_by_side(
+    results: Sequence[Result], on_cpu: Sequence[Timing | None], bandwidth: float | None
+) -> Table:
     rows: list[list[str | Cell]] = []
-    for result in run.results:
-        timings = [*map(result.timings.get, (OURS, *run.peers)), on_cpu.get((result.family, result.name))]
+    peers = peers_of(results)
+    for result, cpu_timing in zip(results, on_cpu, strict=True):
+        timings = [*map(result.timings.get, (OURS, *peers)), cpu_timing]
         share = _share_of_copy(result, bandwidth)
         rows.append(
             [
@@ -29,7 +35,7 @@ def side_by_side(run: Run, on_cpu: Mapping[tuple[str, str], Timing], bandwidth: 
                 ABSENT if share is None else f"{share:.0%}",
             ]
         )
-    return Table("Scoreboard", ["case", "ratio", OURS, *run.peers, "our CPU", "of copy"], rows)
+    return Table("Scoreboard", ["case", "ratio", OURS, *peers, "our CPU", "of copy"], rows)
 
 
 def _worst(figures: Iterable[tuple[float | None, str]]) -> tuple[float | None, str]:
@@ -37,7 +43,13 @@ def _worst(figures: Iterable[tuple[float | None, str]]) -> tuple[float | None, s
     return min(known) if known else (None, ABSENT)
 
 
-def targets(results: Sequence[Result], bandwidth: float, launch_seconds: float) -> Table:
+def _launch_cell(seconds: float | None) -> Cell:
+    if seconds is None:
+        return Cell(ABSENT)
+    return flagged(duration(seconds)) if seconds > _LAUNCH_SECONDS else Cell(duration(seconds), "good")
+
+
+def targets(results: Sequence[Result], bandwidth: float | None, launch_seconds: float | None) -> Table:
     def ratios(chosen: Iterable[Result]) -> list[tuple[float | None, str]]:
         return [(result.ratio, result.name) for result in chosen]
 
@@ -65,19 +77,17 @@ def targets(results: Sequence[Result], bandwidth: float, launch_seconds: float) 
         (
             "our float32 matmul, of cuBLAS",
             0.85,
-            *_worst(ratios(r for r in results if r.name == "2048 cubed")),
+            *_worst(ratios(r for r in results if r.name == _SINGLE_PRODUCT)),
         ),
         (
             "our half matmul, of cuBLAS",
             0.6,
-            *_worst(ratios(r for r in results if r.name.startswith("large "))),
+            *_worst(ratios(r for r in results if r.name in _HALF_PRODUCTS)),
         ),
     ]
     rows: list[list[str | Cell]] = [
         [goal, case, f"{target:.2f}x", ratio_cell(figure, target, target)]
         for goal, target, figure, case in goals
     ]
-    launch = duration(launch_seconds)
-    outcome = flagged(launch) if launch_seconds > _LAUNCH_SECONDS else Cell(launch, "good")
-    rows.append(["host time for a launch", ABSENT, duration(_LAUNCH_SECONDS), outcome])
+    rows.append(["host time for a launch", ABSENT, duration(_LAUNCH_SECONDS), _launch_cell(launch_seconds)])
     return Table("Targets for an H100", ["goal", "worst case", "target", "measured"], rows, text_columns=2)
