@@ -12,7 +12,7 @@ OURS = "stridewise"
 ONE_THREAD = "one thread"
 CLIFF_RISE = 1.5
 # These run only when named. Each is the module `cases.<family>`: see `cases.families`.
-NAMED_FAMILIES = ("fused", "nn", "models", "training", "loader")
+NAMED_FAMILIES = ("fused", "nn", "models", "training", "loader", "programs")
 # These have targets of their own, and stay out of the eager families' overall score.
 SCORED_APART = ("einsum", *NAMED_FAMILIES)
 
