@@ -30,6 +30,13 @@ def test_a_large_buffer_is_counted_reused_and_released():
     assert sw.memory.stats()[:3] == (before, before, 0)
 
 
+def test_a_shrinking_tensor_reuses_a_buffer_of_under_twice_its_size():
+    before, address = sw.memory.stats().in_use_bytes, sw.empty(8 * MIB, sw.uint8).data_ptr()
+    assert {sw.empty(size * MIB, sw.uint8).data_ptr() for size in (7, 6, 5)} == {address}
+    assert sw.memory.stats()[:3] == (before, before + 8 * MIB, 8 * MIB)
+    assert sw.empty(4 * MIB, sw.uint8).data_ptr() != address
+
+
 @pytest.mark.parametrize("size", [1, 1000, MIB, 5 * MIB])
 def test_new_tensors_start_on_a_cache_line(size):
     assert sw.empty(size, sw.uint8).data_ptr() % 64 == 0

@@ -72,14 +72,19 @@ class Pool:
             self.returned.append(buffer)
         with self.lock:
             self.collect()
-            if buffers := self.idle.get(capacity):
+            if buffers := self.idle.get(capacity) or self._next_larger(capacity):
                 buffer = buffers.pop()
-                self.idle_bytes -= capacity
+                self.idle_bytes -= buffer[1]
             else:
                 buffer = self._grow(capacity)
-            self.leased_bytes += capacity
+            self.leased_bytes += buffer[1]
             self.peak_bytes = max(self.peak_bytes, self.leased_bytes)
         return buffer
+
+    def _next_larger(self, capacity: int) -> list[Buffer] | None:
+        """Idle buffers of under twice the size, which spare a loop of shrinking tensors its fresh pages."""
+        sizes = [size for size, buffers in self.idle.items() if buffers and capacity < size < 2 * capacity]
+        return self.idle[min(sizes)] if sizes else None
 
     def finaliser(self, buffer: Buffer) -> Callable[[], object]:
         """Gives the buffer back. While little is leased it runs no Python, and leaves the rest to `take`."""
