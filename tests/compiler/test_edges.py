@@ -68,3 +68,16 @@ def test_an_interrupted_trace_leaves_nothing_behind():
     assert w.grad is None and x.tolist() == [1, 1]
     step(x)
     assert w.grad.tolist() == [2, 2]
+
+
+def test_values_placed_under_a_mask_are_counted_at_each_replay():
+    @sw.compile
+    def replaced(x, values):
+        y = x + 1
+        y[y > 2] = values * 2
+        return y - 1
+
+    assert replaced(sw.arange(4), sw.asarray([5, 6])).tolist() == [0, 1, 9, 11]
+    assert replaced(3 - sw.arange(4), sw.asarray([5, 6])).tolist() == [9, 11, 1, 0]
+    with pytest.raises(ValueError, match="assign"):
+        replaced(sw.arange(4) + 1, sw.asarray([5, 6]))

@@ -126,6 +126,30 @@ def test_masks_of_any_density_select(device, dtype, size):
         assert_same(result, x.array[mask])
 
 
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+@pytest.mark.parametrize("shape", [(131,), (701, 713)])
+def test_values_are_placed_under_a_mask_without_a_list_of_positions(dtype, shape):
+    x = guarded(shape, dtype, "cpu")
+    for density in (0.1, 0.5, 1):
+        mask = np.random.default_rng(0).random(shape[::-1]) < density
+        values = guarded((int(mask.sum()),), dtype, "cpu", seed=1)
+        assert launched(x.tensor.T.__setitem__, sw.asarray(mask), values.tensor)[1] == ["place.blocks"]
+        x.array.T[mask] = values.array
+        x.check()
+
+
+def test_placed_values_are_counted_first_and_may_overlap_the_destination(device):
+    x = sw.arange(6, device=device)
+    for wrong in (x[:2] + 10, x[:4] + 10):
+        with pytest.raises(ValueError, match=r"assign.*\(3,\)"):
+            x[x > 2] = wrong
+    x[x > 1] = x[:4]
+    assert x.tolist() == [0, 1, 0, 1, 2, 3]
+    mask = x > 0
+    mask[mask] = sw.asarray([False, True, False, True], device=device)
+    assert mask.tolist() == [False, False, False, True, False, True]
+
+
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_indices_of_every_integer_dtype_are_checked_against_the_axis(device, dtype):
     x, info = sw.arange(100, device=device), np.iinfo(dtype)

@@ -1,5 +1,7 @@
 """Selection by a mask, over any strides: keeps the values, or the positions, where the mask is nonzero.
 
+Placing is the reverse: it writes a dense run of values where the mask is nonzero.
+
 Three passes: count each task's share, turn the counts into starting points, and write.
 A task never writes more than it counted, even if the mask changes in between.
 """
@@ -34,6 +36,7 @@ class Spec(NamedTuple):
     mask: Access
     kept: Access
     lanes: int
+    is_placing: bool = False
 
 
 class Tasks(NamedTuple):
@@ -101,9 +104,11 @@ def build_write(spec: Spec) -> Callable[..., Any]:
     @staged
     def keep(pointers: Pointers, strides: Any, column: Value, slot: Value) -> None:
         at = pointers[1] + column * spec.kept.stride(strides[1])
-        simd.store(
-            pointers[3] + slot * size, simd.load(at, spec.kept.dtype, 1) if spec.kept.kind == MEMORY else at
-        )
+        packed = pointers[3] + slot * size
+        if spec.is_placing:
+            simd.store(at, simd.load(packed, spec.kept.dtype, 1))
+        else:
+            simd.store(packed, simd.load(at, spec.kept.dtype, 1) if spec.kept.kind == MEMORY else at)
 
     @compiled
     def write(block: Any, tasks: Any, scratch: int) -> int:
@@ -126,7 +131,7 @@ def build_write(spec: Spec) -> Callable[..., Any]:
     return block_task(4, write, Tasks)
 
 
-def prepare(plan: Selection) -> Run:
+def prepare(plan: Selection, is_placing: bool = False) -> Run:
     mask, kept = accesses_for(plan.operands, plan.axes[0].strides, 0, outputs=0)
     # A loop over set bits mispredicts once a vector, so vectors are as long as a word has bits.
     lanes = lanes_for([mask], min(4 * target.current().lanes(mask.dtype), 64))
@@ -136,7 +141,7 @@ def prepare(plan: Selection) -> Run:
     tasks, task_count = Tasks(grid.blocks, grid.blocks_per_task), ceil_div(grid.blocks, grid.blocks_per_task)
     count = grid_launcher(build_count, Spec(mask, mask, lanes), grid, time * count_time / _KEEP_TIME, tasks)
     find_starts = threads.launcher(_build_starts, None, (task_count,), 1, task_count)
-    write = grid_launcher(build_write, Spec(mask, kept, lanes), grid, time, tasks)
+    write = grid_launcher(build_write, Spec(mask, kept, lanes, is_placing), grid, time, tasks)
 
     def run(starts: int, allocate: Callable[[int], int], mask_address: int, kept_address: int) -> int:
         count(mask_address, kept_address, starts, 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stridewise_kernels.cpu import bisection, gather, index_sums, reduce, scan, search, select, softmax
@@ -55,6 +56,7 @@ VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any],
     "scatter": [*_BY_INDEX],
     "index_sums": [("rows", indexed.by_result_rows, index_sums.prepare)],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
+    "place": [("blocks", indexed.by_blocks, partial(select.prepare, is_placing=True))],
     "lookup": [("bisection", ordered.by_bisection, bisection.prepare)],
     "fourier": [("lines", fourier.across_lines, fourier_lines.prepare)],
     "matmul": [

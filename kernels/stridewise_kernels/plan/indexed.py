@@ -69,6 +69,7 @@ class Selection(NamedTuple):
     """The operands are a mask and what to keep where it is nonzero: values in memory, or positions.
 
     Its kernel is called as `run(allocate, mask, kept)`, and calls `allocate(count)` for the output's address.
+    The "place" kernel copies the other way, from that address to the chosen elements.
     """
 
     operands: tuple[Node, Node]

@@ -240,6 +240,9 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
             if type(value) is not type(x) and scalar_type(value):
                 masks.masked_fill_(x, mask, value)
                 return
+            if type(value) is type(x) and masks.can_place(x._layout, value._layout):
+                masks.place(None, x, mask, value)
+                return
             if len(x._layout.shape) > 1 and x._layout.is_contiguous and mask._layout.is_contiguous:
                 x, key = shapes.reshape(x, -1), shapes.reshape(mask, -1)  # positions need no unravelling
         view, picks, indices = _advanced(x, key)

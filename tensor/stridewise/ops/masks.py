@@ -19,6 +19,7 @@ from stridewise_kernels.dtypes import bool_, int64
 from stridewise_kernels.expr import MEMORY, POSITION, Builder, Expr, Node
 from stridewise_kernels.plan.broadcast import dense_strides
 from stridewise_kernels.plan.indexed import plan_selection
+from stridewise_kernels.registry import Kernel
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -56,6 +57,36 @@ def _select_rule(_: None, mask: Layout, x: Layout | None = None) -> Plan:
 
 
 select = Primitive("select", _select_rule)
+
+
+def _place_rule(_: None, x: Layout, mask: Layout, values: Layout) -> Plan:
+    common_device([x, mask, values], "assign", "")
+
+    def kernel_for() -> Kernel:
+        plan = plan_selection(mask.element, Node(MEMORY, x.element), x.shape, [mask.strides, x.strides])
+        kernel = registry.choose("place", x.device, plan)
+
+        def run(out: int, chosen: int, source: int) -> int:
+            def address_for(count: int) -> int:
+                if count != values.size:
+                    check_broadcasts(values.shape, (count,), "assign")
+                return source
+
+            return kernel.run(address_for, chosen, out)
+
+        return kernel._replace(run=run)
+
+    return mapping.into(place, None, x, (mask, values), kernel_for)
+
+
+place = Primitive("place", _place_rule, writes_first=True)
+
+
+def can_place(x: Layout, values: Layout) -> bool:
+    """Whether `x[mask] = values` needs no list of positions, as a cast, a broadcast or a gradient does."""
+    is_dense_run = len(values.shape) == 1 and 1 < values.size <= x.size and values.is_contiguous
+    is_alike = values.element is x.element and values is values.plain and x is x.plain
+    return is_dense_run and is_alike and bool(registry.variants("place", x.device))
 
 
 def nonzero(x: Any, /) -> tuple[Tensor, ...]:
