@@ -33,6 +33,7 @@ class Spec(NamedTuple):
     values: Access
     indices: DType
     lanes: int
+    has_one_column: bool
 
 
 class Work(NamedTuple):
@@ -46,7 +47,7 @@ class Work(NamedTuple):
 
 
 def build(spec: Spec) -> Callable[..., Any]:
-    dtype, size, lanes = spec.result, spec.result.size, spec.lanes
+    dtype, size, lanes, has_one_column = spec.result, spec.result.size, spec.lanes, spec.has_one_column
     read_work, full = reader((Work,), 3), target.current().lanes(dtype)
     row_at = staged(lambda address, rows: position_in(simd.load(address, spec.indices, 1), rows)[0])
     clear = staged(lambda address, count: simd.store(address, constant(0, dtype, full), count))
@@ -59,6 +60,9 @@ def build(spec: Spec) -> Callable[..., Any]:
 
     @compiled
     def add_row(out: int, values: int, stride: int, columns: int) -> None:
+        if has_one_column:
+            add(out, values, stride, 0, None)
+            return
         whole = columns - columns % lanes
         for column in range(0, whole, lanes):
             add(out, values, stride, column, None)
@@ -94,4 +98,5 @@ def prepare(plan: IndexSums) -> Run:
     rows_per_task = ceil_div(plan.rows, wanted)
     tasks = ceil_div(plan.rows, rows_per_task)
     record = Work(plan.rows, rows_per_task, plan.skipped, *picks, *columns)
-    return threads.launcher(build, Spec(result, values, index, lanes), record, tasks, work + tasks * scan)
+    spec = Spec(result, values, index, lanes, columns.size == 1)
+    return threads.launcher(build, spec, record, tasks, work + tasks * scan)
