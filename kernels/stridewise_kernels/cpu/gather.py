@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from stridewise_kernels.cpu import simd
+from stridewise_kernels.cpu import caches, simd
 from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
 from stridewise_kernels.cpu.native import CACHE_LINE, least
@@ -24,7 +24,8 @@ from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.indices import position_in
 from stridewise_kernels.scalar.value import Value, constant, quotient, select
 
-_ELEMENT_TIME, _ROW_TIME = 0.7, 4.0
+_ELEMENT_TIME, _ROW_TIME, _UNCACHED_BYTE_TIME = 0.7, 4.0, 0.05
+_UNCACHED_BLOCK_TASKS = 4  # prefetching starts afresh in each block, so these take several tasks' time
 _ROWS_AHEAD, _LINES_AHEAD, _LONG_ROWS_AHEAD = 8, 4, 2
 _GROUP = 4  # single elements whose indices are tested together
 
@@ -160,9 +161,11 @@ def build_elements(spec: Spec) -> Callable[..., Any]:
     return block_task(len(spec.accesses), move_elements, Bounds)
 
 
-def _launch(build: Callable[[Spec], Any], plan: Indexed, spec: Spec, time: float) -> Run:
+def _launch(
+    build: Callable[[Spec], Any], plan: Indexed, spec: Spec, time: float, block_tasks: int = 1
+) -> Run:
     bounds = Bounds((0, 0, *(i.size for i in plan.indices)), (0, 0, *(i.stride for i in plan.indices)))
-    grid = grid_for(plan.axes, (0,) * len(plan.operands), row_block(plan.axes, time), time)
+    grid = grid_for(plan.axes, (0,) * len(plan.operands), row_block(plan.axes, time / block_tasks), time)
     return grid_launcher(build, spec, *grid, bounds, in_order=plan.is_order_visible)
 
 
@@ -171,7 +174,11 @@ def prepare_rows(plan: Indexed) -> Run:
     lanes = lanes_for(accesses, target.current().lanes(plan.operands[0].dtype))
     time = nanoseconds_to_move(accesses) + _ROW_TIME / plan.axes[0].size
     is_long = not plan.is_scatter and plan.axes[0].size * accesses[1].dtype.size > _LINES_AHEAD * CACHE_LINE
-    return _launch(build_rows, plan, Spec(plan.is_scatter, accesses, lanes, is_long), time)
+    spec = Spec(plan.is_scatter, accesses, lanes, is_long)
+    if is_long and max(abs(i.size * i.stride) for i in plan.indices) > caches.shared_bytes() // 2:
+        time += accesses[1].dtype.size * _UNCACHED_BYTE_TIME
+        return _launch(build_rows, plan, spec, time, _UNCACHED_BLOCK_TASKS)
+    return _launch(build_rows, plan, spec, time)
 
 
 def prepare_elements(plan: Indexed) -> Run:
