@@ -36,6 +36,8 @@ def test_values_and_gradients(name):
         ("SGD", {"momentum": 0.9, "nesterov": True, "maximize": True}),
         ("Adam", {"weight_decay": 0.1, "amsgrad": True}),
         ("AdamW", {"betas": (0.8, 0.9), "maximize": True}),
+        ("RMSprop", {"weight_decay": 0.1, "maximize": True}),
+        ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True}),
     ],
 )
 def test_updates_with_a_schedule_and_clipping_and_from_pytorchs_state(kind, options):
@@ -61,3 +63,21 @@ def test_updates_with_a_schedule_and_clipping_and_from_pytorchs_state(kind, opti
         np.testing.assert_allclose(x.detach(), y.detach(), rtol=1e-10)
         ours = getattr(sw.optim, kind)([x])
         ours.load_state_dict(theirs.state_dict())
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"patience": 1, "threshold": 0.3},
+        {"patience": 0, "cooldown": 2, "threshold_mode": "abs", "min_lr": 0.01},
+    ],
+)
+def test_the_rate_falls_on_a_plateau(mode, options):
+    def rates(library):
+        optimiser = library.optim.SGD([library.ones(1, requires_grad=True)], 1.0)
+        schedule = library.optim.lr_scheduler.ReduceLROnPlateau(optimiser, mode, 0.25, **options)
+        metrics = np.random.default_rng(0).standard_normal(60)
+        return [schedule.step(metric) or schedule.get_last_lr() for metric in metrics]
+
+    assert rates(sw) == rates(torch)

@@ -8,7 +8,7 @@ import pytest
 
 import stridewise as sw
 from stridewise.nn.utils import clip_grad_norm_, clip_grad_value_
-from stridewise.optim import SGD, Adam, AdamW, GradScaler, lr_scheduler
+from stridewise.optim import SGD, Adam, AdamW, GradScaler, RMSprop, lr_scheduler
 
 
 def parameter(values, device=None, dtype=sw.float64):
@@ -49,6 +49,32 @@ def test_adam_counts_each_parameters_own_steps(kind, device):
     descend(optimiser, always, steps=2)
     descend(optimiser, always, late, steps=2)
     np.testing.assert_allclose([always.tolist(), late.tolist()], [reference(4), reference(2)], rtol=1e-12)
+
+
+def test_centred_rmsprop_with_momentum(device):
+    x = parameter([1.0, -2.0], device)
+    expected, square, mean, velocity = np.array([1.0, -2.0]), 0, 0, 0
+    for _ in range(3):
+        g = 2 * expected
+        square, mean = 0.9 * square + 0.1 * g * g, 0.9 * mean + 0.1 * g
+        velocity = 0.5 * velocity + g / (np.sqrt(square - mean**2) + 1e-3)
+        expected = expected - 0.1 * velocity
+    descend(RMSprop([x], 0.1, 0.9, 1e-3, momentum=0.5, centered=True), x, steps=3)
+    np.testing.assert_allclose(x.tolist(), expected, rtol=1e-12)
+
+
+def test_a_plateau_lowers_the_rate_across_a_checkpoint(tmp_path):
+    optimiser = SGD([parameter([1.0])], 1.0)
+    first = lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=1, min_lr=[0.3])
+    first.step(parameter([2.0]))
+    first.step(math.nan)
+    sw.save_checkpoint(tmp_path / "run.safetensors", schedule=first)
+    sw.load_checkpoint(
+        tmp_path / "run.safetensors", schedule=(second := lr_scheduler.ReduceLROnPlateau(optimiser))
+    )
+    assert [second.step(x) or second.get_last_lr()[0] for x in (2, 1, 1, 1)] == [0.5, 0.5, 0.5, 0.3]
+    with pytest.raises(ValueError, match="not 'least'"):
+        lr_scheduler.ReduceLROnPlateau(optimiser, "least")
 
 
 def test_groups_have_their_own_options_which_may_change():

@@ -3,7 +3,8 @@
 from stridewise.optim import lr_scheduler
 from stridewise.optim.adam import Adam, AdamW
 from stridewise.optim.optimizer import Optimizer
+from stridewise.optim.rmsprop import RMSprop
 from stridewise.optim.scaling import GradScaler
 from stridewise.optim.sgd import SGD
 
-__all__ = ["SGD", "Adam", "AdamW", "GradScaler", "Optimizer", "lr_scheduler"]
+__all__ = ["SGD", "Adam", "AdamW", "GradScaler", "Optimizer", "RMSprop", "lr_scheduler"]

@@ -8,7 +8,6 @@ from typing import Any
 
 import stridewise as sw
 from stridewise.optim.fused import Batch, FusedOptimizer, Recipe, check_range
-from stridewise.optim.sgd import add_scaled
 
 _BUFFERS = "exp_avg", "exp_avg_sq", "max_exp_avg_sq"
 
@@ -48,11 +47,7 @@ def _update(batch: Batch, adds_decay: bool, amsgrad: bool, maximize: bool) -> No
     # Both corrections of the moments' bias move into the step size and eps, which saves a division.
     root = sw.sqrt(1 - beta2**batch.steps)
     sizes, epsilons = batch.narrowed(lr * root / (1 - beta1**batch.steps)), batch.narrowed(eps * root)
-    for place, parameter, g, buffers in zip(
-        batch.places, batch.parameters, batch.gradients, batch.buffers, strict=True
-    ):
-        g = -g if maximize else g
-        g = add_scaled(g, parameter, decay) if adds_decay else g
+    for place, parameter, g, buffers in batch.each(maximize, decay if adds_decay else None):
         mean = adam_mean(buffers[0], g, weight1, batch.skips, out=buffers[0])
         square = adam_square(buffers[1], g, weight2, batch.skips, out=buffers[1])
         if amsgrad:

@@ -6,7 +6,7 @@ An update is a function of a `Batch`. It is compiled, so each parameter is read 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from inspect import unwrap
 from operator import is_
@@ -103,6 +103,11 @@ class Group(dict[str, Any]):
         return tuple(self["params"]), self.recipe.switches, self._guarded, *map(self.get, self._guarded)
 
 
+@sw.elementwise
+def add_scaled(x: float, y: float, factor: float) -> float:
+    return x + factor * y
+
+
 class Batch(NamedTuple):
     """A group's parameters of one device and dtype that have gradients. `places` are theirs in `steps`."""
 
@@ -117,6 +122,14 @@ class Batch(NamedTuple):
     def narrowed(self, x: Tensor) -> Tensor:
         """In the dtype that the update computes in."""
         return x.astype(dtype_of(self.parameters[0]._layout.element.arithmetic))
+
+    def each(self, maximize: bool, decay: Tensor | None) -> Iterator[tuple[int, Tensor, Tensor, Any]]:
+        """Each parameter's place, itself, the gradient to descend with any decay added, and its buffers."""
+        for place, x, g, buffers in zip(
+            self.places, self.parameters, self.gradients, self.buffers, strict=True
+        ):
+            g = -g if maximize else g
+            yield place, x, g if decay is None else add_scaled(g, x, decay), buffers
 
     def count_step(self) -> None:
         taken = 1 if self.skips is False else ~self.skips

@@ -132,3 +132,58 @@ class CosineAnnealingLR(LRScheduler):
         if steps[0] % (2 * self.T_max) == self.T_max:  # the curve rises again from zero, so it has no ratio
             return [self.eta_min + (lr - self.eta_min) * now for lr in self.base_lrs]
         return [self.eta_min + (lr - self.eta_min) * now / before for lr in self.get_last_lr()]
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` once a metric has not improved for more than `patience` steps."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0,
+        eps: float = 1e-8,
+    ) -> None:
+        if mode not in ("min", "max") or threshold_mode not in ("rel", "abs") or not 0 <= factor < 1:
+            raise ValueError(
+                "ReduceLROnPlateau: needs mode 'min' or 'max', threshold_mode 'rel' or 'abs', and "
+                f"0 <= factor < 1, not {mode!r}, {threshold_mode!r} and {factor}"
+            )
+        self.optimizer, self.mode, self.factor, self.patience = optimizer, mode, factor, patience
+        self.threshold, self.threshold_mode, self.cooldown = threshold, threshold_mode, cooldown
+        self.min_lrs, self.eps = min_lr, eps
+        self.best = math.inf if mode == "min" else -math.inf
+        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        self._floors()
+
+    def _floors(self) -> Sequence[float]:
+        count = len(self.optimizer.param_groups)
+        floors = self.min_lrs if isinstance(self.min_lrs, Sequence) else [self.min_lrs] * count
+        if len(floors) != count:
+            raise ValueError(f"ReduceLROnPlateau: there are {count} groups, but min_lr has {len(floors)}")
+        return floors
+
+    def _improves(self, metric: float) -> bool:
+        change = -self.threshold if self.mode == "min" else self.threshold
+        bar = self.best * (1 + change) if self.threshold_mode == "rel" else self.best + change
+        return metric < bar if self.mode == "min" else metric > bar
+
+    def step(self, metrics: Any) -> None:  # type: ignore[override]
+        """Take the latest value of the metric: a number, or a tensor with one element."""
+        metric = float(metrics.item() if hasattr(metrics, "item") else metrics)
+        self.last_epoch += 1
+        self.num_bad_epochs += 1
+        if self._improves(metric):
+            self.best, self.num_bad_epochs = metric, 0
+        if self.cooldown_counter > 0:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        if self.num_bad_epochs > self.patience:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            for group, floor in zip(self.optimizer.param_groups, self._floors(), strict=True):
+                if group["lr"] - (lowered := max(group["lr"] * self.factor, floor)) > self.eps:
+                    group["lr"] = lowered

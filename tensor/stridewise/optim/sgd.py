@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import stridewise as sw
-from stridewise.optim.fused import Batch, FusedOptimizer, Recipe, check_range
+from stridewise.optim.fused import Batch, FusedOptimizer, Recipe, add_scaled, check_range
 
 
 def _recipe(options: Mapping[str, Any]) -> Recipe:
@@ -19,11 +19,6 @@ def _recipe(options: Mapping[str, Any]) -> Recipe:
         tuple(map(bool, switches)),
         ("momentum_buffer",) * bool(momentum),
     )
-
-
-@sw.elementwise
-def add_scaled(x: float, y: float, factor: float) -> float:
-    return x + factor * y
 
 
 @sw.elementwise
@@ -41,11 +36,7 @@ def _update(batch: Batch, has_momentum: bool, has_decay: bool, nesterov: bool, m
     if has_momentum:
         weights = sw.where(batch.steps == 0, 1, undamped)  # the first gradient is not damped
         batch.count_step()
-    for place, parameter, g, buffers in zip(
-        batch.places, batch.parameters, batch.gradients, batch.buffers, strict=True
-    ):
-        g = -g if maximize else g
-        g = add_scaled(g, parameter, decay) if has_decay else g
+    for place, parameter, g, buffers in batch.each(maximize, decay if has_decay else None):
         if has_momentum:
             velocity = sgd_momentum(buffers[0], g, momentum, weights[place], batch.skips, out=buffers[0])
             g = add_scaled(g, velocity, momentum) if nesterov else velocity
