@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
-from stridewise import nn
+from stridewise import dispatch, nn
 from stridewise.nn import functional as F
 from stridewise.tape.modes import state
 
@@ -212,7 +212,7 @@ def test_a_function_may_recompute_and_run_a_backward_pass_of_its_own():
 @pytest.mark.parametrize("make", [sw.autocast, sw.no_grad, sw.autograd.detect_anomaly])
 def test_a_block_can_be_kept_nested_and_used_again(make):
     def modes():
-        return sw.autograd.autocast_state(), sw.is_grad_enabled(), state.finds_anomalies
+        return dispatch.current_cast(), sw.is_grad_enabled(), state.finds_anomalies
 
     block, outside = make(), modes()
     for _ in range(2):

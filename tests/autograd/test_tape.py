@@ -13,6 +13,7 @@ import stridewise as sw
 from stridewise import dispatch
 from stridewise.layout import TrackedLayout
 from stridewise.nn.parameter import Parameter
+from stridewise.tape import modes
 
 
 def leaf(*values, device=None):
@@ -200,10 +201,10 @@ def test_hooks_see_plain_primitives_in_both_passes():
 
 def test_an_observer_hears_of_each_use_of_a_gradient():
     heard, x = [], leaf(1)
-    with sw.autograd.observing(lambda tensor, is_write: heard.append((tensor is x, is_write))):
+    with modes.observing(lambda tensor, is_write: heard.append((tensor is x, is_write))):
         x.grad = None
         (x * 2).backward()
-        assert sw.autograd.gradient_of(x).item() == 2
+        assert x.grad.item() == 2
     assert heard == [(True, True), (True, False), (True, True), (True, False)]
 
 

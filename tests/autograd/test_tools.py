@@ -91,11 +91,11 @@ def test_autocast_narrows_products_and_widens_sums(half, device):
     x, w = sw.ones((2, 3), device=device), sw.ones((3, 4), device=device, requires_grad=True)
     assert (x @ w).dtype == sw.float32
     with sw.autocast(dtype=half):
-        y, state = x @ w, sw.autograd.autocast_state()
+        y = x @ w
         assert (y.dtype.name, (x @ x.T).dtype.name, y.sum().dtype) == (half, half, sw.float32)
         assert (x.astype(sw.float64) @ w).dtype == sw.float64
         with sw.autocast(enabled=False):
-            assert (x @ w).dtype == sw.float32 and sw.autograd.autocast_state() is None
+            assert (x @ w).dtype == sw.float32
         y.sum().backward()
     assert w.grad.dtype == sw.float32 and w.grad.tolist() == [[2] * 4] * 3
-    assert hash(state) and sw.autograd.autocast_state() is None
+    assert (x @ w).dtype == sw.float32

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,8 +69,3 @@ def _nested(device_type: str | None, half: Element | None, enabled: bool) -> _Po
         if enabled:
             halves[kind] = half or (bfloat16 if kind == CPU else float16)
     return _Policy(tuple(halves.items())) if halves else None
-
-
-def autocast_state() -> Hashable:
-    """This thread's autocasting, as a key for what depends on it. None if there is none."""
-    return dispatch.current_cast()
