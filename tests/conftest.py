@@ -77,3 +77,18 @@ def set_threads():
     before = sw.get_num_threads()
     yield sw.set_num_threads
     sw.set_num_threads(before)
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """The function of each trace that `sw.compile` makes."""
+    from stridewise.compiler.specialisation import Specialisation
+
+    traced, first_call = [], Specialisation.first_call
+
+    def noting(self, *arguments):
+        traced.append(self._function)
+        return first_call(self, *arguments)
+
+    monkeypatch.setattr(Specialisation, "first_call", noting)
+    return traced

@@ -10,11 +10,8 @@ def leaf(device, seed=0):
     return sw.asarray(small((3, 4), seed=seed), device=device).requires_grad_()
 
 
-def test_backward_inside_fills_and_adds_to_grad(device):
-    traces = []
-
+def test_backward_inside_fills_and_adds_to_grad(device, traces):
     def step(w, x):
-        traces.append(1)
         loss = ((x @ w) ** 2).sum()
         loss.backward()
         return loss
@@ -26,7 +23,7 @@ def test_backward_inside_fills_and_adds_to_grad(device):
             w.grad = twin.grad = None
         assert compiled(w, x).item() == step(twin, x).item()
         assert_same(w.grad, read(twin.grad))
-    assert len(traces) == 6 + 2
+    assert len(traces) == 2
 
 
 def test_backward_outside_gives_the_eager_gradient(device):
@@ -55,12 +52,11 @@ def test_a_history_that_an_argument_would_lose_is_refused():
     assert_same(out, read(w.detach() * 2))
 
 
-def test_a_leafs_hooks_and_what_they_read_are_followed():
-    w, gain, traces = sw.ones(1).requires_grad_(), 2, []
+def test_a_leafs_hooks_and_what_they_read_are_followed(traces):
+    w, gain = sw.ones(1).requires_grad_(), 2
 
     @sw.compile
     def gradient():
-        traces.append(1)
         w.grad = None
         (w * w).sum().backward()
         return w.grad

@@ -39,22 +39,16 @@ def doubled(x):
     return x * 2
 
 
-def test_it_is_traced_once_for_each_signature():
-    calls, count, tally = [], 0, {"calls": 0}
-
+def test_it_is_traced_once_for_each_signature(traces):
     @sw.compile
     def function(x, scale, shift=1):
-        nonlocal count
-        calls.append(1)
-        count += 1
-        tally["calls"] += 1
         return x * (1 - scale**2) + shift
 
     for scale in (2.0, 3.0, -0.5):
         assert_same(function(ramp(), scale), read(ramp() * (1 - scale**2) + 1))
-    assert len(calls) == count == tally["calls"] == 1
+    assert len(traces) == 1
     assert function(ramp(2), 0.0).tolist() == [1, 2] and function(ramp(2), 0.0, shift=3).tolist() == [3, 4]
-    assert function(sw.arange(2), 0, True).dtype == sw.int64 and len(calls) == 4
+    assert function(sw.arange(2), 0, True).dtype == sw.int64 and len(traces) == 4
 
 
 def test_nested_arguments_and_results(device):

@@ -198,7 +198,7 @@ def test_draws_seeded_by_the_system_are_fresh(draw):
     assert len({compiled(X).item() for _ in range(3)}) == 3
 
 
-def test_a_training_loops_own_state_costs_no_trace():
+def test_a_training_loops_own_state_costs_no_trace(traces):
     @dataclasses.dataclass
     class Progress:
         gain: int = 2
@@ -215,25 +215,25 @@ def test_a_training_loops_own_state_costs_no_trace():
         def __init__(self):
             self.net, self.progress, self.log = Net(), Progress(), logging.getLogger(__name__)
             self.optimiser = sw.optim.SGD(self.net.parameters(), lr=0.5)
-            self.step, self.sum, self.batches = 0, 0.0, iter([X] * 5)
+            self.calls, self.step, self.sum, self.batches = 0, 0, 0.0, iter([X] * 5)
 
         @sw.compile
         def train(self, x):
-            traces.append(1)
+            self.calls += 1
             self.log.debug("a step")
             self.optimiser.zero_grad()
             (loss := self.net(x).sum() * getattr(self.progress, "gain", 1)).backward()
             self.optimiser.step()
             return loss.detach()
 
-    trainer, traces = Trainer(), []
+    trainer = Trainer()
     for x in trainer.batches:
         trainer.net.last = loss = trainer.train(x)
         trainer.net.history["loss"].append(loss.item())
         trainer.step += 1
         trainer.sum += loss.item()
         trainer.progress.seen += 1
-    assert trainer.net.history["loss"] == [2, 0, -2, -4, -6] and len(traces) == 1
+    assert trainer.net.history["loss"] == [2, 0, -2, -4, -6] and len(traces) == 1 and trainer.calls == 5
 
 
 def test_the_warning_says_what_keeps_changing():
@@ -248,13 +248,12 @@ def test_the_warning_says_what_keeps_changing():
     assert caught[0].filename == also[0].filename == __file__
 
 
-def test_a_dataclass_with_slots_is_taken_apart():
+def test_a_dataclass_with_slots_is_taken_apart(traces):
     @dataclasses.dataclass(slots=True, frozen=True)
     class Batch:
         values: sw.Tensor
 
-    traces = []
-    compiled = sw.compile(lambda batch: traces.append(1) or Batch(batch.values * 2))
+    compiled = sw.compile(lambda batch: Batch(batch.values * 2))
     assert [compiled(Batch(X * i)).values.item() for i in range(3)] == [0, 2, 4] and len(traces) == 1
 
 

@@ -25,10 +25,8 @@ class Run:
         self.optimiser = sw.optim.AdamW(self.weights, lr=0.1)
         self.schedule = sw.optim.lr_scheduler.ExponentialLR(self.optimiser, 0.5)
         self.scaler = sw.GradScaler(device, 2.0**17, growth_interval=2, enabled=half is not None)
-        self.traces = traces = []
 
         def step(x):
-            traces.append(None)
             self.optimiser.zero_grad()
             with sw.autocast(dtype=self.half, enabled=self.half is not None):
                 hidden = functional.dropout(functional.linear(x, self.weights[0]).tanh(), 0.25)
@@ -61,12 +59,13 @@ class Run:
 
 
 @pytest.mark.parametrize("half", [None, "float16"])
-def test_a_compiled_step_follows_the_eager_one_and_its_schedule_in_one_trace(half, device):
+def test_a_compiled_step_follows_the_eager_one_and_its_schedule_in_one_trace(half, device, traces):
     eager = Run(device, half=half)
     expected = eager.train(6)
     compiled = Run(device, is_compiled=True, half=half)
     np.testing.assert_allclose(compiled.train(6), expected, rtol=1e-5)
-    assert len(compiled.traces) == 1 and compiled.scaler.get_scale() == eager.scaler.get_scale()
+    assert traces.count(compiled.step.__wrapped__) == 1
+    assert compiled.scaler.get_scale() == eager.scaler.get_scale()
     for ours, theirs in zip(compiled.weights, eager.weights, strict=True):
         np.testing.assert_allclose(ours.tolist(), theirs.tolist(), rtol=1e-5)
         np.testing.assert_allclose(ours.grad.tolist(), theirs.grad.tolist(), rtol=1e-4, atol=1e-7)

@@ -8,9 +8,10 @@ from typing import Any
 from stridewise.compiler.graph import Buffer
 from stridewise.compiler.tracing import Tracer
 from stridewise.dispatch import NO_DATA
+from stridewise.tape.aliases import node_of
 from stridewise.tape.engine import is_freed
-from stridewise.tape.graph import Leaf, Watch
-from stridewise.tape.leaves import leaf_of, requires_grad
+from stridewise.tape.graph import Leaf, Node, Pullback, Watch, track
+from stridewise.tape.leaves import is_leaf, leaf_of, requires_grad
 from stridewise.tensor import Tensor
 
 
@@ -22,6 +23,7 @@ class Gradients:
         self._read: list[tuple[Leaf, Any]] = []  # with the layout that was found, if any
         self._written: dict[Leaf, bool] = {}  # and whether it is left with a gradient
         self._watches: dict[Leaf, Watch | None] = {}  # the hooks that were traced
+        self._required: list[tuple[Tensor, bool]] = []  # whether each leaf required a gradient at first
         self.buffers: list[Buffer] = []
 
     def __bool__(self) -> bool:
@@ -32,14 +34,17 @@ class Gradients:
         return list(self._written)
 
     def observe(self, tracer: Tracer, x: Tensor, is_write: bool) -> None:
+        if x._address >= NO_DATA and requires_grad(x):  # it may stand in for an argument
+            x = x if (owner := x._node.tensor()) is None else owner
         if x._address >= NO_DATA:
             return
-        leaf = leaf_of(x)
+        leaf, tracer.captured[id(x)] = leaf_of(x), x
         if is_write:
             self._written[leaf] = True
         if leaf not in self._before:
             self._before[leaf] = found = leaf.gradient
             self._watches[leaf] = leaf.watch
+            self._required.append((x, requires_grad(x)))
             if not is_write:
                 self._read.append((leaf, None if found is None else found._layout))
                 if found is not None:
@@ -54,6 +59,9 @@ class Gradients:
             leaf.gradient = found
         self._before.clear()
         return [x for x in left if x is not None]
+
+    def has_frozen_or_thawed(self) -> bool:
+        return any(requires_grad(x) != before for x, before in self._required)
 
     def found(self) -> list[Tensor] | None:
         """None if they are not as the trace found them."""
@@ -77,6 +85,14 @@ class Gradients:
         given = iter(results)
         for leaf, has_gradient in self._written.items():
             leaf.gradient = next(given) if has_gradient else None
+
+
+def lend_history(x: Tensor, stand_in: Tensor) -> None:
+    """Gradients of the stand-in then reach x."""
+    if is_leaf(x):
+        track(stand_in, leaf_of(x))
+    else:
+        track(stand_in, Node(Pullback("an argument", lambda g, _: (g,), (x._layout.plain,)), (node_of(x),)))
 
 
 def awaits_backward(x: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""The names that a function's code reads, from its bytecode."""
+"""The names that a function's code uses, from its bytecode."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
-_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+# A store counts as a read, since a replay may leave it out only if the value is already there.
+_GLOBAL_USES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "STORE_GLOBAL", "DELETE_GLOBAL")
+_ATTRIBUTE_USES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM", "STORE_ATTR", "DELETE_ATTR")
+_CLOSURE_USES = ("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF")
 _NUMBER = r"LOAD_(CONST|SMALL_INT)\S*"
-# What follows a name in `name += 1`, `x.name += 1`, `name["calls"] += 1` and `name.append(...)`.
-_TALLY = re.compile(
-    rf"{_NUMBER} BINARY_OP:\+= (SWAP\S* )?STORE_|LOAD_(METHOD|ATTR):append |"
-    rf"{_NUMBER} COPY\S* COPY\S* BINARY_\S* {_NUMBER} BINARY_OP:\+= "
-)
+# What follows a name in `name += 1`, `x.name -= 1` and `name.append(...)`.
+_TALLY = re.compile(rf"{_NUMBER} BINARY_OP:[+-]= (SWAP\S* )?STORE_|LOAD_(METHOD|ATTR):append ")
+_UPDATE = re.compile(r"BINARY_OP:[+-]=( SWAP\S*)?$")  # what leads up to the store of a tally
 # What follows `getattr` in `getattr(x.y, "name")`, with or without a simple default.
 _FIXED_NAME = re.compile(
     r"(PUSH_NULL: )?LOAD_(FAST|DEREF|GLOBAL):\S+( \+ \S+)? (LOAD_ATTR\S* )*"
@@ -63,25 +63,25 @@ def names_in(code: CodeType) -> Names:
     for part in _codes(code):
         attributes.update(spelled_out(part.co_consts))
         instructions = [x for x in dis.get_instructions(part) if x.opname != "EXTENDED_ARG"]
-        words = [
-            f"{x.opname}:{x.argval if x.opname in _ATTRIBUTE_LOADS else x.argrepr}" for x in instructions
-        ]
+        words = [f"{x.opname}:{x.argval if x.opname in _ATTRIBUTE_USES else x.argrepr}" for x in instructions]
         for i, instruction in enumerate(instructions):
             op, name = instruction.opname, instruction.argval
             if op == "IMPORT_NAME":
                 level, parts = (x.argval for x in instructions[i - 2 : i])
                 prefix = "." * level + name + "." * bool(name)
                 imports.update(["." * level + name, *[prefix + x for x in parts or ()]])
-            if op not in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS, "LOAD_DEREF"):
+            if op not in (*_GLOBAL_USES, *_ATTRIBUTE_USES, *_CLOSURE_USES):
+                continue
+            if op.startswith("STORE") and _UPDATE.search(" ".join(words[max(i - 2, 0) : i])):
                 continue
             following = " ".join(words[i + 1 : i + 10])
-            is_tally = bool(_TALLY.match(following))
-            if op in _ATTRIBUTE_LOADS:
+            is_tally = op.startswith("LOAD") and bool(_TALLY.match(following))
+            if op in _ATTRIBUTE_USES:
                 values = tallied_attributes if is_tally else attributes
                 (methods if _is_method(instruction) else values).add(name)
             else:
                 (tallied if is_tally else read).add(name)
-            if op in _GLOBAL_LOADS:
+            if op in _GLOBAL_USES:
                 globals_.add(name)
             if name in _ATTRIBUTE_READERS and not (name == "getattr" and _FIXED_NAME.match(following)):
                 reads_any_attribute = True

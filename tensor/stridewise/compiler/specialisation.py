@@ -11,7 +11,7 @@ from typing import Any
 from stridewise import dispatch
 from stridewise.compiler import lowering, showing, trees
 from stridewise.compiler.aliasing import write_guard, writes_read_only
-from stridewise.compiler.gradients import Gradients, awaits_backward
+from stridewise.compiler.gradients import Gradients, awaits_backward, lend_history
 from stridewise.compiler.graph import Graph, Symbol
 from stridewise.compiler.outputs import TRACED, Outputs
 from stridewise.compiler.passes import optimise
@@ -21,8 +21,9 @@ from stridewise.compiler.tracing import TracedStorage, Tracer
 from stridewise.compiler.trees import Template
 from stridewise.custom.errors import CompileError
 from stridewise.custom.tracing import name_of
+from stridewise.dispatch import NO_DATA
 from stridewise.tape import modes
-from stridewise.tape.leaves import is_leaf, requires_grad
+from stridewise.tape.leaves import history_of, is_leaf, requires_grad
 from stridewise.tensor import Tensor
 from stridewise_kernels.jit import loader
 
@@ -40,6 +41,7 @@ class Specialisation:
         self._surroundings = Surroundings([] if is_model else [function, *roots])
         self._gradients = Gradients()
         self._pinned: list[tuple[int, Tensor]] = []  # arguments that require gradients, which are captured
+        self._additions = self._surroundings.tallies.additions
         self.hold: Callable[[], bool] = self._surroundings.hold
         self.why_not_reusable = ""
         self.needs_tape = False
@@ -60,12 +62,14 @@ class Specialisation:
             as_traced = replace(graph)
             self._build(tracer)
             arguments = self._arguments(leaves)
-            if not self._may_run or self._may_run(arguments):
-                results = self._run(arguments)
-            elif self.why_not_reusable and not writes_read_only(graph, arguments):
-                results = _run_unfused(as_traced, arguments)  # the Python has had its effects already
-            else:
-                return OVERLAPS
+            has_had_effects = self.why_not_reusable or self._additions or self.needs_tape
+            with tracer.writes_counted():
+                if not self._may_run or self._may_run(arguments):
+                    results = self._run(arguments)
+                elif has_had_effects and not writes_read_only(graph, arguments):
+                    results = _run_unfused(as_traced, arguments)
+                else:
+                    return OVERLAPS
             values = dict(zip(stored, results[count:], strict=True))
         finally:
             tracer.settle(values)
@@ -86,6 +90,8 @@ class Specialisation:
             tracer.graph.arguments.append(buffer)
             if requires_grad(x) and modes.is_grad_enabled():
                 self._pinned.append((i, stand_in := x))
+            elif requires_grad(x):  # the function may read its gradient, or turn recording back on
+                lend_history(x, stand_in)
             stand_ins.append(stand_in)
         return stand_ins
 
@@ -94,28 +100,39 @@ class Specialisation:
         stand_ins = self._stand_ins(tracer, leaves)
         arguments, keywords = given = trees.rebuild(template, iter(stand_ins))
         before, given_floats = trees.identities(given, TRACED), tracer.arithmetic.count
+        histories = [(x, history_of(x)) for x in stand_ins if type(x) is Tensor and x._address >= NO_DATA]
         try:
             with dispatch.hook(tracer), modes.observing(partial(self._gradients.observe, tracer)):
                 result = self._function(*arguments, **keywords)
         finally:
             tracer.arithmetic.is_open = False
             gradients = self._gradients.take_back()
-        self._check_effects(tracer, stand_ins, trees.identities(given, TRACED) != before)
+        self._check_effects(tracer, histories, trees.identities(given, TRACED) != before)
         tracer.graph.arguments += map(Symbol, range(given_floats, tracer.arithmetic.count))
         tracer.graph.arguments += self._gradients.buffers
         self._outputs = Outputs(tracer, result, gradients, self._surroundings)
         trees.flatten(result, TRACED, outputs := list[Any](), [])
-        self.needs_tape = any(type(x) is Tensor and awaits_backward(x) for x in outputs + gradients)
+        self.needs_tape = tracer.has_recorded_write() or any(
+            type(x) is Tensor and awaits_backward(x) for x in outputs + gradients
+        )
+        if self._gradients:
+            self._pinned = [(i, x) for i, x in enumerate(leaves) if type(x) is Tensor and requires_grad(x)]
         return outputs if self.needs_tape else []
 
-    def _check_effects(self, tracer: Tracer, stand_ins: list[Any], has_changed_container: bool) -> None:
+    def _check_effects(self, tracer: Tracer, histories: list[Any], has_changed_container: bool) -> None:
         """Refuses those that not even a trace at every call would get right."""
         if has_changed_container:
             raise CompileError(
                 f"{name_of(self._function)} changes a list, dict or dataclass that it was given, which a "
                 "replay would not. Return the new values, or update the tensors in place"
             )
-        if any(type(x) is Tensor and awaits_backward(x) and not is_leaf(x) for x in stand_ins):
+        changed = [x for x, before in histories if history_of(x) is not before]
+        if any(map(is_leaf, changed)):
+            raise CompileError(
+                f"{name_of(self._function)} calls requires_grad_() on an argument, which a replay would not. "
+                "Call it outside the function, or on the argument's .detach()"
+            )
+        if any(map(awaits_backward, changed)):
             raise CompileError(
                 f"{name_of(self._function)} writes a value that requires a gradient into an argument, which "
                 "would lose its history. Return the value instead, or call it under sw.no_grad()"
@@ -135,6 +152,8 @@ class Specialisation:
         self.gradient_hooks = [hook for x in self._gradients.leaves if x.watch for hook in x.watch.hooks]
         if not why and not all(hook in self._surroundings for hook in self.gradient_hooks):
             why = "a parameter keeps getting new gradient hooks; register them outside it"
+        if not why and self._gradients.has_frozen_or_thawed():
+            why = "it changes which tensors require gradients; do that outside it"
         stored = tracer.survivors(must_be_exact=not why)
         if not why and (stored or tracer.arithmetic.has_survivors):
             why = "it stores a tensor or float that it was given or made; return that instead"
@@ -145,7 +164,7 @@ class Specialisation:
         if name := self._surroundings.changed():
             return f"it reads {name}, which keeps changing; pass that as a float or tensor argument"
         if self._pinned:
-            return "it is given new tensors that require gradients; call requires_grad_() inside it"
+            return "it is given new tensors that require gradients; call .detach().requires_grad_() inside it"
         return (
             "it needs the value of a float that keeps changing, as math.exp and float() do; pass their result"
         )
@@ -199,13 +218,17 @@ class Specialisation:
         if self._may_run and not self._may_run(arguments):
             return OVERLAPS
         self._gradients.drop()
-        return self._delivered(self._run(arguments), arguments)
+        result = self._delivered(self._run(arguments), arguments)
+        for add in self._additions:
+            add()
+        return result
 
     @cached_property
     def quick_call(self) -> Callable[..., Any]:
         """`call`, for when no thread has a hook."""
         has_steps = self._pinned or self._has_arithmetic or self._has_gradients or self._may_run
-        return self.call if has_steps else self._outputs.direct_call(self._program) or self.call
+        direct = None if has_steps or self._additions else self._outputs.direct_call(self._program)
+        return direct or self.call
 
 
 def _run_unfused(graph: Graph, arguments: Sequence[Any]) -> list[Tensor]:

@@ -6,12 +6,12 @@ import dataclasses
 import io
 import random
 import sys
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.util import resolve_name
-from operator import attrgetter, methodcaller
+from operator import attrgetter, methodcaller, setitem
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -20,8 +20,9 @@ import numpy as np
 from stridewise.base import TensorBase
 from stridewise.compiler import draws, holders
 from stridewise.compiler.errors import is_library
-from stridewise.compiler.names import names_in
-from stridewise.custom.guards import MISSING, Guards
+from stridewise.compiler.names import Names, names_in
+from stridewise.compiler.tallies import Tallies, Variable, is_tally
+from stridewise.custom.guards import MISSING, Guards, cell_contents
 from stridewise.tape.leaves import is_parameter
 
 _PLAIN = (type(None), int, float, complex, str, bytes, np.generic)
@@ -29,14 +30,6 @@ _CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
 _MAKE_ANY_CLASS = {"type", "__class__", "replace"}
 _COMPARISONS = {"__eq__", "__hash__", "__lt__", "__le__", "__gt__", "__ge__"}
 _STEER_NOTHING = {"__repr__", "__del__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
-
-
-def _is_tally(value: Any) -> bool:
-    """Whether adding to it runs no code of the user's, and writes no tensor."""
-    if type(value) in (list, deque) or isinstance(value, dict):
-        counts = value.values() if isinstance(value, dict) else value
-        return not any(isinstance(x, TensorBase) for x in counts)
-    return type(value) in (int, float)
 
 
 class Surroundings(Guards):
@@ -48,10 +41,11 @@ class Surroundings(Guards):
 
     def __init__(self, roots: Sequence[Any]) -> None:
         super().__init__()
+        self.tallies = Tallies()
         self._reached: dict[int, Any] = {}
         self._pending: list[Any] = []
         self._owners: list[Any] = []  # all whose attributes are read by name
-        self._attributes, self._methods, self._tallies = set[str](), {"forward"}, set[str]()
+        self._attributes, self._methods, self._tallied = set[str](), {"forward"}, set[str]()
         self._reads_any_attribute = self._makes_any_class = False
         self._named_classes: set[int] = set()  # as against those that are only an instance's type
         self._instance_counts: Counter[int] = Counter()
@@ -76,8 +70,10 @@ class Surroundings(Guards):
             return "it draws from Python's or NumPy's random generators; use sw.random"
         if self._has_iterator:
             return "it can reach an iterator; call next() outside it"
-        name = self.changed()
-        return f"it changes {name}; keep that in a tensor and update it in place" if name else ""
+        if name := self.changed():
+            return f"it changes {name}; keep that in a tensor and update it in place"
+        name = self.tallies.find_additions()
+        return f"it appends to {name}; return the item, and append it outside" if name else ""
 
     def _follow(self, *values: Any, is_named: bool = True) -> None:
         for value in values:
@@ -128,18 +124,39 @@ class Surroundings(Guards):
             self._owners.append(function)
         self._attributes |= names.attributes
         self._methods |= names.methods
-        self._tallies |= names.tallied_attributes
+        self._tallied |= names.tallied_attributes
         self._reads_any_attribute |= names.reads_any_attribute
         self._makes_any_class |= not _MAKE_ANY_CLASS.isdisjoint({*names.globals, *names.attributes})
-        globals_ = {*names.globals, *(names.attributes if "globals" in names.globals else ())}
-        unguarded = Guards()
-        for read, found in ((Guards.global_, globals_), (Guards.closed_over, function.__code__.co_freevars)):
-            for name in found:
-                if name not in names.tallied_variables or not _is_tally(read(unguarded, function, name)):
-                    self._follow(read(self, function, name))
+        self._read_variables(function, names)
         for name in names.imports:
             with suppress(ImportError):  # the function raises it, if it gets that far
                 self._visit_import(resolve_name(name, function.__globals__.get("__package__")))
+
+    def _read_variables(self, function: FunctionType, names: Names) -> None:
+        globals_, tallied = function.__globals__, names.tallied_variables
+        for name in {*names.globals, *(names.attributes if "globals" in names.globals else ())}:
+            if name in tallied and is_tally(globals_.get(name)):
+                self._tally(
+                    globals_, Variable(name, partial(globals_.get, name), partial(setitem, globals_, name))
+                )
+            else:
+                self._follow(self.global_(function, name))
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if name in tallied and is_tally(cell_contents(cell)):
+                write = partial(setattr, cell, "cell_contents")
+                self._tally(cell, Variable(name, partial(cell_contents, cell), write))
+            else:
+                self._follow(self.closed_over(function, name))
+
+    def _tally(self, owner: Any, variable: Variable) -> None:
+        key = id(vars(owner) if isinstance(owner, ModuleType) else owner), variable.name
+        self._read((*key, "tally"), variable.holder)
+        self.tallies.watch(key, variable)
+
+    def _tally_attribute(self, owner: Any, name: str) -> None:
+        self._tally(
+            owner, Variable(name, partial(getattr, owner, name, MISSING), partial(setattr, owner, name))
+        )
 
     def _visit_import(self, name: str) -> None:
         """A module that the trace itself loads counts as a change, so the next trace guards its contents."""
@@ -155,6 +172,8 @@ class Surroundings(Guards):
         for name, value in list(attributes.items()):
             if self._may_be_read(owner, name, value) or is_implied(owner, name, value):
                 self._follow(self._read((id(owner), name), partial(attributes.get, name, MISSING)))
+            elif name in self._tallied:
+                self._tally_attribute(owner, name)
         # A new attribute may hide another. A notebook gains names all the time.
         if not (is_module and owner.__name__ == "__main__"):
             self._read((id(owner), "the number of attributes"), attributes.__len__)
@@ -162,13 +181,15 @@ class Surroundings(Guards):
             for name in _slots(kind):
                 if self._may_be_read(owner, name, getattr(owner, name, MISSING)):
                     self._follow(self.attribute(owner, name))
+                elif name in self._tallied:
+                    self._tally_attribute(owner, name)
 
     def _may_be_read(self, owner: Any, name: str, value: Any) -> bool:
         kind: type = type(owner)
         inherited_attributes, inherited_methods = holders.names_read_by_bases(kind)
         if name in self._attributes or name in inherited_attributes:
             return True
-        if name in self._tallies and not _is_tally(value):
+        if name in self._tallied and not is_tally(value):
             return True
         if (name in self._methods or name in inherited_methods) and _may_be_called(value):
             return True

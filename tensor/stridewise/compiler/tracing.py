@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -20,17 +21,30 @@ from stridewise.dispatch import NO_DATA, Call
 from stridewise.layout import Layout
 from stridewise.memory import Storage
 from stridewise.ops import exchange, host
+from stridewise.tape.graph import version_of
+from stridewise.tape.leaves import history_of, is_leaf
 from stridewise.tensor import Tensor
 
 
 class TracedStorage(Storage):
     """A tensor's offset in the buffer is its address less `start`. After the trace, `owner` has the data."""
 
-    __slots__ = ("__weakref__", "buffer", "layout", "origin", "start")
+    __slots__ = ("__weakref__", "buffer", "layout", "origin", "start", "uncounted")
+    uncounted: int
 
     def __init__(self, buffer: Buffer, layout: Layout, origin: int, offset: int) -> None:
         super().__init__(None)
         self.buffer, self.layout, self.origin, self.start = buffer, layout, origin, origin - offset
+
+
+class _SettledArgument(TracedStorage):
+    """The tape may hold an argument's traced storage, and must notice later writes to the real one."""
+
+    __slots__ = ()
+
+    @property
+    def writes(self) -> int:  # type: ignore[override]
+        return int(self.owner.writes + self.uncounted)
 
 
 class _ExpiredLayout(Layout):
@@ -63,6 +77,7 @@ class Tracer:
         self._buffers: dict[Storage, Buffer] = {}
         self._made: WeakSet[TracedStorage] = WeakSet()
         self._count = 0
+        self._overwritten: dict[int, tuple[Tensor, Any]] = {}  # captured tensors, with their first histories
 
     def _stand_in(self, buffer: Buffer, layout: Layout, offset: int = 0) -> Tensor:
         self._count += 1
@@ -152,7 +167,21 @@ class Tracer:
         if op and not x._storage.is_writeable:
             raise runners.read_only_destination(op)
         x._storage.writes += 1
+        if x._address < NO_DATA:
+            self._overwritten.setdefault(id(x), (x, history_of(x)))
         return self.own_ref(x)
+
+    def has_recorded_write(self) -> bool:
+        """Whether a captured tensor has gained a history, which only the tape could give it again."""
+        return any(not is_leaf(x) and history_of(x) is not before for x, before in self._overwritten.values())
+
+    @contextmanager
+    def writes_counted(self) -> Iterator[None]:
+        """For the first run. The trace has counted its writes to captured tensors, in step with the tape."""
+        counts = [version_of(x) for x, _ in self._overwritten.values()]
+        yield
+        for storage, writes in counts:
+            storage.writes = writes
 
     def _write(self, primitive: Any, key: Any, form: Any, operands: tuple[Any, ...]) -> None:
         """A temporary that is overwritten whole becomes a new buffer, which fusion can then do without."""
@@ -219,6 +248,10 @@ class Tracer:
                 storage.owner = value._storage
                 if storage.buffer.kind is Kind.ARGUMENT and x._storage is storage:
                     x._storage = value._storage
+        for storage, value in values.items():
+            if storage.buffer.kind is Kind.ARGUMENT:
+                storage.owner = _root(value._storage)
+                storage.uncounted, storage.__class__ = storage.writes - storage.owner.writes, _SettledArgument
         self._made.clear()
 
 

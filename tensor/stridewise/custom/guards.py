@@ -14,7 +14,7 @@ import numpy as np
 MISSING: Any = object()
 
 
-def _cell_contents(cell: Any) -> Any:
+def cell_contents(cell: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
@@ -78,7 +78,7 @@ class Guards:
 
     def closed_over(self, function: FunctionType, name: str) -> Any:
         cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
-        return self._read((id(cell), name), partial(_cell_contents, cell))
+        return self._read((id(cell), name), partial(cell_contents, cell))
 
     def contents(self, container: Any) -> Any:
         """Gives the container back."""

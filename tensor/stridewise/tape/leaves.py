@@ -11,7 +11,7 @@ from stridewise.dispatch import Primitive
 from stridewise.layout import TrackedLayout
 from stridewise.ops import host
 from stridewise.ops.views import view_plan
-from stridewise.tape.graph import CUT, Leaf, is_ours, track, version_of
+from stridewise.tape.graph import CUT, Leaf, Node, is_ours, track, version_of
 from stridewise.tape.modes import state
 
 if TYPE_CHECKING:
@@ -41,6 +41,10 @@ def is_leaf(x: Tensor, /) -> bool:
     return type(x._layout) is not TrackedLayout or type(x._node) is Leaf
 
 
+def history_of(x: Tensor) -> Node | Leaf | None:
+    return x._node if type(x._layout) is TrackedLayout else None
+
+
 def leaf_of(x: Tensor) -> Leaf:
     """The record of a leaf, which is made at first need."""
     if not hasattr(x, "_node"):
@@ -51,6 +55,8 @@ def leaf_of(x: Tensor) -> Leaf:
 
 def requires_grad_(x: Tensor, /, requires_grad: bool = True) -> Tensor:
     """Start or stop recording ops on this tensor, and return it."""
+    if state.observer is not None and is_leaf(x):
+        state.observer(x, False)
     if not is_leaf(x) and x._node.pullback is CUT:
         x._layout, x._node = x._layout.plain, Leaf(x)
     if not is_leaf(x):
