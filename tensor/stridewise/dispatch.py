@@ -149,6 +149,7 @@ def _plain(key: tuple[Any, ...]) -> tuple[Any, ...]:
 
 _primitives: list[Primitive] = []
 _plan_count = _generation = 0
+on_forgetting: list[Callable[[], None]] = []  # for those that keep runners of their own
 
 
 def forget_plans() -> None:
@@ -158,6 +159,8 @@ def forget_plans() -> None:
         primitive.runners.clear()
         primitive.kernels.clear()
         primitive.recorders.clear()
+    for forget in on_forgetting:
+        forget()
 
 
 registry.on_change(forget_plans)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from stridewise.scopes import Scope
 
 POOLED_FROM_BYTES = 128 << 10
+SNAPSHOT_BYTES = 16  # the widest element
 
 
 class Storage:
@@ -33,6 +34,12 @@ class Storage:
 class ReadOnlyStorage(Storage):
     __slots__ = ()
     is_writeable = False
+
+
+class SnapshotStorage(ReadOnlyStorage):
+    """Of the copy that `x[i]` gives."""
+
+    __slots__ = ()
 
 
 class PinnedStorage(Storage):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stridewise import dispatch
+from stridewise.base import TensorBase
 from stridewise.device import CPU
 from stridewise.dispatch import Runner, Signature
 from stridewise.layout import Layout
-from stridewise.memory import ReadOnlyStorage, Storage, allocator_for
+from stridewise.memory import ReadOnlyStorage, SnapshotStorage, Storage, allocator_for
 from stridewise.scalars import ScalarType
 from stridewise_kernels.plan.overlap import interleave_apart
 from stridewise_kernels.registry import Run
@@ -150,7 +151,12 @@ def overlapping_destination(op: str, out: Layout) -> ValueError:
     )
 
 
-def read_only_destination(op: str) -> ValueError:
+def read_only_destination(op: str, destination: TensorBase) -> ValueError:
+    if type(destination._storage) is SnapshotStorage:
+        return ValueError(
+            f"{op}: the destination is a read-only copy, as x[i] gives for one element or where i is a "
+            "tensor with no axes. Assign with x[i] = ..., or take a view with x[i, ...] and an int for i"
+        )
     return ValueError(f"{op}: the destination is read-only; write to a .clone() of it")
 
 
@@ -182,7 +188,7 @@ def writing(
     def run(destination: Tensor, *operands: Any) -> Tensor:
         storage, address = destination._storage, destination._address
         if not storage.is_writeable:
-            raise read_only_destination(op)
+            raise read_only_destination(op, destination)
         if call_kernel is None:
             return destination
         for i, least, most, conflicts in tests:

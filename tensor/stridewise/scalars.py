@@ -56,7 +56,8 @@ def _integer_type(bits: int, is_negative: bool) -> ScalarType:
     return ScalarType("i", carrier, None, (-(1 << bits), -1) if is_negative else (0, (1 << bits) - 1))
 
 
-_WIDTHS = [min(width for width in (7, 8, 15, 16, 31, 32, 63, 64, 65) if width >= bits) for bits in range(66)]
+INTEGER_WIDTHS = 7, 8, 15, 16, 31, 32, 63, 64, 65  # the bits at which an integer stops fitting some dtype
+_WIDTHS = [min(width for width in INTEGER_WIDTHS if width >= bits) for bits in range(66)]
 _NATURALS, _NEGATIVES = (
     [_integer_type(width, is_negative) for width in _WIDTHS] for is_negative in (False, True)
 )

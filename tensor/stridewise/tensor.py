@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stridewise import dispatch, display, interop
+from stridewise import conversions, dispatch, display, interop
 from stridewise.device import CPU, Device, resolve
 from stridewise.dtypes import DType, element_of
 from stridewise.interop import methods
@@ -35,7 +35,7 @@ from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS, is_operand
 from stridewise.shortcuts import Shortcut
 from stridewise.tape import engine, leaves, recording, watching
 from stridewise.torch_methods import TorchMethods
-from stridewise_kernels.dtypes import BY_NAME, bfloat16
+from stridewise_kernels.dtypes import BY_NAME
 from stridewise_kernels.plan.axes import Shape
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -241,11 +241,7 @@ class Tensor(TorchMethods):
             return self
         return self.to("cuda" if index is None else f"cuda:{index}", non_blocking=non_blocking)
 
-    def tolist(self) -> Any:
-        """Nested lists of Python numbers."""
-        x = leaves.without_gradient(self)
-        return (x if x._layout.device == CPU else transfers.mirrored(x, CPU)).numpy().tolist()
-
+    tolist = conversions.tolist
     requires_grad = property(leaves.requires_grad, leaves.requires_grad_)  # type: ignore[arg-type]
     grad, is_leaf = property(leaves.gradient_of, leaves.set_gradient), property(leaves.is_leaf)
     requires_grad_, detach, backward = leaves.requires_grad_, leaves.detach, engine.backward
@@ -286,7 +282,8 @@ class Tensor(TorchMethods):
     any, all, logsumexp = reductions.any_, reductions.all_, reductions.logsumexp
     cumsum, cumprod, softmax = lines.cumsum, lines.cumprod, lines.softmax
     clip = clamp = elementwise.clip
-    __getitem__, __setitem__ = indexing.getitem, indexing.setitem
+    __getitem__: Callable[..., Tensor] = indexing.getitem  # type: ignore[assignment]
+    __setitem__: Callable[..., None] = indexing.setitem  # type: ignore[assignment]
 
     __add__, __radd__, __iadd__ = ELEMENTWISE["add"].operators()
     __sub__, __rsub__, __isub__ = ELEMENTWISE["subtract"].operators()
@@ -333,38 +330,8 @@ class Tensor(TorchMethods):
     def __contains__(self, value: Any) -> bool:
         return is_operand(value) and bool((self == value).any())
 
-    def __bool__(self) -> bool:
-        if self._layout.size != 1:
-            raise ValueError(
-                f"the truth of a tensor of shape {self.shape} is ambiguous; use .any() or .all()"
-            )
-        return bool(self.item())
-
-    def _number(self) -> Any:
-        if self._layout.size != 1:
-            raise TypeError(
-                f"only a tensor of one element converts to a Python number, not shape {self.shape}"
-            )
-        return self.item()
-
-    def __int__(self) -> int:
-        return int(self._number())
-
-    def __float__(self) -> float:
-        if self.requires_grad:
-            leaves.refuse_as_option()
-        return float(self._number())
-
-    def __complex__(self) -> complex:
-        return complex(self._number())
-
-    def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self._number(), ndigits)
-
-    def __index__(self) -> int:
-        if self._layout.shape or not self._layout.element.is_integer:
-            raise TypeError(f"only an integer tensor with no axes is an index, not {self._layout}")
-        return int(self.item())
+    __bool__, __int__, __index__ = conversions.AS_BOOL, conversions.AS_INT, conversions.AS_INDEX
+    __float__, __complex__, __round__ = conversions.as_float, conversions.as_complex, conversions.rounded
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         """The `stridewise` module. Each version of the standard is nearly a subset of the next."""
@@ -378,21 +345,7 @@ class Tensor(TorchMethods):
     def __deepcopy__(self, memo: Any) -> Tensor:
         return leaves.copied(self)
 
-    def __repr__(self) -> str:
-        formatter: Any = {"all": lambda x: f"{float(x):.3g}"} if self._layout.element is bfloat16 else None
-        array = transfers.mirrored(leaves.without_gradient(self), CPU).numpy()
-        values = np.array2string(array, separator=", ", prefix="Tensor(", formatter=formatter)
-        details = f", shape={self.shape}" if "..." in values or (not self.size and self.ndim > 1) else ""
-        details += f", dtype={self._layout.element}" + (
-            f", device={self.device!r}" if self.device != CPU else ""
-        )
-        return f"Tensor({values}{details}{', requires_grad=True' * self.requires_grad})"
-
-    def _repr_html_(self) -> str:
-        return display.tensor_html(self)
-
-    def __format__(self, spec: str) -> str:
-        return format(self._number(), spec) if spec or not self.ndim else str(self)
+    __repr__, __format__, _repr_html_ = conversions.as_text, conversions.formatted, display.tensor_html
 
     if TYPE_CHECKING:
 
@@ -401,8 +354,8 @@ class Tensor(TorchMethods):
 
 
 def _in_place_method(name: str) -> Any:
-    apply = ELEMENTWISE[name].apply
-    return lambda x, *operands: apply(x, x, *operands)
+    into = ELEMENTWISE[name].quick_into
+    return lambda x, *operands: into.call(x, x, *operands)
 
 
 for _method, _name in ({name: name for name in FUNCTIONS.keys() - {"real", "imag"}} | _SHORT_NAMES).items():

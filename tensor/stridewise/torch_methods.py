@@ -91,9 +91,7 @@ class TorchMethods(TensorBase):
         size = self.shape[as_axis(operator.index(axis), self.ndim, "chunk")]
         return self.split(-(-size // count) or [0] * count, axis)
 
-    def unbind(self: Any, axis: builtins.int = 0) -> tuple[Tensor, ...]:
-        """`sw.unstack`."""
-        return indexing.unstack(self, axis)
+    unbind = indexing.unbind
 
     def zero_(self: Any) -> Tensor:
         """`fill_(0)`."""

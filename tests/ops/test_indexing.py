@@ -59,7 +59,7 @@ def on(device, key):
 def test_basic_indices_give_views_that_can_be_assigned_to(device, data):
     x = data.draw(operands("float32", device, writeable=True))
     key = data.draw(basic_indices(x.array.shape, allow_newaxis=True))
-    view, kernels = launched(x.tensor.__getitem__, key)
+    view, kernels = launched(x.tensor.__getitem__, np.index_exp[key] + (...,) * np.isscalar(x.array[key]))
     assert_same(view, x.array[key])
     assert not kernels and view.base is x.tensor.base
     value = data.draw(operands("float32", device, data.draw(broadcastable_to(view.shape))))

@@ -40,8 +40,56 @@ def test_any_basic_index_is_numpys(array, key):
                 x[key]
         return
     for view in thrice(lambda: x[key]):
-        assert view.base is x and view.shape == expected.shape
+        assert view.base is (None if np.isscalar(expected) else x) and view.shape == expected.shape
         assert np.array_equal(view.numpy(), expected)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(SOURCES),
+    st.lists(ITEMS, max_size=4).map(tuple),
+    st.sampled_from([7, -2.5, True, np.int8(3), np.array(9), np.array([[4]])]),
+)
+def test_any_basic_assignment_is_numpys(source, key, value):
+    expected, x = source.copy("K"), sw.asarray(source).clone()
+    try:
+        expected[key] = value.item() if np.ndim(value) else value
+    except (IndexError, ValueError, OverflowError):
+        return
+    for _ in range(4):
+        x.copy_(source)
+        x[key] = sw.asarray(value) if isinstance(value, np.ndarray) else value
+        assert np.array_equal(x.numpy(), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint32", "int64"])
+def test_a_known_call_still_refuses_an_integer_that_does_not_fit(dtype):
+    x, limits = sw.zeros(2, dtype), np.iinfo(dtype)
+    for value in (1, limits.max, limits.min):
+        thrice(lambda value=value: x.__setitem__(0, value))
+        assert thrice(lambda value=value: (x * 0 + value).tolist())[-1] == [x[0].item()] * 2 == [value] * 2
+    for value in (limits.max + 1, limits.min - 1) * 2:
+        with pytest.raises(OverflowError):
+            x[0] = value
+        with pytest.raises(OverflowError):
+            x + value
+
+
+def test_known_operators_keep_their_order_and_forget_with_the_plans(monkeypatch):
+    x = sw.asarray([8.0])
+    assert thrice(lambda: [(x - 2).item(), (2 - x).item(), x.clone().__isub__(3).item()])[-1] == [6, -6, 5]
+    dispatch.forget_plans()
+    monkeypatch.setattr("stridewise.ops.elementwise.expression", None)  # which a new plan needs
+    with pytest.raises(TypeError):
+        x - 2
+
+
+def test_a_compiled_method_refuses_the_wrong_number_of_arguments():
+    x = sw.ones(2)
+    for method in (x.__getitem__, x.__setitem__, x.__add__, x.__bool__):
+        for count in {0, 3, 9} - ({0} if method == x.__bool__ else set()):
+            with pytest.raises(TypeError):
+                method(*[0] * count)
 
 
 def test_one_lesson_serves_every_start(monkeypatch):
@@ -120,7 +168,7 @@ def test_memory_lives_as_long_as_what_shares_it():
 
 
 def test_lessons_are_bounded():
-    x, table = sw.ones(3 * shortcuts.BUCKETS), sw.ops.indexing._basic._table
+    x, table = sw.ones(3 * shortcuts.BUCKETS), sw.ops.indexing.getitem._table
     assert all(x[:size].size == size for size in range(x.size))
 
     def depth(lesson):
@@ -138,6 +186,8 @@ def test_nothing_leaks_whether_a_call_works_or_fails():
             sw.asarray(array)[1:, None].permute(2, 0, 1).numpy()
             x.mul_(1.0).T.reshape(-1)
             big + big
+            x[1, 2] += x[0, 0] * 0 + float(x[1, 1] < 0)
+            x[1] = x[1]
             for key in (wrong, 9):
                 with pytest.raises(IndexError):
                     x[key]
@@ -171,6 +221,35 @@ def test_a_known_ufunc_still_traps_when_numpy_is_told_to():
     assert np.log(x).tolist() == [-np.inf] * 2
 
 
+def use_another_numpy(change):
+    import numpy as np
+
+    import stridewise as sw
+    from stridewise import shortcuts
+    from stridewise.ops import host
+    from stridewise.shortcuts import numpy_abi
+
+    exec(change, {"np": np, "numpy_abi": numpy_abi})
+    shortcuts.compile_all()
+    for _ in range(3):
+        array = np.arange(6).reshape(2, 3).T
+        assert sw.asarray(array)[1:].numpy().ctypes.data == array[1:].ctypes.data
+    print("builtin" in type(host._shared.call).__name__, "builtin" in type(host.exported.call).__name__)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "",
+        "numpy_abi.ABI_VERSION += 1 << 24",
+        "numpy_abi.DATA += 1",
+        "del np._core._multiarray_umath._ARRAY_API",
+    ],
+)
+def test_a_numpy_with_another_abi_gets_the_python_path(change):
+    assert run(use_another_numpy, change).split() == [str(not change)] * 2
+
+
 def take_many_views():
     import sys
 
@@ -181,10 +260,10 @@ def take_many_views():
 
     x = sw.asarray(np.ones((4, 4)))
     for _ in range(3000):
-        x[1:].T.numpy()
+        x[1:].T.numpy(), x[1, 2].item()
     print("llvmlite" in sys.modules)
     assert (x + x)[1, 2].item() == 2
-    print(type(indexing._basic.call).__name__)
+    print(type(indexing.getitem.call).__name__)
 
 
 def test_shortcuts_are_compiled_only_in_a_process_that_runs_kernels():

@@ -165,7 +165,7 @@ class Tracer:
         if op and x._layout.overlaps_itself:
             raise runners.overlapping_destination(op, x._layout)
         if op and not x._storage.is_writeable:
-            raise runners.read_only_destination(op)
+            raise runners.read_only_destination(op, x)
         x._storage.writes += 1
         if x._address < NO_DATA:
             self._overwritten.setdefault(id(x), (x, history_of(x)))

@@ -14,6 +14,7 @@ from stridewise.device import CPU
 from stridewise.dispatch import Bound, Plan, Primitive, Signature
 from stridewise.dtypes import DType
 from stridewise.ops import datatypes, host, shapes
+from stridewise.runners import read_only_destination
 from stridewise_kernels.dtypes import BY_NAME
 from stridewise_kernels.registry import Kernel
 
@@ -155,7 +156,7 @@ def answer(
     for x in leaves(written):
         if isinstance(x, TensorBase):
             if not host.numpy(x).flags.writeable:  # type: ignore[arg-type]  # `ufunc.at` may not look
-                raise ValueError(f"{name}: the destination is read-only; write to a .clone() of it")
+                raise read_only_destination(name, x)
             x._storage.writes += 1
     primitive = _primitives.get(name) or _primitives.setdefault(
         name, Primitive(name, _rule, family="fallback")

@@ -3,33 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stridewise import dispatch
-from stridewise.base import TensorBase
-from stridewise.dispatch import (
-    Plan,
-    Primitive,
-    Runner,
-    Signature,
-    as_tensor,
-    effect,
-    hooked,
-    signature,
-)
+from stridewise.base import TensorBase, is_scalar
+from stridewise.dispatch import Plan, Primitive, Signature, as_tensor, effect, signature
 from stridewise.layout import Layout
 from stridewise.ops import mapping, reductions
 from stridewise.ops.host import as_tensor_beside
 from stridewise.ops.promotion import POWER_SHORTCUTS, common_element, expression, negative_power_error
-from stridewise.scalars import FLOAT, scalar_type
+from stridewise.scalars import ScalarType, scalar_type
+from stridewise.shortcuts import Shortcut, lessons
+from stridewise.shortcuts.lessons import Lesson
 from stridewise_kernels.scalar.table import OPS, PUBLIC_OPS
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 Function = Callable[..., "Tensor"]
+_OPERANDS = TensorBase, float, int, np.ndarray, list, tuple
 _SHORT_POWERS = tuple(POWER_SHORTCUTS)
 
 
@@ -40,12 +34,23 @@ def as_operand(x: Any, beside: Sequence[Any] = ()) -> Any:
 
 def is_operand(x: Any) -> bool:
     """Whether an operator should take `x`, rather than leave the operation to x's own class."""
-    return scalar_type(x) is not None or isinstance(x, (TensorBase, np.ndarray, list, tuple))
+    return isinstance(x, _OPERANDS) or scalar_type(x) is not None
 
 
 def check_destination(out: Any, op: str) -> None:
     if not isinstance(out, TensorBase):
         raise TypeError(f"{op}: out must be a Tensor, not {type(out).__name__}; wrap it with sw.asarray()")
+
+
+def _are_scalars(operands: Sequence[Any]) -> bool:
+    """Whether the result is a scalar too: the tensors all are, and have no axes."""
+    found = False
+    for x in operands:
+        if is_scalar(x) and not x._layout.shape:
+            found = True
+        elif isinstance(x, TensorBase) or not scalar_type(x):
+            return False
+    return found
 
 
 class Elementwise:
@@ -55,6 +60,9 @@ class Elementwise:
         self.name = name
         self.fresh = Primitive(name, self._fresh_rule)
         self.into = Primitive(name, self._into_rule, writes_first=True)
+        # `apply` without a variant: of the operands alone, and of a destination and the operands.
+        self.quick = Shortcut("run", partial(self.apply, None), self._fresh_lesson)
+        self.quick_into = Shortcut("run", self.apply, self._into_lesson)
 
     def _fresh_rule(self, variant: Hashable, *signatures: Signature) -> Plan:
         expr = expression(self.name, variant, signatures)
@@ -71,81 +79,81 @@ class Elementwise:
             operands = as_operand(operands[0], operands), as_operand(operands[1], operands)
             variant = _power_variant(*operands)
         primitive, given = (self.fresh, operands) if out is None else (self.into, (out, *operands))
-        run = primitive.planned(variant, given)
-        if run is not None:
-            return run(*given)
-        target = () if out is None else (out,)
-        if out is not None:
+        if (run := primitive.planned(variant, given)) is not None:
+            result: Tensor = run(*given)
+        elif out is None:
+            result = primitive(variant, *[as_operand(x, operands) for x in operands])
+        else:
             check_destination(out, self.name)
-        result: Tensor = primitive(variant, *target, *[as_operand(x, operands) for x in operands])
+            result = primitive(variant, out, *[as_operand(x, operands) for x in operands])
+        if out is None and _are_scalars(operands):
+            result._is_scalar = True
         return result
 
-    def _caches(self) -> tuple[dict[Hashable, Runner], dict[Hashable, Runner]]:
-        """Where a call may find its runner at once. That must not skip pow's look at the exponent."""
-        return ({}, {}) if self.name == "pow" else (self.fresh.runners, self.into.runners)
+    def _lesson(
+        self, primitive: Primitive, arguments: Sequence[Any], order: Sequence[int], gives_scalar: bool = False
+    ) -> Lesson:
+        if self.name == "pow" and _looks_at_exponent(*[signature(arguments[i]) for i in order[-2:]]):
+            return None
+        return lessons.running(primitive, None, arguments, order, gives_scalar)
+
+    def _fresh_lesson(self, *operands: Any) -> Lesson:
+        return self._lesson(self.fresh, operands, range(len(operands)), _are_scalars(operands))
+
+    def _into_lesson(self, *arguments: Any) -> Lesson:
+        return self._lesson(self.into, arguments, range(len(arguments)))
 
     def unary_function(self) -> Function:
-        apply, (runners, writers) = self.apply, self._caches()
+        fresh, into = self.quick, self.quick_into
 
         def function(x: Any, /, *, out: Tensor | None = None) -> Tensor:
-            if type(x) is dispatch.tensor_class and not hooked:
-                if out is None:
-                    if (run := runners.get((None, x._layout))) is not None:
-                        return run(x)
-                elif type(out) is type(x) and (run := writers.get((None, out._layout, x._layout))):
-                    return run(out, x)
-            return apply(out, x)
+            return fresh.call(x) if out is None else into.call(out, x)
 
         return function
 
     def binary_function(self) -> Function:
-        apply, (runners, writers) = self.apply, self._caches()
+        fresh, into = self.quick, self.quick_into
 
         def function(x1: Any, x2: Any, /, *, out: Tensor | None = None) -> Tensor:
-            if not hooked:
-                tensor = dispatch.tensor_class
-                first = x1._layout if type(x1) is tensor else FLOAT if type(x1) is float else signature(x1)
-                second = x2._layout if type(x2) is tensor else FLOAT if type(x2) is float else signature(x2)
-                if out is None:
-                    if (run := runners.get((None, first, second))) is not None:
-                        return run(x1, x2)
-                elif type(out) is tensor and (run := writers.get((None, out._layout, first, second))):
-                    return run(out, x1, x2)
-            return apply(out, x1, x2)
+            return fresh.call(x1, x2) if out is None else into.call(out, x1, x2)
 
         return function
 
+    def _forward(self, x: Tensor, other: Any) -> Tensor:
+        return self.apply(None, x, other) if is_operand(other) else NotImplemented
+
+    def _reflected(self, x: Tensor, other: Any) -> Tensor:
+        return self.apply(None, other, x) if is_operand(other) else NotImplemented
+
+    def _reflected_lesson(self, *operands: Any) -> Lesson:
+        return self._lesson(self.fresh, operands, (1, 0), _are_scalars(operands))
+
+    def _in_place(self, x: Tensor, other: Any) -> Tensor:
+        if not is_operand(other):
+            return NotImplemented
+        if not is_scalar(x):
+            return self.apply(x, x, other)
+        if x._layout.shape:  # a row that a tensor picked, which must keep its shape and dtype
+            return self.apply(x.clone(), x, other)
+        result = self.apply(None, x, other)
+        if not result._layout.shape:
+            result._is_scalar = True
+        return result
+
+    def _in_place_lesson(self, x: Tensor, other: Any) -> Lesson:
+        if not is_scalar(x):
+            return self._lesson(self.into, (x, other), (0, 0, 1))
+        has_axes = x._layout.shape or (isinstance(other, TensorBase) and other._layout.shape)
+        return None if has_axes else self._lesson(self.fresh, (x, other), (0, 1), gives_scalar=True)
+
     def operators(self) -> tuple[Function, Function, Function]:
-        """`x + y`, `y + x` and `x += y`, for example."""
-        apply, (runners, writers) = self.apply, self._caches()
-
-        def forward(x: Tensor, other: Any) -> Tensor:
-            kind = (
-                other._layout
-                if type(other) is type(x)
-                else FLOAT
-                if type(other) is float
-                else signature(other)
-            )
-            run = None if hooked else runners.get((None, x._layout, kind))
-            if run is not None:
-                return run(x, other)
-            return apply(None, x, other) if is_operand(other) else NotImplemented
-
-        def reflected(x: Tensor, other: Any) -> Tensor:
-            run = None if hooked else runners.get((None, signature(other), x._layout))
-            if run is not None:
-                return run(other, x)
-            return apply(None, other, x) if is_operand(other) else NotImplemented
-
-        def in_place(x: Tensor, other: Any) -> Tensor:
-            kind = other._layout if type(other) is type(x) else signature(other)
-            run = None if hooked else writers.get((None, x._layout, x._layout, kind))
-            if run is not None:
-                return run(x, x, other)
-            return apply(x, x, other) if is_operand(other) else NotImplemented
-
-        return forward, reflected, in_place
+        """`x + y`, `y + x` and `x += y`, for example, which become methods in the body of a class."""
+        methods: Any = (
+            Shortcut("run", self._forward, self._fresh_lesson),
+            Shortcut("run", self._reflected, self._reflected_lesson),
+            Shortcut("run", self._in_place, self._in_place_lesson),
+        )
+        return methods
 
 
 def _refuse_negative(exponent: Tensor) -> None:
@@ -156,11 +164,22 @@ def _refuse_negative(exponent: Tensor) -> None:
 _check_exponent = effect("check_exponent", _refuse_negative)
 
 
+@lru_cache(maxsize=256)
+def _may_be_negative(base: Signature, exponent: Signature) -> bool:
+    """Whether only the exponent's values tell if a power of integers is allowed."""
+    kind = exponent.element
+    return bool(kind and kind.kind == "i" and common_element([base, exponent], "pow").is_integer)
+
+
+def _looks_at_exponent(base: Signature, exponent: Signature) -> bool:
+    is_pair = isinstance(base, Layout | ScalarType) and isinstance(exponent, Layout | ScalarType)
+    return not is_pair or exponent.element is None or _may_be_negative(base, exponent)
+
+
 def _power_variant(base: Any, exponent: Any) -> float | None:
     if exponent.__class__ in (int, float):  # a traced float passes for a float, and is only compared
         return exponent if exponent in _SHORT_POWERS and isinstance(base, TensorBase) else None
-    kind = signature(exponent).element
-    if kind and kind.kind == "i" and common_element([signature(base), signature(exponent)], "pow").is_integer:
+    if _may_be_negative(signature(base), signature(exponent)):
         _check_exponent.unary(None, exponent)
     return None
 
@@ -181,7 +200,8 @@ FUNCTIONS = {name: _public_function(name) for name, op in PUBLIC_OPS.items() if 
 
 def where(condition: Any, x1: Any, x2: Any, /, *, out: Tensor | None = None) -> Tensor:
     """`x1` where the condition is nonzero, else `x2`."""
-    return ELEMENTWISE["where"].apply(out, condition, x1, x2)
+    op = ELEMENTWISE["where"]
+    return op.quick.call(condition, x1, x2) if out is None else op.quick_into.call(out, condition, x1, x2)
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None, *, out: Tensor | None = None) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from array import ArrayType
 from collections.abc import Sequence
@@ -32,22 +31,17 @@ from stridewise.memory import ReadOnlyStorage, Storage
 from stridewise.ops import exchange, shapes, transfers
 from stridewise.runners import assemble
 from stridewise.shortcuts import Shortcut
+from stridewise.shortcuts.numpy_abi import address_of
 from stridewise_kernels.dtypes import bfloat16
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
-_DATA_POINTER = object.__basicsize__  # the first field of NumPy's array struct; `.ctypes.data` is far slower
 _PYTHON_DATA = int, float, complex, list, tuple, range
 _BUFFERS = str, bytes, bytearray, memoryview, ArrayType  # the sequences that NumPy reads whole
-_word_at = ctypes.c_size_t.from_address
 _PYTHON_NUMBERS = {bool, int, float, complex}
 _FLOAT32_BOUND = 3e38
 _narrowed = np.errstate(over="ignore")(np.ndarray.astype)
-
-
-def address_of(array: np.ndarray[Any, Any]) -> int:
-    return _word_at(id(array) + _DATA_POINTER).value
 
 
 def _wrap_rule(layout: Layout, _: type) -> Plan:
@@ -255,6 +249,7 @@ def _item_rule(_: None, x: Layout) -> Plan:
 
 
 _numpy, _item = Primitive("numpy", _numpy_rule), Primitive("item", _item_rule)
+_read = Shortcut("number", partial(_item.unary, None))
 
 
 def numpy(x: Tensor, /) -> np.ndarray[Any, Any]:
@@ -291,4 +286,4 @@ def unpickled(block: np.ndarray[Any, Any], axes: tuple[int, ...], dtype: str, de
 
 def item(x: Tensor, /) -> Any:
     """The only element, as a Python number."""
-    return _item.unary(None, x)
+    return _read.call(x)

@@ -15,11 +15,11 @@ from stridewise.device import Device
 from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor, hooked
 from stridewise.forms import Plain
 from stridewise.layout import Layout, as_axis, strided
-from stridewise.ops import gathering, host, mapping, masks, shapes, transfers
+from stridewise.ops import gathering, host, mapping, masks, shapes, snapshots, transfers
 from stridewise.ops.elementwise import as_operand
 from stridewise.ops.gathering import Picks
 from stridewise.scalars import scalar_type
-from stridewise.shortcuts import Shortcut
+from stridewise.shortcuts import Shortcut, lessons
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -87,9 +87,6 @@ def _basic_view(x: Tensor, key: Any) -> Tensor | None:
         starts.append(start)
         axis += 1
     return _sliced(x, pattern, starts)
-
-
-_basic = Shortcut("index", _basic_view)
 
 
 def _position(index: int, axis: int, size: int) -> int:
@@ -203,14 +200,26 @@ def _advanced(x: Tensor, key: Any) -> tuple[Tensor, Picks | None, Sequence[Tenso
     return x, gathering.picks_from(whole, len(items)), items[whole:]
 
 
-def getitem(x: Tensor, key: Any) -> Tensor:
-    view: Tensor | None = _basic.call(x, key)
-    if view is not None:
-        return view
-    if (mask := _whole_mask(x, key)) is not None:
-        return masks.select(None, mask, x)
-    view, picks, indices = _advanced(x, key)
-    return view if picks is None else gathering.gather(picks, view, *indices)
+def _has_ellipsis(key: Any) -> bool:
+    return key is ... or (isinstance(key, tuple) and any(item is ... for item in key))
+
+
+def _getitem(x: Tensor, key: Any) -> Tensor:
+    view = _basic_view(x, key)
+    if view is None:
+        if (mask := _whole_mask(x, key)) is not None:
+            return masks.select(None, mask, x)
+        view, picks, indices = _advanced(x, key)
+        if picks is not None:
+            picked: Tensor = gathering.gather(picks, view, *indices)
+            for index in indices:
+                if index._layout.shape:
+                    return picked
+            return snapshots.sealed(picked)  # NumPy and PyTorch take such indices as integers
+    return view if view._layout.shape or _has_ellipsis(key) else snapshots.of_element(view)
+
+
+getitem = Shortcut("index", _getitem)
 
 
 def as_source(x: Tensor, value: Any, ndim: int) -> Any:
@@ -231,10 +240,10 @@ def as_source(x: Tensor, value: Any, ndim: int) -> Any:
     return value
 
 
-def setitem(x: Tensor, key: Any, value: Any) -> None:
+def _setitem(x: Tensor, key: Any, value: Any) -> None:
     if x._layout.overlaps_itself:
         raise runners.overlapping_destination("assign", x._layout)
-    view, picks = _basic.call(x, key), None
+    view, picks = _basic_view(x, key), None
     if view is None:
         if (mask := _whole_mask(x, key)) is not None:
             if type(value) is not type(x) and scalar_type(value):
@@ -262,6 +271,18 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
         gathering.scatter(picks, view, value, indices)
 
 
+def _assignment_lesson(x: Tensor, key: Any, value: Any) -> lessons.Lesson:
+    """Only for the keys that the shortcut can read, whose tensors stand for integers."""
+    items = key if type(key) is tuple else (key,)
+    view: Any = _basic_view(x, tuple([int(item) if type(item) is type(x) else item for item in items]))
+    if x._layout.overlaps_itself or (type(value) is type(x) and value._layout.ndim > view._layout.ndim):
+        return None
+    return lessons.assigning(mapping.assign, view, value)
+
+
+setitem = Shortcut("assign", _setitem, _assignment_lesson)
+
+
 def narrow(x: Tensor, /, axis: int, start: int, length: int) -> Tensor:
     """A view of `length` elements along an axis, from `start`."""
     axis = as_axis(operator.index(axis), len(x._layout.shape), "narrow")
@@ -272,18 +293,24 @@ def narrow(x: Tensor, /, axis: int, start: int, length: int) -> Tensor:
         raise IndexError(
             f"narrow: {length} elements from {start} don't fit axis {axis} of shape {x._layout.shape}"
         )
-    return getitem(x, (slice(None),) * axis + (slice(first, first + length),))
+    return getitem.call(x, (slice(None),) * axis + (slice(first, first + length),))
 
 
 def rows_of(x: Tensor, count: int) -> Iterator[Tensor]:
-    return map(_basic.call, repeat(x), range(count))
+    return map(getitem.call, repeat(x), range(count))
+
+
+def unbind(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
+    """A view of each slice along an axis, even of each element."""
+    axis = as_axis(operator.index(axis), len(shape := x._layout.shape), "unstack")
+    if not axis and len(shape) > 1:
+        return tuple(rows_of(x, shape[0]))
+    before, after = (slice(None),) * axis, (...,) * (len(shape) == 1)
+    return tuple([getitem.call(x, (*before, i, *after)) for i in range(shape[axis])])
 
 
 def unstack(x: Any, /, axis: int = 0) -> tuple[Tensor, ...]:
-    """A view of each slice along an axis."""
+    """A view of each slice along an axis. Single elements are copies, as `x[i]` is."""
     x = as_tensor(x)
-    axis = as_axis(operator.index(axis), x._layout.ndim, "unstack")
-    if not axis:
-        return tuple(rows_of(x, x._layout.shape[0]))
-    before = (slice(None),) * axis
-    return tuple([_basic.call(x, (*before, i)) for i in range(x._layout.shape[axis])])
+    parts = unbind(x, axis)
+    return parts if len(x._layout.shape) > 1 else tuple(rows_of(x, len(parts)))

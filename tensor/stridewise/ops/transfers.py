@@ -76,7 +76,7 @@ def _mirror_into_rule(non_blocking: bool, out: Layout, x: Layout) -> Plan:
 
         def run(destination: Tensor, source: Tensor) -> Tensor:
             if not destination._storage.is_writeable:
-                raise ValueError("copy_: the destination is read-only; write to a .clone() of it")
+                raise runners.read_only_destination("copy_", destination)
             destination._storage.writes += 1
             result: Tensor = copy(destination, source)
             return result

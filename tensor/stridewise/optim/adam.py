@@ -42,8 +42,8 @@ def adam_step(
 
 def _update(batch: Batch, adds_decay: bool, amsgrad: bool, maximize: bool) -> None:
     batch.count_step()
-    lr, beta1, beta2, _, _, eps, _, _ = batch.numbers
-    _, _, _, weight1, weight2, _, decay, kept = batch.narrowed(batch.numbers)
+    lr, beta1, beta2, _, _, eps, _, _ = batch.numbers.unbind()
+    _, _, _, weight1, weight2, _, decay, kept = batch.narrowed(batch.numbers).unbind()
     # Both corrections of the moments' bias move into the step size and eps, which saves a division.
     root = sw.sqrt(1 - beta2**batch.steps)
     sizes, epsilons = batch.narrowed(lr * root / (1 - beta1**batch.steps)), batch.narrowed(eps * root)
@@ -52,7 +52,9 @@ def _update(batch: Batch, adds_decay: bool, amsgrad: bool, maximize: bool) -> No
         square = adam_square(buffers[1], g, weight2, batch.skips, out=buffers[1])
         if amsgrad:
             square = sw.maximum(buffers[2], square, out=buffers[2])
-        adam_step(parameter, mean, square, sizes[place], epsilons[place], kept, batch.skips, out=parameter)
+        adam_step(
+            parameter, mean, square, sizes[place, ...], epsilons[place, ...], kept, batch.skips, out=parameter
+        )
 
 
 class Adam(FusedOptimizer):

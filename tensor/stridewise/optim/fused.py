@@ -134,7 +134,7 @@ class Batch(NamedTuple):
     def count_step(self) -> None:
         taken = 1 if self.skips is False else ~self.skips
         for part in (
-            [self.steps] if len(self.places) == self.steps.size else map(self.steps.__getitem__, self.places)
+            [self.steps] if len(self.places) == self.steps.size else [self.steps[i, ...] for i in self.places]
         ):
             part.add_(taken)
 
@@ -225,7 +225,9 @@ class FusedOptimizer(Optimizer):
                 if (buffer.device, buffer.dtype) != (device, dtype):
                     with dispatch.unhooked():
                         state[name], group.programs = buffer.to(device, dtype), {}
-                        group.tensors_on(device)[1][place].copy_(group.tensors_on(buffer.device)[1][place])
+                        group.tensors_on(device)[1][place, ...].copy_(
+                            group.tensors_on(buffer.device)[1][place]
+                        )
 
     def _program(self, group: Group, device: Device, places: tuple[int, ...]) -> Callable[..., None]:
         key = device, places, group.recipe.switches
@@ -249,7 +251,7 @@ class FusedOptimizer(Optimizer):
                 zip(group["params"], numbered["params"], strict=True)
             ):
                 if number in saved["state"]:
-                    saved["state"][number]["step"] = group.tensors_on(parameter.device)[1][place]
+                    saved["state"][number]["step"] = group.tensors_on(parameter.device)[1][place, ...]
         return saved
 
     def _check_state(self, parameter: Tensor, saved: Mapping[str, Any]) -> None:
@@ -273,7 +275,7 @@ class FusedOptimizer(Optimizer):
         for name, buffer in self._states[parameter].items():
             buffer.copy_(values.get(name, 0))
         # PyTorch's SGD keeps no count, and all that matters there is whether a step has been taken.
-        group.tensors_on(parameter.device)[1][place].copy_(saved.get("step", int(bool(values))))
+        group.tensors_on(parameter.device)[1][place, ...].copy_(saved.get("step", int(bool(values))))
 
     def _compile_state(self) -> tuple[Any, ...]:
         options = [value for name, value in vars(self).items() if name not in ("_states", "defaults")]

@@ -32,13 +32,13 @@ def sgd_step(parameter: float, direction: float, lr: float, skips: bool) -> floa
 
 
 def _update(batch: Batch, has_momentum: bool, has_decay: bool, nesterov: bool, maximize: bool) -> None:
-    lr, momentum, decay, undamped = batch.narrowed(batch.numbers)
+    lr, momentum, decay, undamped = batch.narrowed(batch.numbers).unbind()
     if has_momentum:
         weights = sw.where(batch.steps == 0, 1, undamped)  # the first gradient is not damped
         batch.count_step()
     for place, parameter, g, buffers in batch.each(maximize, decay if has_decay else None):
         if has_momentum:
-            velocity = sgd_momentum(buffers[0], g, momentum, weights[place], batch.skips, out=buffers[0])
+            velocity = sgd_momentum(buffers[0], g, momentum, weights[place, ...], batch.skips, out=buffers[0])
             g = add_scaled(g, velocity, momentum) if nesterov else velocity
         sgd_step(parameter, g, lr, batch.skips, out=parameter)
 

@@ -1,98 +1,136 @@
-"""Views and conversions that compiled code repeats, once Python has shown it the answer for a like call.
+"""Small calls that compiled code repeats, once Python has shown it the answer for a like call.
 
-They run no kernel, so their whole cost is Python's. The compiled code knows none of their rules: it reduces
-a call to a key, and either finds the result's layout under that key or hands the call to Python.
+Their cost is nearly all Python's. The compiled code knows none of their rules: it reduces a call to a key,
+and either finds a lesson under that key or hands the call to Python.
+
+| Kind | Arguments | A lesson holds |
+|---|---|---|
+| index | a tensor and a basic index | the view's layout, or the element's |
+| assign | the same, and a value | the view's layout, and the runner that writes to it |
+| view | a tensor, and None, an integer or a tuple of integers | the view's layout and offset |
+| run | tensors and numbers | a runner, and the order in which it takes them |
+| number | a tensor of one element | how to read its bytes, and the class to give |
+| wrap | an array | the tensor's layout and class of storage |
+| export | a tensor | the array's shape, strides and dtype |
 """
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from array import array
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from stridewise import dispatch
+from stridewise.base import TensorBase
 from stridewise.dispatch import hooked
+from stridewise.shortcuts.lessons import FROM_RESULTS, NOT_YET, Lesson
 
 CALLS_BEFORE_COMPILING = 1000
 BUCKETS = 1024
 _MOST_LESSONS = 2 * BUCKETS
 
-# What a call taught: the result's layout, words, and an object. None if Python must take each such call.
-Lesson = tuple[Any, list[int], Any] | None
+_as_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyInstanceMethod_New", ctypes.pythonapi))
 
 
-def _view_lesson(view: Any, x: Any, _: Any) -> Lesson:
-    if view is None or view is x or view._storage is not x._storage:
-        return None
-    if view._layout is not view._layout.plain:  # another thread has just asked for x's gradient
-        return None
-    if x._layout.overlaps_itself and not view._layout.overlaps_itself:  # it needs read-only storage
-        return None
-    return view._layout, [view._address - x._address, view._layout.size], None
-
-
-def _wrapping_lesson(tensor: Any, source: Any) -> Lesson:
-    return (tensor._layout, [], type(tensor._storage)) if tensor._storage.owner is source else None
-
-
-def _export_lesson(exported: Any, x: Any) -> Lesson:
-    layout = x._layout
-    return layout, [not layout.overlaps_itself, layout.ndim, *layout.shape, *layout.strides], exported.dtype
-
-
-_LESSONS: dict[str, Callable[..., Lesson]] = {
-    "index": _view_lesson,  # (x, key), for integers, slices, None and the ellipsis
-    "view": _view_lesson,  # (x, parameters), for None, an integer or a tuple of integers
-    "wrap": _wrapping_lesson,  # (array)
-    "export": _export_lesson,  # (x)
-}
+def _named_by_key(x: Any) -> Any:
+    """The object whose address a key may hold for an argument, and which a lesson must so keep alive."""
+    return x._layout if isinstance(x, TensorBase) else x.dtype if type(x) is np.ndarray else type(x)
 
 
 class Shortcut:
-    """`call` does what `function` does, whose result must depend on no more than its kind's key.
+    """`call` does what `function` does, which must depend on no more than its kind's key.
 
-    Calls under a hook, and those with tensors that require gradients, always go to `function`.
+    Calls under a hook always go to `function`. For the kinds that repeat a runner, `teach(*arguments)` gives
+    the lesson. In the body of a class, a shortcut becomes a method that needs no Python frame.
     """
 
-    __slots__ = ("_calls", "_function", "_kind", "_lessons", "_table", "call")
+    __slots__ = ("_calls", "_function", "_kind", "_lessons", "_methods", "_table", "_teach", "call")
 
-    def __init__(self, kind: str, function: Callable[..., Any]) -> None:
-        self._kind, self._function = kind, function
+    def __init__(
+        self, kind: str, function: Callable[..., Any], teach: Callable[..., Lesson] | None = None
+    ) -> None:
+        self._kind, self._function, self._teach = kind, function, teach
         self._calls = self._lessons = 0
         self._table: list[Any] = []
+        self._methods: list[tuple[type, str, Any]] = []
         self.call: Callable[..., Any] = self._count
         _shortcuts.append(self)
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        def method(*arguments: Any) -> Any:
+            return self.call(*arguments)
+
+        self._methods.append((owner, name, method))
+        setattr(owner, name, method)
+
     def _count(self, *arguments: Any) -> Any:
         self._calls += 1
+        is_due = self._calls > CALLS_BEFORE_COMPILING or self._kind in _compiled_kinds
         # A process that has run no kernel is not made to load a compiler for its views.
-        if self._calls > CALLS_BEFORE_COMPILING and not hooked and "stridewise.fastcall" in sys.modules:
+        if is_due and not hooked and "stridewise.fastcall" in sys.modules:
             self.compile()
         return self._function(*arguments)
 
     def compile(self) -> None:
-        from stridewise.shortcuts import code
+        if self.call != self._count:
+            return
+        from stridewise.shortcuts import doors
 
         self._table[:] = [None] * BUCKETS
-        given = dispatch.tensor_class, hooked, self._table, self._function, self._learn
-        self.call = code.function_for(self._kind, *given)
+        self.call = doors.function_for(self._kind, self._table, self._function, self._learn)
+        _compiled_kinds.add(self._kind)
+        for owner, name, method in self._methods:
+            if vars(owner)[name] is method:  # unless the program has patched it
+                setattr(owner, name, _as_method(self.call))
+
+    def forget(self) -> None:
+        if self._lessons:
+            self._table[:], self._lessons = [None] * BUCKETS, 0
 
     def _learn(self, key: bytes, bucket: int, *arguments: Any) -> Any:
-        first = arguments[0]
-        named = first.dtype if self._kind == "wrap" else first._layout  # the key holds its address
+        named = list(map(_named_by_key, arguments))
+        lesson = self._teach(*arguments) if self._teach else None
         result = self._function(*arguments)
-        layout, words, extra = _LESSONS[self._kind](result, *arguments) or (None, [], None)
-        self._lessons += 1
-        if self._lessons > _MOST_LESSONS:
-            self._table[:], self._lessons = [None] * BUCKETS, 0
-        self._table[bucket] = key, self._table[bucket], layout, array("q", words).tobytes(), extra, named
+        if not self._teach:
+            lesson = FROM_RESULTS[self._kind](result, *arguments)
+        if lesson is NOT_YET:
+            return result
+        words = memoryview(key).cast("q")
+        keyed = arguments[::2] if self._kind in ("index", "assign") else arguments  # all but the index
+        # A layout changes when its tensor comes to require a gradient, which any thread may bring about.
+        if all(id(x._layout) in words for x in keyed if type(x) is dispatch.tensor_class):
+            subject, numbers, extra = lesson or (None, [], None)
+            if self._lessons >= _MOST_LESSONS:
+                self.forget()
+            self._lessons += 1
+            self._table[bucket] = (
+                key,
+                self._table[bucket],
+                subject,
+                array("q", numbers).tobytes(),
+                extra,
+                named,
+            )
         return result
 
 
 _shortcuts: list[Shortcut] = []
+_compiled_kinds: set[str] = set()
 
 
 def compile_all() -> None:
     for shortcut in _shortcuts:
         shortcut.compile()
+
+
+def _forget_runners() -> None:
+    for shortcut in _shortcuts:
+        if shortcut._teach:
+            shortcut.forget()
+
+
+dispatch.on_forgetting.append(_forget_runners)

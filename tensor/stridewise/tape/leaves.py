@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from stridewise.base import TensorBase
 from stridewise.dispatch import Primitive
 from stridewise.layout import TrackedLayout
-from stridewise.ops import host
+from stridewise.ops import host, snapshots
 from stridewise.ops.views import view_plan
 from stridewise.tape.graph import CUT, Leaf, Node, is_ours, track, version_of
 from stridewise.tape.modes import state
@@ -69,6 +69,7 @@ def requires_grad_(x: Tensor, /, requires_grad: bool = True) -> Tensor:
             f"requires_grad: only real floats have gradients, not {x._layout.element}; cast with .astype()"
         )
     else:
+        snapshots.unseal(x)
         x._base = None  # so that its own views lead back to it
         track(x, leaf_of(x))
     return x

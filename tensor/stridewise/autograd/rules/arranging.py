@@ -73,4 +73,4 @@ def _concat(g: Any, call: Site) -> list[Any]:
 
 @joint("stack", "*parts")
 def _stack(g: Any, call: Site) -> Any:
-    return sw.unstack(g, call.parameters)
+    return g.unbind(call.parameters)

@@ -23,7 +23,10 @@ def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
 
 @aten("index _unsafe_index")
 def index(x: Any, indices: Any) -> Any:
-    return x[_key(indices)] if isinstance(x, Tensor) else x.index(indices)
+    if not isinstance(x, Tensor):
+        return x.index(indices)
+    picked = x[_key(indices)]
+    return picked if picked.flags.writeable else picked.clone()
 
 
 def _with(x: Tensor, key: Any, value: Any) -> Tensor:

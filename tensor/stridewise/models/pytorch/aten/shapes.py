@@ -180,7 +180,7 @@ def tensor_split(x: Tensor, indices: Any, dim: int = 0) -> list[Tensor]:
     return [along(x, dim, slice(*ends)) for ends in zip([0, *cuts], [*cuts, None], strict=True)]
 
 
-aten("unbind", Shares.ALL)(lambda x, dim=0: list(sw.unstack(x, axis=dim)))
+aten("unbind", Shares.ALL)(lambda x, dim=0: list(x.unbind(dim)))
 
 
 @aten("cat concat concatenate")

@@ -123,4 +123,5 @@ def key_along(x: Tensor, dim: int, key: Any) -> tuple[Any, ...]:
 
 
 def along(x: Tensor, dim: int, key: Any) -> Tensor:
-    return x[key_along(x, dim, key)]
+    """The ellipsis keeps one element a view."""
+    return x[(*key_along(x, dim, key), ...)]
