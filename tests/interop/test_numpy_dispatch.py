@@ -16,6 +16,10 @@ ARRAYS = {
     "u": small((3, 4), "uint8") * 25,
     "i": small((3, 4), "int64"),
     "many": abs(small(4100, "int64")),
+    "wave": small(66_000, "float64") / 4,
+    "gaps": np.resize(
+        np.array([1, np.nan, -2, 0.5, np.inf, 3, -np.inf, np.nan, 0, 4, 0.25], "float32"), 66_000
+    ),
     "m": small((3, 4), "bool"),
     "c": small((3, 4), "complex64"),
     "h": small((3, 4), "bfloat16"),
@@ -60,6 +64,22 @@ np.average(x, weights=y + 10); np.cov(x); np.cov(i.T, rowvar=False, bias=True); 
 np.degrees(d); np.add.at(x, ([0, 0], [1, -3]), 1); np.subtract.at(x, [[2], [2]], y[0]); np.bincount(many)
 np.bincount(many, many / 4, 20); np.histogram(many, 4); np.histogram(many / 8, 5, (0.25, 0.875))
 np.histogram(many / 8, 5, (many.min(), many.max())); np.bincount(many, minlength=many.max() + 3)
+np.convolve(wave, x[0]); np.convolve(x[0], wave, 'same'); np.convolve(wave[::-1], i[:, 0], mode='valid')
+np.correlate(wave, y[0]); np.correlate(wave, y[0], 'same'); np.correlate(wave, y[:, 0], 'full')
+np.convolve(gaps, x[0], 'same'); np.convolve(wave, wave[:9]); np.corrcoef(d); np.corrcoef(x, rowvar=False)
+np.interp(wave, np.cumsum(abs(x[0]) + 1) - 3, y[0]); np.interp(gaps, np.cumsum(abs(i[0]) + 1) - 2, i[1])
+np.digitize(wave, np.cumsum(abs(x[0]))); np.digitize(gaps, np.cumsum(abs(x[0])), right=True)
+np.gradient(wave); np.gradient(wave.reshape(-1, 4), 0.5); np.gradient(wave.reshape(-1, 4), 2, 0.25)
+np.gradient(gaps.reshape(-1, 2), 4, axis=-1); np.trapezoid(wave); np.trapezoid(wave, wave[::-1])
+np.trapezoid(wave.reshape(-1, 4), dx=0.5, axis=0); np.trapezoid(wave.reshape(-1, 4), x[0])
+np.polyval(x[0], wave); np.polyval(i[0], gaps); np.sinc(wave / 3); np.angle(wave + 1j, deg=True)
+np.cross(wave.reshape(-1, 3), wave[::-1].reshape(-1, 3)); np.angle(wave * (1 - 2j))
+np.cross(x[0, :3], wave.reshape(3, -1).T); np.ptp(wave); np.ptp(gaps.reshape(-1, 4), 1, keepdims=True)
+np.nansum(gaps.reshape(-1, 2), 1); np.nanmean(gaps.reshape(-1, 2), axis=1, keepdims=True); np.nanvar(wave)
+np.nanvar(gaps.reshape(-1, 4), 1, ddof=3); np.nanstd(gaps.reshape(-1, 4), axis=1); np.nan_to_num(gaps)
+np.nan_to_num(gaps, nan=np.inf, posinf=1, neginf=-7.5); np.isclose(gaps, gaps[::-1]); np.isclose(gaps, 3, 0.5)
+np.isclose(gaps, gaps, equal_nan=True); np.allclose(wave, wave + 1e-9); np.allclose(gaps, gaps)
+np.select([wave < 0, wave < 1], [wave, gaps]); np.select([gaps > 0, wave > 0], [gaps, 2], default=-1.5)
 """
 
 FALLING_BACK = """
@@ -80,6 +100,10 @@ np.clip(u, 0, h)
 np.allclose(x, y); np.histogram(d, [0, 1]); np.arange(3.0, like=x); np.asarray([0.1], like=x)
 np.pad(x, 5, 'reflect'); np.pad(x, 1, 'mean'); np.add.at(x, m, 1); np.add.at(x, (slice(2), [0, 0]), 1)
 np.cov(x, y); np.average(i); np.deg2rad(i); np.linalg.norm(x, 1)
+np.convolve(wave, gaps[:5]); np.correlate(x[0], wave); np.interp(wave, [0, 0, 1], [1, 2, 3]); np.sinc(x)
+np.interp(np.cumsum(abs(wave)), [0, 1], [1, 2])
+np.interp(wave, [0, 1], [1, np.inf]); np.digitize(wave, [1, 0]); np.gradient(wave, edge_order=2)
+np.nan_to_num(gaps, copy=False); np.nansum(many); np.gradient(wave, np.arange(66_000))
 """
 
 ERRORS = """
@@ -89,6 +113,8 @@ np.copyto(i, x); np.copyto(i, 0.5); np.clip(x, 1); np.var(x, ddof=1, correction=
 np.add(x, 1, out=np.broadcast_to(y[0], (3, 4))); np.where(m, x); np.dot(x, y); np.sum(x, 0, out=y)
 np.take(x, 99); np.add.at(x, [3], 1); np.bincount(many - 5); np.bincount(many / 2); np.split(x, 3, 1)
 np.histogram(many * np.inf); np.histogram(many, 0); np.pad(x, -1); np.histogram(many / 2, 2, (1, 0))
+np.convolve(wave, wave[:0]); np.convolve(wave, x); np.interp(wave, x[0], x[:, 0]); np.gradient(wave[None])
+np.select([wave], [wave]); np.select([wave > 0], []); np.digitize(wave, [0, 2, 1]); np.gradient(wave, 1, 2)
 """
 
 
@@ -125,10 +151,12 @@ def falls_back(source, device="cpu"):
     return any(launch.kernel == "fallback.numpy" for launch in report.launches)
 
 
+@pytest.mark.filterwarnings("ignore:(invalid value|Degrees of freedom|Mean of empty):RuntimeWarning")
 @pytest.mark.parametrize("source", cases(ON_OUR_KERNELS))
 def test_our_kernels_give_numpys_answer(device, source):
     if device != "cpu":
         source = source.replace("many", "abs(i).ravel()")  # only the CPU leaves a few to NumPy
+        source = source.replace("wave", "wave[:12]").replace("gaps", "gaps[:12]")
         source = source.replace("[0.1] * 4", "d")  # a list is a CPU array to NumPy
     assert not falls_back(source, device)
 

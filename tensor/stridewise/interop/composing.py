@@ -11,16 +11,19 @@ import numpy as np
 
 from stridewise.dispatch import effect
 from stridewise.dtypes import float64
-from stridewise.interop.fallback import as_destination, as_operand, as_tensor, promoted, refuse_unless
+from stridewise.interop.fallback import (
+    along,
+    as_destination,
+    as_floats,
+    as_tensor,
+    promoted,
+    refuse_unless,
+)
 from stridewise.layout import as_axis
 from stridewise.ops import creation, joining, masks, shapes, views
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
-
-
-def _along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
-    return (*[slice(None)] * axis, slice(start, stop))
 
 
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", **constant: Any) -> Tensor:
@@ -37,17 +40,17 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **constant: Any) ->
     out[inner] = x
     for axis, (n, (before, after)) in enumerate(sizes):
         band = out[(*[slice(None)] * (axis + 1), *inner[axis + 1 :])]
-        middle = band[_along(axis, before, before + n)]
+        middle = band[along(axis, before, before + n)]
         if mode == "constant":
             sides = value, value
         elif mode == "edge":
-            sides = middle[_along(axis, 0, 1)], middle[_along(axis, n - 1, n)]
+            sides = middle[along(axis, 0, 1)], middle[along(axis, n - 1, n)]
         elif mode == "wrap":
-            sides = middle[_along(axis, n - before, n)], middle[_along(axis, 0, after)]
+            sides = middle[along(axis, n - before, n)], middle[along(axis, 0, after)]
         else:
             mirrored = views.flip(middle, axis)
-            sides = mirrored[_along(axis, n - 1 - before, n - 1)], mirrored[_along(axis, 1, after + 1)]
-        band[_along(axis, 0, before)], band[_along(axis, before + n, None)] = sides
+            sides = mirrored[along(axis, n - 1 - before, n - 1)], mirrored[along(axis, 1, after + 1)]
+        band[along(axis, 0, before)], band[along(axis, before + n, None)] = sides
     return out
 
 
@@ -60,7 +63,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tens
         refuse_unless((count := operator.index(indices_or_sections)) > 0, "there are no sections")
         length, longer = divmod(x.shape[axis], count)
         cuts = [i * length + min(i, longer) for i in range(count + 1)]
-    return [x[_along(axis, cuts[i], cuts[i + 1])] for i in range(len(cuts) - 1)]
+    return [x[along(axis, cuts[i], cuts[i + 1])] for i in range(len(cuts) - 1)]
 
 
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
@@ -90,13 +93,6 @@ def _column_stack(tup: Any) -> Tensor:
     return joining.concat([x if x.ndim > 1 else shapes.reshape(x, (x.size, 1)) for x in promoted(tup)], 1)
 
 
-def _floats(*items: Any) -> list[Any]:
-    operands = promoted(items, as_operand)
-    dtype = np.result_type(*[getattr(x, "dtype", x) for x in operands])
-    refuse_unless(dtype in (np.float32, np.float64), "only float32 and float64 are translated")
-    return [x if hasattr(x, "device") and x.dtype == dtype else as_tensor(x).astype(dtype) for x in operands]
-
-
 def _refuse_zero(total: Tensor) -> None:
     if not total.all():
         raise ZeroDivisionError("average: the weights sum to zero, so they can't be normalised")
@@ -107,8 +103,8 @@ _check_weights = effect("check_weights", _refuse_zero)
 
 def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Tensor:
     if weights is None:
-        return _floats(as_tensor(a))[0].mean(axis, keepdims=keepdims)
-    x, w = _floats(as_tensor(a), as_tensor(weights))
+        return as_floats(as_tensor(a))[0].mean(axis, keepdims=keepdims)
+    x, w = as_floats(as_tensor(a), as_tensor(weights))
     if w.shape != x.shape:
         refuse_unless(type(axis) is int and w.shape == (x.shape[axis],), "the weights don't fit one axis")
         w = shapes.reshape(w, (w.size, *[1] * (x.ndim - 1 - axis % x.ndim)))
@@ -128,13 +124,19 @@ def _cov(m: Any, *, rowvar: bool = True, bias: bool = False, ddof: int | None = 
     return x @ x.T / freedom
 
 
+def _corrcoef(x: Any, *, rowvar: bool = True) -> Tensor:
+    covariance = _cov(x, rowvar=rowvar)
+    deviations = views.diagonal(covariance).sqrt()
+    return (covariance / deviations[:, None] / deviations).clip(-1, 1)
+
+
 def _array_equal(a1: Any, a2: Any) -> bool:
     x, y = as_tensor(a1), as_tensor(a2)
     return x.shape == y.shape and bool((x == y).all())
 
 
 def _scaled(factor: float) -> Callable[[Any], Any]:
-    return lambda x: _floats(x)[0] * factor
+    return lambda x: as_floats(x)[0] * factor
 
 
 # Ufuncs of one operand that we have no kernel of their own for.
@@ -156,4 +158,5 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     np.array_equal: _array_equal,
     np.average: _average,
     np.cov: _cov,
+    np.corrcoef: _corrcoef,
 }

@@ -10,10 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stridewise.base import TensorBase
-from stridewise.device import CPU
-from stridewise.dispatch import NO_DATA
 from stridewise.dtypes import float64, int32, int64
-from stridewise.interop.fallback import as_destination, as_operand, as_tensor, mapped, refuse_unless
+from stridewise.interop.fallback import (
+    as_destination,
+    as_operand,
+    as_tensor,
+    mapped,
+    refuse_if_few,
+    refuse_unless,
+)
 from stridewise.ops import creation, datatypes, gathering, host, shapes, views
 from stridewise.ops.accumulating import gather_gradient, index_sums
 
@@ -23,16 +28,6 @@ if TYPE_CHECKING:
 _FEW = 4096  # NumPy's one loop beats our several launches below this many elements
 
 
-def _refuse_if(is_few: bool, *operands: Any) -> None:
-    """Leaves little work to NumPy, unless a tensor is on a GPU, has a gradient or is being traced."""
-    is_readable = all(
-        x._layout.device == CPU and x._layout is x._layout.plain and x._address < NO_DATA
-        for x in operands
-        if isinstance(x, TensorBase)
-    )
-    refuse_unless(not (is_few and is_readable), "it is quicker for so few elements")
-
-
 def _counts(index: Tensor, length: int) -> Tensor:
     ones = views.broadcast_to(creation.ones((), int64, device=index.device), index.shape)
     return index_sums(ones, index, length)
@@ -40,10 +35,12 @@ def _counts(index: Tensor, length: int) -> Tensor:
 
 def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     index = as_tensor(x)
-    _refuse_if(index.size < _FEW, index, weights)
+    refuse_if_few(index.size < _FEW, index, weights)
     is_valid = index.ndim == 1 and index._layout.element.is_integer and operator.index(minlength) >= 0
-    refuse_unless(is_valid and index.size and index.min().item() >= 0, "these are no positions to count")
-    length = max(index.max().item() + 1, operator.index(minlength))
+    refuse_unless(is_valid and index.size, "these are no positions to count")
+    last = index.view(f"u{index.itemsize}").max().item()  # read as unsigned, a negative position is huge
+    refuse_unless(last <= np.iinfo(index.dtype).max, "a position is negative")
+    length = max(last + 1, operator.index(minlength))
     if weights is None:
         return _counts(index, length)
     values = as_tensor(weights)
@@ -53,7 +50,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
 
 def _histogram(a: Any, bins: Any = 10, range: Any = None) -> tuple[Tensor, Tensor]:
     x = as_tensor(a)
-    _refuse_if(x.size < _FEW, x)
+    refuse_if_few(x.size < _FEW, x)
     refuse_unless(type(bins) is int and bins < 2**20, "our kernels count up to a million equal bins")
     refuse_unless(x.size and x.dtype.kind in "iuf" and x.dtype != np.float16, "our kernels don't take these")
     range = mapped(
@@ -89,7 +86,7 @@ def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     kind = datatypes.result_type(target, values).kind
     refuse_unless(kind == target.dtype.kind != "b" and target.itemsize > 2, "each step would be rounded")
     shape = (*views.broadcast_shapes(*[key.shape for key in keys]), *target.shape[len(keys) :])
-    _refuse_if(math.prod(shape) * 8 < target.size, target, values, *keys)
+    refuse_if_few(math.prod(shape) * 8 < target.size, target, values, *keys)
     picks = gathering.Picks(tuple(range(len(keys))), 0)
     gathering.check_indices(picks, target, *keys)
     terms = views.broadcast_to(host.asarray(values, target.dtype, device=target.device), shape)

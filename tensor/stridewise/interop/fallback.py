@@ -11,7 +11,7 @@ import numpy as np
 
 from stridewise.base import TensorBase
 from stridewise.device import CPU
-from stridewise.dispatch import Bound, Plan, Primitive, Signature
+from stridewise.dispatch import NO_DATA, Bound, Plan, Primitive, Signature
 from stridewise.dtypes import DType
 from stridewise.ops import datatypes, host, shapes
 from stridewise.runners import read_only_destination
@@ -39,6 +39,19 @@ def refuse_unless(condition: object, why: str) -> None:
         raise Untranslatable(why)
 
 
+def is_readable(*operands: Any) -> bool:
+    """Whether NumPy could take them: no tensor is on a GPU, has a gradient or is being traced."""
+    return all(
+        x._layout.device == CPU and x._layout is x._layout.plain and x._address < NO_DATA
+        for x in operands
+        if isinstance(x, TensorBase)
+    )
+
+
+def refuse_if_few(is_few: bool, *operands: Any) -> None:
+    refuse_unless(not (is_few and is_readable(*operands)), "it is quicker for so few elements")
+
+
 def as_tensor(x: Any) -> Tensor:
     """With the dtype that NumPy would give it: a list of floats is float64."""
     if isinstance(x, TensorBase):
@@ -63,6 +76,17 @@ def promoted(items: Iterable[Any], convert: Callable[[Any], Any] = as_tensor) ->
     operands = list(map(convert, items))
     dtype = np.result_type(*[getattr(x, "dtype", x) for x in operands])
     return operands if datatypes.result_type(*operands) == dtype else [cast(x, dtype) for x in operands]
+
+
+def as_floats(*items: Any) -> list[Any]:
+    operands = promoted(items, as_operand)
+    dtype = np.result_type(*[getattr(x, "dtype", x) for x in operands])
+    refuse_unless(dtype in (np.float32, np.float64), "only float32 and float64 are translated")
+    return [x if hasattr(x, "device") and x.dtype == dtype else as_tensor(x).astype(dtype) for x in operands]
+
+
+def along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, slice(start, stop))
 
 
 def as_destination(out: Any) -> Tensor:

@@ -11,14 +11,14 @@ import numpy as np
 
 from stridewise.base import TensorBase
 from stridewise.device import CPU
-from stridewise.interop import arranging, composing, counting, products, reducing
+from stridewise.interop import arranging, composing, counting, formulas, products, reducing
 from stridewise.interop.fallback import answer, leaves, mapped, refuse_unless
 from stridewise.ops import host
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
-_COMPUTING = reducing.TRANSLATIONS | products.TRANSLATIONS | composing.TRANSLATIONS
+_COMPUTING = reducing.TRANSLATIONS | products.TRANSLATIONS | composing.TRANSLATIONS | formulas.TRANSLATIONS
 TRANSLATIONS = _COMPUTING | arranging.TRANSLATIONS | counting.TRANSLATIONS
 
 _OMITTED = np._NoValue  # NumPy's default, which wrappers pass on
