@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from stridewise import data
-from stridewise.data import DataLoader, SampleError, SampleTimeoutError, vision, workers
+from stridewise.data import DataLoader, SampleError, SampleTimeoutError, threads, vision
 from support import processes
 from support.images import make_folder
 from support.loading import Computed, flat, lists, loader_threads
@@ -20,8 +20,8 @@ WORKERS = pytest.mark.parametrize("count", [0, 3])
 @pytest.fixture(autouse=True)
 def patient_shutdown(monkeypatch):
     """On a loaded machine, a thread may not get a core within the usual second."""
-    monkeypatch.setattr(workers, "_GRACE_SECONDS", 0.1)
-    monkeypatch.setattr(workers, "_UNWINDING_SECONDS", 30)
+    monkeypatch.setattr(threads, "_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(threads, "_UNWINDING_SECONDS", 30)
 
 
 def failing_at(*bad):
@@ -194,7 +194,7 @@ def test_every_way_out_ends_the_threads_and_runs_the_hooks(ending, is_stream, re
 
 
 def test_a_sample_blocked_outside_python_is_left_behind_with_a_warning(monkeypatch):
-    monkeypatch.setattr(workers, "_UNWINDING_SECONDS", 0.1)
+    monkeypatch.setattr(threads, "_UNWINDING_SECONDS", 0.1)
     (gate := threading.Lock()).acquire()
     entered = threading.Event()
     batches = iter(

@@ -111,13 +111,9 @@ class Collator:
 
 
 def _kind(item: Any) -> str:
-    return (
-        "sequence"
-        if isinstance(item, tuple | list)
-        else "dict"
-        if isinstance(item, Mapping)
-        else type(item).__name__
-    )
+    if isinstance(item, tuple | list):
+        return "sequence"
+    return "dict" if isinstance(item, Mapping) else type(item).__name__
 
 
 def _field(place: tuple[Any, ...]) -> str:

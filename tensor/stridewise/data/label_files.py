@@ -83,16 +83,11 @@ def _read_rows(text: str, columns: Sequence[str]) -> list[_Row]:
     try:
         for cells in reader:
             path, label = (cells[i].strip() if i < len(cells) else "" for i in places)
-            row, line = (
-                _Row(line, path, _cleaned(label)),
-                header_line + reader.line_num + 1,
-            )
+            row = _Row(line, path, _cleaned(label))
+            line = header_line + reader.line_num + 1
             is_header = [_folded(path), _folded(label)] == [header[i] for i in places]  # as after `cat a b`
-            if (
-                is_header
-                or not any(map(str.strip, cells))
-                or (cells[0].startswith("#") and not any(cells[1:]))
-            ):
+            is_blank = not any(map(str.strip, cells))
+            if is_header or is_blank or (cells[0].startswith("#") and not any(cells[1:])):
                 continue
             if "\n" in path + label:
                 raise _fault(row, "a path or label holds a line break; is a quote left open?")

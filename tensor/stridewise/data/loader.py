@@ -207,10 +207,8 @@ class DataLoader:
         seed, epoch = self.seed, position.epoch
         source, transforms = (None, []) if self._stream is None else stages_of(self._stream)
         fetch = Fetcher(self.dataset, transforms, self.collate_fn, self._placement, self._policy, seed, epoch)
-        stream, open_batches = (
-            PrivateStream(seed, epoch, "order"),
-            partial(batches_of, self.batch_sampler, seed, epoch),
-        )
+        stream = PrivateStream(seed, epoch, "order")
+        open_batches = partial(batches_of, self.batch_sampler, seed, epoch)
         if source is not None:
             size = self.batch_size or 1
             open_items = partial(self._backlog.read, source, position.batches * size)
@@ -247,16 +245,15 @@ class DataLoader:
                     self._policy.judge(error, tally.errors)
                 if outcome.failure:
                     raise outcome.failure
-                position.batches, position.errors, position.last_job = (
-                    position.batches + 1,
-                    tally.errors,
-                    outcome.job,
-                )
+                position.batches += 1
+                position.errors, position.last_job = tally.errors, outcome.job
                 if outcome.size:
                     now = perf_counter()
-                    tally.seconds, tally.waited = now - started, tally.waited + now - asked
+                    tally.seconds = now - started
+                    tally.waited += now - asked
                     tally.first_wait = tally.first_wait or tally.waited
-                    tally.batches, tally.samples = tally.batches + 1, tally.samples + outcome.size
+                    tally.batches += 1
+                    tally.samples += outcome.size
                     yield outcome.batch
                     asked = perf_counter()
         self._backlog = jobs.Backlog()  # without what `drop_last` left over

@@ -133,10 +133,8 @@ class WeightedRandomSampler(SeededSampler):
         seed: Any = None,
     ) -> None:
         op = "WeightedRandomSampler"
-        self.weights, self.num_samples = (
-            np.array(weights, np.float64),
-            at_least(1, num_samples, "num_samples", op),
-        )
+        self.weights = np.array(weights, np.float64)
+        self.num_samples = at_least(1, num_samples, "num_samples", op)
         self.replacement = self.may_repeat = replacement
         self.seed = given_seed(seed, generator, op)
         if self.weights.ndim != 1 or not (np.isfinite(self.weights) & (self.weights >= 0)).all():

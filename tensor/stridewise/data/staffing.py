@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
+from time import monotonic
 from typing import NamedTuple
+
+from stridewise.data.metrics import Tally
 
 _MOST_PREFETCH = 8
 _MOST_BYTES_HELD = 1 << 30
@@ -22,6 +26,25 @@ class Window(NamedTuple):
     waited: float
     busy_share: float
     batch_bytes: int
+
+
+class Stopwatch:
+    """Measures windows from an epoch's tally, to which it adds the time that the workers have lived."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally, self._counted_at = tally, monotonic()
+        self.restart()
+
+    def restart(self) -> None:
+        self._started, self._at_start = self._counted_at, replace(self._tally)
+
+    def window(self, workers: int, batch_bytes: int) -> Window:
+        now, tally, start = monotonic(), self._tally, self._at_start
+        tally.worker_seconds += (now - self._counted_at) * workers
+        self._counted_at = now
+        busy, lived = tally.busy_seconds - start.busy_seconds, tally.worker_seconds - start.worker_seconds
+        batches, waited = tally.batches - start.batches, tally.waited - start.waited
+        return Window(now - self._started, batches, waited, busy / max(lived, 1e-9), batch_bytes)
 
 
 class Staffing:

@@ -5,13 +5,18 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Any, NamedTuple
 
-from stridewise.data.fetching import CancelledError, Job, Progress
+from stridewise.data.board import Task
+from stridewise.data.fetching import CancelledError, Progress
 from stridewise_kernels.cpu.threads import leave_team_to_others
 from stridewise_kernels.jit.loader import lock
+
+# After being told to stop, threads have this long to finish a sample, and then this long to unwind.
+_GRACE_SECONDS, _UNWINDING_SECONDS = 0.5, 0.3
 
 
 class WorkerInfo(NamedTuple):
@@ -38,7 +43,7 @@ class LoaderThread(threading.Thread):
     ) -> None:
         super().__init__(target=self._work, args=(work,), name=f"stridewise-{name}", daemon=True)
         self.info, self.progress = info, Progress()
-        self.task: tuple[int, Job] | None = None  # with its place in the order
+        self.task: Task | None = None
         self.death: BaseException | None = None
         self.is_abandoned = False
 
@@ -76,3 +81,16 @@ def interrupt(thread: threading.Thread) -> None:
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
                 ctypes.c_ulong(thread.ident or 0), ctypes.py_object(CancelledError)
             )
+
+
+def stop(threads: Sequence[LoaderThread], spared_step: str) -> None:
+    """Waits for cancelled threads, and interrupts those that stay busy with any step but the spared one."""
+    deadline = monotonic() + _GRACE_SECONDS
+    for thread in threads:
+        thread.join(0 if thread.is_abandoned else max(deadline - monotonic(), 0))
+    for thread in threads:
+        if (step := thread.progress.step) and step[0] != spared_step and not thread.is_abandoned:
+            interrupt(thread)
+    deadline = monotonic() + _UNWINDING_SECONDS
+    for thread in threads:
+        thread.join(max(deadline - monotonic(), 0))

@@ -7,20 +7,18 @@ import os
 import threading
 import warnings
 import weakref
-from collections import deque
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from time import monotonic
 
+from stridewise.data.board import Board
 from stridewise.data.fetching import Fetcher, Job, Outcome
 from stridewise.data.metrics import Tally
 from stridewise.data.nests import leaves
 from stridewise.data.randomness import PrivateStream, seed_for
-from stridewise.data.staffing import Staffing, Window
-from stridewise.data.threads import LoaderThread, WorkerInfo, interrupt, unless_compiling
+from stridewise.data.staffing import Staffing, Stopwatch
+from stridewise.data.threads import LoaderThread, WorkerInfo, interrupt, stop, unless_compiling
 
-# After being told to stop, threads have this long to finish a sample, and then this long to unwind.
-_GRACE_SECONDS, _UNWINDING_SECONDS = 0.5, 0.3
 _WATCH_SECONDS = 0.05
 _SET_UP, _CLEAN_UP, _READING = "worker_init_fn", "worker_exit_fn", "reading the stream"
 
@@ -50,23 +48,9 @@ class Pool:
         tally: Tally,
         has_reader: bool,
     ) -> None:
-        self._jobs, self._fetch, self._staffing, self._rules, self._tally = (
-            jobs,
-            fetch,
-            staffing,
-            rules,
-            tally,
-        )
-        self._lock = threading.RLock()
-        self._for_threads, self._for_consumer = (
-            threading.Condition(self._lock),
-            threading.Condition(self._lock),
-        )
-        self._waiting: deque[tuple[int, Job]] = deque()
-        self._done: dict[int, tuple[Outcome, int]] = {}  # with their bytes
-        self._drawn = self._taken = 0
+        self._jobs, self._fetch, self._staffing, self._rules = jobs, fetch, staffing, rules
+        self._tally, self._board = tally, Board(tally)
         self._forgiven_until = 0.0
-        self._has_all_jobs = self._is_closed = False
         self._workers: dict[int, LoaderThread] = {}
         self._reader = LoaderThread(self._read, "reader") if has_reader else None
         self._threads: list[LoaderThread] = []
@@ -77,8 +61,7 @@ class Pool:
     def outcomes(self) -> Generator[Outcome, None, None]:
         try:
             _open_pools.add(self)
-            self._counted_at = self._window_start = monotonic()
-            self._at_window_start = replace(self._tally)
+            self._stopwatch = Stopwatch(self._tally)
             if self._reader:
                 self._start(self._reader)
             self._feed()
@@ -94,10 +77,10 @@ class Pool:
         thread.start()
 
     def _has_room(self) -> bool:
-        return self._drawn - self._taken < self._staffing.capacity
+        return self._board.outstanding < self._staffing.capacity
 
     def _feed(self) -> None:
-        while not self._reader and not self._has_all_jobs and self._has_room():
+        while not self._reader and not self._board.has_all_jobs and self._has_room():
             self._draw(Exception)
 
     def _draw(self, caught: type[BaseException]) -> None:
@@ -106,56 +89,35 @@ class Pool:
             job = next(self._jobs, None)
         except caught as error:
             failure = error
-        with self._lock:
+        with self._board.lock:
             if job:
-                self._waiting.append((self._drawn, job))
-            elif failure:
-                self._done[self._drawn] = Outcome(None, failure=failure), 0
-            self._drawn, self._has_all_jobs = self._drawn + bool(job or failure), job is None
-            self._for_threads.notify_all()
-            self._for_consumer.notify()
+                self._board.post(job)
+            else:
+                self._board.end_jobs(failure)
 
     def _take(self) -> Outcome | None:
         if os.getpid() != self._process:
             raise RuntimeError(
                 "DataLoader: a fork leaves an epoch's threads behind; iterate afresh in the child"
             )
-        tally = self._tally
-        with self._lock:
-            if self._has_all_jobs and self._taken == self._drawn:
+        board = self._board
+        with board.lock:
+            if board.is_drained:
                 return None
-            tally.ready += len(self._done)
+            self._tally.ready += len(board.done)
             self._supervise()
-            while self._taken not in self._done:
-                if self._is_closed or (self._has_all_jobs and self._taken == self._drawn):
+            while not board.has_next:
+                if board.is_closed or board.is_drained:
                     return None
-                self._for_consumer.wait(_WATCH_SECONDS if self._rules.timeout else 1)
+                board.for_consumer.wait(_WATCH_SECONDS if self._rules.timeout else 1)
                 self._supervise()
-            outcome, nbytes = self._done.pop(self._taken)
-            self._taken += 1
-            tally.bytes_held -= nbytes
-            self._adapt(nbytes)
-            if self._reader:
-                self._for_threads.notify_all()
+            outcome, nbytes = board.take_next()
+            was_reviewed = self._staffing.consider(self._stopwatch.window(len(self._workers), nbytes))
+            if was_reviewed:
+                self._stopwatch.restart()
+            if was_reviewed or self._reader:  # a worker may be spare now, and the reader has room
+                board.for_threads.notify_all()
         return outcome
-
-    def _adapt(self, batch_bytes: int) -> None:
-        now, tally, start = monotonic(), self._tally, self._at_window_start
-        tally.worker_seconds += (now - self._counted_at) * len(self._workers)
-        self._counted_at = now
-        busy = (tally.busy_seconds - start.busy_seconds) / max(
-            tally.worker_seconds - start.worker_seconds, 1e-9
-        )
-        window = Window(
-            now - self._window_start,
-            tally.batches - start.batches,
-            tally.waited - start.waited,
-            busy,
-            batch_bytes,
-        )
-        if self._staffing.consider(window):
-            self._window_start, self._at_window_start = now, replace(tally)
-            self._for_threads.notify_all()
 
     def _supervise(self) -> None:
         """Deal with dead and stuck threads, and start the workers that are lacking."""
@@ -172,7 +134,7 @@ class Pool:
                 if monotonic() - max(step[1], self._forgiven_until) > self._rules.timeout:
                     self._time_out(thread, step[0])
         self._tally.workers, self._tally.capacity = self._staffing.workers, self._staffing.capacity
-        for number in range(0 if self._is_closed else self._staffing.workers):
+        for number in range(0 if self._board.is_closed else self._staffing.workers):
             if number not in self._workers:
                 seed = seed_for(self._fetch.seed, self._fetch.epoch, number)
                 info = WorkerInfo(number, self._staffing.workers, seed, self._fetch.dataset)
@@ -188,8 +150,7 @@ class Pool:
             ) from cause
         self._tally.restarts += 1
         if worker.task:
-            self._waiting.appendleft(worker.task)
-            self._for_threads.notify_all()
+            self._board.put_back(worker.task)
 
     def _doing(self, thread: LoaderThread) -> str:
         step, task = thread.progress.step, thread.task
@@ -209,18 +170,13 @@ class Pool:
         if self._fetch.policy.skips:
             self._replace(thread.info.id, error)
         else:
-            self._done[place] = Outcome(job, errors=[error]), 0
+            self._board.finish(place, Outcome(job, errors=[error]))
 
     def _dismiss(self) -> list[LoaderThread]:
-        with self._lock:
-            self._is_closed = True
-            self._waiting.clear()
-            self._done.clear()
-            self._tally.bytes_held = 0
+        with self._board.lock:
+            self._board.close()
             for thread in self._threads:
                 thread.progress.is_cancelled = True
-            self._for_threads.notify_all()
-            self._for_consumer.notify_all()
         return [thread for thread in self._threads if thread.is_alive()]
 
     def _finish(self) -> None:
@@ -238,15 +194,7 @@ class Pool:
         threads = self._dismiss()
         if threading.current_thread() in threads:  # the collector ran there, perhaps inside the lock
             return
-        deadline = monotonic() + _GRACE_SECONDS
-        for thread in threads:
-            thread.join(0 if thread.is_abandoned else max(deadline - monotonic(), 0))
-        for thread in threads:
-            if (step := thread.progress.step) and step[0] != _CLEAN_UP and not thread.is_abandoned:
-                interrupt(thread)
-        deadline = monotonic() + _UNWINDING_SECONDS
-        for thread in threads:
-            thread.join(max(deadline - monotonic(), 0))
+        stop(threads, spared_step=_CLEAN_UP)
         if not self._reader:
             self._jobs.close()
         notes = [f"{_CLEAN_UP} failed: {error!r}" for error in self._clean_up_errors]
@@ -262,10 +210,10 @@ class Pool:
 
     def _read(self, reader: LoaderThread) -> None:
         try:
-            while not self._has_all_jobs:
+            while not self._board.has_all_jobs:
                 reader.progress.step = None
-                with self._lock:
-                    self._for_threads.wait_for(lambda: self._is_closed or self._has_room())
+                with self._board.lock:
+                    self._board.for_threads.wait_for(lambda: self._board.is_closed or self._has_room())
                 reader.progress.begin(_READING)
                 self._draw(BaseException)
         finally:
@@ -296,34 +244,31 @@ class Pool:
                     rules.clean_up(number)
                 except Exception as error:
                     self._clean_up_errors.append(error)
-        with self._lock:
+        with self._board.lock:
             worker.progress.step, worker.death = last_step if death else None, death
-            self._for_consumer.notify()
+            self._board.for_consumer.notify()
 
     def _do_a_job(self, worker: LoaderThread, number: int) -> bool:
-        with self._lock:
+        board = self._board
+        with board.lock:
             worker.progress.step = None
-            while not self._is_closed and not self._waiting and number < self._staffing.workers:
-                self._for_threads.wait()
-            if self._is_closed or worker.is_abandoned:
+            while not board.is_closed and not board.waiting and number < self._staffing.workers:
+                board.for_threads.wait()
+            if board.is_closed or worker.is_abandoned:
                 return False
             if number >= self._staffing.workers:
                 del self._workers[number]
                 return False
-            place, job = worker.task = self._waiting.popleft()
+            place, job = worker.task = board.waiting.popleft()
         started = monotonic()
         outcome = self._fetch(job, worker.progress)
         nbytes = sum(leaf.nbytes for _, leaf in leaves(outcome.batch) if hasattr(leaf, "__dlpack__"))
-        with self._lock:
+        with board.lock:
             if worker.progress.is_cancelled:
                 return False
             worker.task = worker.progress.step = None
-            tally = self._tally
-            self._done[place] = outcome, nbytes
-            tally.busy_seconds += monotonic() - started
-            tally.bytes_held += nbytes
-            tally.peak_bytes_held = max(tally.peak_bytes_held, tally.bytes_held)
-            self._for_consumer.notify()
+            self._tally.busy_seconds += monotonic() - started
+            board.finish(place, outcome, nbytes)
         return True
 
 

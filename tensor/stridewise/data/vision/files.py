@@ -11,7 +11,8 @@ from PIL import Image
 
 import stridewise as sw
 from stridewise.data.vision.decoding import Encoded, check_mode
-from stridewise.data.vision.picture import Picture, Pixels, to_pillow
+from stridewise.data.vision.picture import Picture, to_pillow
+from stridewise.data.vision.resizing import Pixels
 from stridewise.interop.atomic import replacing
 
 

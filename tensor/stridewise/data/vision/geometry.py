@@ -118,9 +118,8 @@ class RandomCrop(Transform):
         mask_fill: int = 0,
     ) -> None:
         self.size = pair(size, "RandomCrop")
-        self.padding = tuple(
-            _numbers(0 if padding is None else padding, (1, 2, 4), 0, "padding", "RandomCrop") * 4
-        )[:4]
+        sides = _numbers(0 if padding is None else padding, (1, 2, 4), 0, "padding", "RandomCrop")
+        self.padding = tuple(sides * (4 // len(sides)))
         if padding_mode not in _PADDING_MODES:
             raise ValueError(f"RandomCrop: padding_mode is one of {_PADDING_MODES}, not {padding_mode!r}")
         self.pad_if_needed, self.padding_mode = pad_if_needed, padding_mode
@@ -167,18 +166,14 @@ class RandomResizedCrop(Transform):
     def _draw_part(self, rows: int, columns: int) -> tuple[int, int, int, int]:
         (least, most), (narrowest, widest) = self.scale, self.ratio
         for share, shape, down, across in rng().random((_CROP_ATTEMPTS, 4)).tolist():
-            area, ratio = (
-                rows * columns * (least + (most - least) * share),
-                narrowest * (widest / narrowest) ** shape,
-            )
+            area = rows * columns * (least + (most - least) * share)
+            ratio = narrowest * (widest / narrowest) ** shape
             height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < height <= rows and 0 < width <= columns:
                 return int(down * (rows - height + 1)), int(across * (columns - width + 1)), height, width
         # The largest central part of an allowed shape.
-        height, width = (
-            max(min(rows, round(columns / narrowest)), 1),
-            max(min(columns, round(rows * widest)), 1),
-        )
+        height = max(min(rows, round(columns / narrowest)), 1)
+        width = max(min(columns, round(rows * widest)), 1)
         return (rows - height) // 2, (columns - width) // 2, height, width
 
     def apply(self, pictures: list[Picture]) -> None:

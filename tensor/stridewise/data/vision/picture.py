@@ -12,11 +12,9 @@ import stridewise as sw
 from stridewise.data.deferred import Deferred
 from stridewise.data.vision.arrow import padded_rgb
 from stridewise.data.vision.decoding import Encoded, class_ids, plain
-from stridewise.data.vision.resizing import resized
+from stridewise.data.vision.resizing import Pixels, resized
 from stridewise.data.vision.scaling import scale_into, white_of
 from stridewise_kernels.cpu.pixels import Sampling
-
-Pixels = np.ndarray[Any, Any]  # height by width by channels
 
 
 class _Span(NamedTuple):

@@ -10,7 +10,7 @@ from PIL import Image
 from stridewise_kernels.cpu import pixels as kernel
 from stridewise_kernels.cpu.pixels import Sampling
 
-Pixels = np.ndarray[Any, Any]
+Pixels = np.ndarray[Any, Any]  # height by width by channels
 
 INTERPOLATIONS = {member.name.lower(): member for member in Image.Resampling}
 

@@ -35,10 +35,8 @@ class SlidingWindow:
     """
 
     def __init__(self, image_size: Size, size: Size, overlap: Size = 0) -> None:
-        self.image_size, self.size = (
-            pair(image_size, "SlidingWindow", "image_size"),
-            pair(size, "SlidingWindow"),
-        )
+        self.image_size = pair(image_size, "SlidingWindow", "image_size")
+        self.size = pair(size, "SlidingWindow")
         self.overlap = pair(overlap, "SlidingWindow", "overlap", least=0)
         if any(shared >= tile for shared, tile in zip(self.overlap, self.size, strict=True)):
             raise ValueError(
