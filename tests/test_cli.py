@@ -65,6 +65,10 @@ def test_bad_files_are_named_and_the_rest_still_run(picture, tmp_path, capsys, m
     assert "NumPy: passed" in printed.out
 
 
+def test_no_command_lists_the_commands(capsys):
+    assert main([]) == 2 and "compile the common kernels" in capsys.readouterr().out
+
+
 def test_info_reports_features_threads_cache_and_devices(capsys):
     assert main(["info"]) == 0
     rows = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())

@@ -1,5 +1,6 @@
 """`stridewise classify` with a model file. The default model is tested in tests/extras."""
 
+import io
 import json
 import sys
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from stridewise.cli import main
+from stridewise.cli.classify import _read_labels
 from stridewise.data.vision import write_image
 from support.onnx_models import parsed
 
@@ -43,6 +45,43 @@ def test_labels_may_come_from_a_config_or_be_numbers(classify, tmp_path):
     assert classify("sky.png", "--model", "model.onnx")[1][1:] == ["2", "1", "0"]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "\ufeffr \r\n g\xa0\r\nb\r\n\r\n"),
+        ("a.json", '["r", "g", "b"]'),
+        ("a.json", '{"0": ["n01", "r"], "1": ["n02", "g"], "2": ["n03", "b"]}'),
+    ],
+)
+def test_class_lists_as_people_save_them_read_alike(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert _read_labels(tmp_path / name) == ["r", "g", "b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.txt", "r\n\nb", "class 1, counting from 0, has ''"),
+        ("a.txt", "", "class 0"),
+        ("a.json", '["r", null, "b"]', "class 1, counting from 0, has None"),
+        ("a.json", '["r",\n"g" "b"]', "not valid JSON.*line 2"),
+        ("a.json", '"rgb"', "must hold a list"),
+        ("a.json", '{"1": "r", "2": "g", "3": "b"}', "from 0 up"),
+    ],
+)
+def test_a_broken_class_list_names_the_cause(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        _read_labels(tmp_path / name)
+
+
+def test_a_name_that_the_terminal_cannot_encode_is_escaped(classify, tmp_path, monkeypatch):
+    (tmp_path / "labels.txt").write_text("rouge\nvert\nbleuté", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "ascii", write_through=True))
+    assert classify("sky.png", "--model", "model.onnx", "--labels", "labels.txt")[0] == 0
+    assert rb"bleut\xe9" in written.getvalue()
+
+
 def test_a_bad_image_is_reported_and_the_rest_are_classified(classify):
     status, words, errors = classify(
         "labels.txt", "absent.png", "sky.png", "--model", "model.onnx", "--top", "1"
@@ -58,6 +97,7 @@ def test_a_bad_image_is_reported_and_the_rest_are_classified(classify):
         (["--model", "model.onnx", "--labels", "short.txt"], "1 labels, but the model has 3"),
         (["--model", "model.onnx", "--labels", "sky.png"], "sky.png is not UTF-8"),
         (["--model", "model.onnx", "--top", "0"], "--top"),
+        (["--model", "absent.onnx"], "can't read 'absent.onnx': No such file"),
         (["--device", "tpu"], "unknown device"),
         ([], "pip install '.[hub]'"),
     ],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from stridewise import __version__
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="stridewise", description="A tensor library with Numba kernels.")
     parser.add_argument("--version", action="version", version=f"stridewise {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
+    commands = parser.add_subparsers(dest="command")
     demo = commands.add_parser("demo", help="match the patches of a photo by attention, beside NumPy")
     demo.add_argument(
         "images", nargs="*", type=Path, metavar="IMAGE", help="by default, a photo that is included"
@@ -43,7 +44,13 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     from stridewise.cli import demo, info, warm
 
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.command is None:
+        parser.print_help()
+        return 2
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's or a class's name may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if options.command == "classify":
             from stridewise.cli import classify

@@ -35,19 +35,31 @@ def _fetched(repository: str, name: str) -> Path:
         raise OSError(f"can't fetch {name} of {repository} from Hugging Face: {error}") from error
 
 
+def _names_in_json(text: str, path: Path) -> list[object]:
+    try:
+        names = json.loads(text)
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from error
+    if isinstance(names, dict):
+        names = names.get("id2label", names)
+    if isinstance(names, dict) and names.keys() == set(map(str, range(len(names)))):
+        names = [names[str(number)] for number in range(len(names))]
+    if not isinstance(names, list):
+        raise ValueError(f"{path} must hold a list of names, or an id2label table from 0 up")
+    # Keras's imagenet_class_index.json has an id and a name for each class.
+    return [name[-1] if isinstance(name, list) and name else name for name in names]
+
+
 def _read_labels(path: Path) -> list[str]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeError as error:
         raise ValueError(f"{path} is not UTF-8 text; save it so") from error
-    if path.suffix.lower() != ".json":
-        return text.rstrip().splitlines()
-    try:
-        names = json.loads(text)
-        names = names.get("id2label", names) if isinstance(names, dict) else dict(enumerate(names))
-        return [str(names[i] if i in names else names[str(i)]) for i in range(len(names))]
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} must hold a list of names, or an id2label table from 0 up") from error
+    names = _names_in_json(text, path) if path.suffix.lower() == ".json" else text.rstrip().split("\n")
+    for number, name in enumerate(names):
+        if not isinstance(name, str | int) or not str(name).strip():
+            raise ValueError(f"{path}: class {number}, counting from 0, has {name!r} in place of a name")
+    return [" ".join(str(name).split()) for name in names]
 
 
 def _default_labels(count: int) -> list[str]:
@@ -57,6 +69,13 @@ def _default_labels(count: int) -> list[str]:
         except (ImportError, OSError) as error:
             print(f"stridewise classify: classes are shown by number: {error}", file=sys.stderr)
     return [f"class {i}" for i in range(count)]
+
+
+def _complain(error: Exception) -> None:
+    message = str(error)
+    if isinstance(error, OSError) and error.filename:
+        message = f"can't read {str(error.filename)!r}: {error.strerror}"
+    print(f"stridewise classify: {message}", file=sys.stderr)
 
 
 def _input_contract(model: Model) -> Contract:
@@ -93,7 +112,7 @@ def _classify(images: Sequence[Path], model: Model, labels: list[str] | None, to
         try:
             image = vision.read_image(path)
         except OSError as error:
-            print(f"stridewise classify: {error}", file=sys.stderr)
+            _complain(error)
             status = 1
             continue
         shares = _probabilities(model, prepare(image)).tolist()
@@ -128,5 +147,5 @@ def run(
         NotImplementedError,
         CudaUnavailableError,
     ) as error:
-        print(f"stridewise classify: {error}", file=sys.stderr)
+        _complain(error)
         return 1
