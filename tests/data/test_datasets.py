@@ -54,6 +54,40 @@ def test_a_folder_is_read_past_its_litter(tmp_path):
     assert (dataset.classes, dataset[2][0].mode, dataset[2][1]) == (["cat", "dog"], "RGB", "1")
 
 
+@pytest.mark.parametrize("kind", [ImageFolder, CSVImageDataset])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"classes": "classes.txt"}, "a list of names"),
+        ({"classes": {"cat", "dog"}}, "sorted"),
+        ({"classes": ["cat", "dog", "cat"]}, "'cat' twice"),
+        ({"transform": [vision.ToTensor()]}, "Compose"),
+    ],
+)
+def test_options_that_would_mislabel_or_fail_later_are_refused(tmp_path, kind, options, message):
+    make_folder(tmp_path, 2)
+    (tmp_path / "labels.csv").write_text("path,label\na.jpg,cat")
+    with pytest.raises((TypeError, ValueError), match=message):
+        kind(tmp_path if kind is ImageFolder else tmp_path / "labels.csv", **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: data.Subset("abc", [True, False]), "bools"),
+        (lambda: data.Subset("abc", list(np.ones(3, bool))), "bools"),
+        (lambda: data.random_split("abc", 0.8), "a length for each part"),
+        (lambda: CSVImageDataset("labels.csv", path_column=0), "by their names"),
+        (lambda: vision.Resize(224, 224), "one tuple"),
+        (lambda: vision.RandomResizedCrop(224, 224), r"scale must be \(low, high\)"),
+        (lambda: vision.Normalize([0.5] * 3, [0.5] * 2), "for each channel"),
+    ],
+)
+def test_common_slips_are_explained(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
 def test_an_empty_class_never_shifts_labels_silently(tmp_path):
     make_folder(tmp_path, 2)
     (tmp_path / "cow").mkdir()

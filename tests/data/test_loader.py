@@ -210,6 +210,13 @@ def test_rows_are_gathered_not_visited(options, device):
     assert [launch.op for launch in launches if launch.op != "transfer"] == ["gather"] * 4
 
 
+def test_a_subset_by_a_list_of_numpys_integers_is_gathered_too():
+    loader = DataLoader(data.Subset(TensorDataset(np.arange(9)), list(np.arange(9)[::-2])), 5)
+    report = sw.explain(list, loader)
+    assert {launch.op for launch in report.launches} == {"gather"}
+    assert report.result[0][0].tolist() == [8, 6, 4, 2, 0]
+
+
 def test_a_subclasss_own_getitem_is_never_bypassed(tmp_path):
     class Rows(TensorDataset):
         def __getitem__(self, index):

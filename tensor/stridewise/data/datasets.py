@@ -121,7 +121,7 @@ class Subset(Dataset[Any]):
     def __init__(self, dataset: Any, indices: Any) -> None:
         self.dataset = dataset
         self.indices = indices.tolist() if hasattr(indices, "tolist") else list(indices)
-        if self.indices and isinstance(self.indices[0], bool):
+        if self.indices and isinstance(self.indices[0], bool | np.bool_):
             raise TypeError("Subset: the indices are bools; pass the positions of the true ones")
 
     def _locate(self, index: Any) -> tuple[Any, Any]:
@@ -181,6 +181,8 @@ def random_split(
     dataset: Any, lengths: Sequence[float], generator: Any = None, *, seed: Any = None
 ) -> list[Subset]:
     """Random subsets that share no sample. `lengths` sum to the whole, or as fractions to 1."""
+    if not np.ndim(lengths):
+        raise TypeError(f"random_split: give a length for each part, as in [0.8, 0.2], not {lengths!r}")
     total = len(dataset)
     if all(hasattr(length, "__index__") for length in lengths) and sum(lengths) == total:
         counts = [int(length) for length in lengths]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +34,12 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
     def __init__(
         self, transform: Function, target_transform: Function, mode: str, reduced_decode: bool
     ) -> None:
+        for step in (transform, target_transform):
+            if step is not None and not callable(step):
+                raise TypeError(
+                    f"{type(self).__name__}: a transform must be callable, but is {step!r}; "
+                    "join several with Compose([...])"
+                )
         self.transform, self.target_transform = transform, target_transform
         self.mode, self.reduced_decode = check_mode(mode, type(self).__name__), reduced_decode
 
@@ -64,6 +71,17 @@ class ImageFiles(Dataset[tuple[Any, Any]]):
 
     def path_of(self, index: int) -> str:
         return self.samples[index][0]
+
+
+def _listed(classes: Sequence[str], op: str) -> list[str]:
+    if isinstance(classes, str | os.PathLike):
+        raise TypeError(f"{op}: classes is a list of names, not {classes!r}; for a file, pass its lines")
+    if isinstance(classes, set | frozenset):
+        raise TypeError(f"{op}: a set of classes would be numbered anew in each run; pass sorted(classes)")
+    names = list(classes)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{op}: classes= lists {repeated[0]!r} twice")
+    return names
 
 
 def _entries(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]]:
@@ -104,7 +122,9 @@ class ImageFolder(ImageFiles):
             raise FileNotFoundError(
                 f"ImageFolder: {self.root} has no subfolders; put each class's images in one named after it"
             )
-        self.classes = [folder.name for folder in folders] if classes is None else list(classes)
+        self.classes = (
+            [folder.name for folder in folders] if classes is None else _listed(classes, "ImageFolder")
+        )
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
         is_image = is_valid_file or _IMAGE_NAME.search
         self.samples = []
@@ -146,6 +166,7 @@ class CSVImageDataset(ImageFiles):
         super().__init__(transform, target_transform, mode, reduced_decode)
         file = Path(csv_path).expanduser()
         self.root = (file.parent if root is None else Path(root).expanduser()).absolute()
+        classes = None if classes is None else _listed(classes, "CSVImageDataset")
         paths, values, self.classes = read_labels(
             file, (path_column, label_column), encoding, labels, classes, decimal
         )

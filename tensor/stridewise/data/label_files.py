@@ -183,6 +183,8 @@ def read_labels(
     """The paths, their labels as numbers, and the names of the classes, if the labels were names."""
     if kind not in _KINDS or decimal not in (".", ","):
         raise ValueError(f"CSVImageDataset: labels is one of {_KINDS}, and decimal is '.' or ','")
+    if not all(isinstance(column, str) for column in columns):
+        raise TypeError(f"CSVImageDataset: columns are chosen by their names in the header, not by {columns}")
     if kind == "float" and classes is not None:
         raise ValueError("CSVImageDataset: float labels have no classes")
     try:

@@ -5,10 +5,18 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 import stridewise as sw
 from stridewise.data.checks import keeps
 from stridewise.data.datasets import Subset, TensorDataset
 from stridewise.ops.gathering import FIRST_AXIS, gather
+
+
+def _are_positions(indices: list[Any]) -> bool:
+    """Of one type, since NumPy makes floats of signed and unsigned integers together."""
+    types = set(map(type, indices))
+    return types == {int} or (len(types) == 1 and issubclass(types.pop(), np.integer))
 
 
 class Rows:
@@ -30,7 +38,7 @@ class Rows:
 
     def _rows_at(self, indices: Any) -> sw.Tensor:
         if type(indices) is not sw.Tensor:
-            if isinstance(indices, list) and set(map(type, indices)) != {int}:
+            if isinstance(indices, list) and not _are_positions(indices):
                 raise IndexError
             indices = sw.asarray(indices)
         return indices if self.subset is None else sw.take(self.subset, indices, 0)

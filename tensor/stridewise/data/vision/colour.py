@@ -44,6 +44,8 @@ class Normalize(Transform):
         )
         if not all(np.isfinite(x.numpy()).all() for x in self._statistics) or 0 in self.std:
             raise ValueError(f"Normalize: mean {mean} and std {std} must be finite, and std can't be zero")
+        if len({len(self.mean), len(self.std)} - {1}) > 1:
+            raise ValueError(f"Normalize: mean {mean} and std {std} need a number for each channel, or one")
 
     @property
     def mean(self) -> list[float]:

@@ -36,6 +36,8 @@ def pair(size: Size, op: str, name: str = "size", least: int = 1) -> tuple[int, 
 def _interpolation(choice: Any, antialias: bool, op: str) -> str:
     if not antialias:
         raise NotImplementedError(f"{op}: it always antialiases; use sw.nn.functional.interpolate not to")
+    if isinstance(choice, int) and choice not in INTERPOLATIONS.values():
+        raise ValueError(f"{op}: {choice} is no interpolation; give a size as one tuple, (height, width)")
     name = Image.Resampling(choice).name if isinstance(choice, int) else getattr(choice, "name", choice)
     if str(name).lower() not in INTERPOLATIONS:
         raise ValueError(f"{op}: unknown interpolation {choice!r}; choose from {', '.join(INTERPOLATIONS)}")
@@ -155,13 +157,13 @@ class RandomResizedCrop(Transform):
         interpolation: Any = "bilinear",
         antialias: bool = True,
     ) -> None:
-        self.size, self.scale, self.ratio = pair(size, "RandomResizedCrop"), tuple(scale), tuple(ratio)
         self.interpolation = _interpolation(interpolation, antialias, "RandomResizedCrop")
-        for name, bounds in (("scale", self.scale), ("ratio", self.ratio)):
-            if len(bounds) != 2 or not 0 < bounds[0] <= bounds[1]:
+        for name, bounds in (("scale", scale), ("ratio", ratio)):
+            if np.shape(bounds) != (2,) or not 0 < bounds[0] <= bounds[1]:
                 raise ValueError(
                     f"RandomResizedCrop: {name} must be (low, high), both positive, not {bounds}"
                 )
+        self.size, self.scale, self.ratio = pair(size, "RandomResizedCrop"), tuple(scale), tuple(ratio)
 
     def _draw_part(self, rows: int, columns: int) -> tuple[int, int, int, int]:
         (least, most), (narrowest, widest) = self.scale, self.ratio
