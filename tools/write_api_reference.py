@@ -20,7 +20,7 @@ SECTIONS = {
     "Elementwise functions": ["stridewise", "ops.elementwise"],
     "Reductions and scans": ["ops.reductions", "ops.lines"],
     "Products": ["ops.matmul", "ops.einsum.contraction", "ops.einsum.products"],
-    "Sorting and sets": ["ops.sorting"],
+    "Sorting and sets": ["ops.sorting", "ops.sets"],
     "Files": ["interop.files", "checkpoints", "models.loading"],
     "Compiling and training": ["compiler.function", "tape.modes", "autograd.precision", "optim.scaling"],
     "Custom ops": ["custom.ops", "custom.reductions", "custom.errors"],

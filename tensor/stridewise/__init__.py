@@ -102,7 +102,7 @@ _LAZY = {
     **dict.fromkeys(["tensordot", "vecdot"], "ops.einsum.products"),
     **dict.fromkeys(["diff", "repeat"], "ops.sequences"),
     **dict.fromkeys(["argsort", "isin", "searchsorted", "sort"], "ops.sorting"),
-    **dict.fromkeys(["unique_all", "unique_counts", "unique_inverse", "unique_values"], "ops.sorting"),
+    **dict.fromkeys(["unique_all", "unique_counts", "unique_inverse", "unique_values"], "ops.sets"),
     "save": "interop.files",
     "load": "interop.files",
     "elementwise": "custom.ops",

@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from stridewise import interop
 from stridewise.device import Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
-from stridewise.dtypes import as_float, element_of, float32, promote
+from stridewise.dtypes import Element, as_float, element_of, float32, promote
 from stridewise.layout import Layout, as_axes, dense, integers
 from stridewise.ops import creation, fourier, joining
 from stridewise.ops.borrowed import Work, borrowed_plan, cast
@@ -62,6 +64,25 @@ def _lengths(op: str, x: Layout, sizes: Integers, axes: Sequence[int]) -> list[i
     return lengths
 
 
+def _by_numpy(op: str, out: Layout, lengths: Sequence[int], axes: Sequence[int], norm: str) -> Any:
+    """An axis at a time, since NumPy's functions of several take longer over their arguments."""
+    along_last, along_others = (
+        getattr(np.fft, name) for name in (op.removesuffix("n"), fourier.complex_op(op))
+    )
+    steps = [
+        (along_last if axis == axes[-1] else along_others, length, axis)
+        for axis, length in fourier.in_turn(op, axes, lengths)
+    ]
+
+    @np.errstate(all="ignore")
+    def on_host(array: Any) -> list[Any]:
+        for transform, length, axis in steps:
+            array = transform(array, length, axis, norm)
+        return [np.asarray(array, out.dtype, order="C")]
+
+    return on_host
+
+
 def _rule(op: str, parameters: tuple[Integers, Sequence[int], str], x: Layout) -> Plan:
     sizes, axes, norm = parameters[0], as_axes(parameters[1], x.ndim, op), parameters[2]
     if norm not in ("backward", "ortho", "forward"):
@@ -85,23 +106,33 @@ def _rule(op: str, parameters: tuple[Integers, Sequence[int], str], x: Layout) -
             out, lambda: Bound(lambda signal: fourier.by_folding(op, signal, lengths[0], axes[0], step))
         )
     where = (tuple(lengths), axes) if op.endswith("n") else (lengths[0], axes[0])
-    work = Work(lambda xp, array: getattr(xp.fft, op)(array, *where, norm), [(tuple(shape), element)])
+    on_host = _by_numpy(op, out, lengths, axes, norm)
+    work = Work(lambda xp, a: getattr(xp.fft, op)(a, *where, norm), [(out.shape, element)], on_host=on_host)
     return borrowed_plan(op, work, [x])
+
+
+@cache
+def _input_element(op: str, given: Element) -> Element:
+    element = as_float(given).arithmetic
+    return promote([element], "c") if op in TO_REAL else element
 
 
 def _transform(op: str, summary: str) -> Callable[..., Tensor]:
     primitive = Primitive(op, partial(_rule, op))
 
+    def transformed(x: Tensor, sizes: Integers, axes: Sequence[int], norm: str | None) -> Tensor:
+        x = cast(x, _input_element(op, x._layout.element))
+        return primitive.unary((sizes, axes, "backward" if norm is None else norm), x)
+
     def over_axes(x: Any, /, s: Integers = None, axes: Integers = None, norm: str = "backward") -> Tensor:
         x, sizes = as_tensor(x), None if s is None else integers(s, op)
-        if axes is None:
-            axes = range(-(x.ndim if sizes is None else len(sizes)), 0)
-        element = as_float(x._layout.element).arithmetic
-        x = cast(x, promote([element], "c") if op in TO_REAL else element)
-        return primitive((sizes, integers(axes, op), "backward" if norm is None else norm), x)
+        last = range(-(x.ndim if sizes is None else len(sizes)), 0)
+        return transformed(x, sizes, tuple(last) if axes is None else integers(axes, op), norm)
 
     def along_axis(x: Any, /, n: int | None = None, axis: int = -1, norm: str = "backward") -> Tensor:
-        return over_axes(x, None if n is None else [n], [axis], norm)
+        return transformed(
+            as_tensor(x), None if n is None else integers((n,), op), integers((axis,), op), norm
+        )
 
     function: Callable[..., Tensor] = over_axes if op.endswith("n") else along_axis
     function.__name__ = function.__qualname__ = op

@@ -258,7 +258,7 @@ class Tensor(TorchMethods):
     dot, trace, repeat, put = map(methods.like_function, ("dot", "trace", "repeat", "put"))
     argsort, argpartition = map(methods.like_function, ("argsort", "argpartition"))
     searchsorted, conjugate = map(methods.like_function, ("searchsorted", "conjugate"))
-    sort, partition = map(methods.in_place, ("sort", "partition"))
+    sort, partition = methods.in_place("sort"), methods.partition
     flags = property(exchange.Flags)
     astype, clone, contiguous, flatten = shapes.astype, shapes.clone, shapes.contiguous, shapes.flatten
     squeeze, unsqueeze, swapaxes, flip = views.squeeze, views.expand_dims, views.swapaxes, views.flip

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
+from stridewise import dispatch
 from stridewise.ops import borrowed
 from support.arrays import assert_same, small
 
@@ -53,13 +54,18 @@ def test_every_call_fits_cupys_signatures(monkeypatch):
     library, arrays = standing_in(cupy), borrowed._arrays
     library.linalg, library.fft = standing_in(cupy.linalg, "linalg."), standing_in(cupy.fft, "fft.")
     monkeypatch.setattr(borrowed, "_arrays", lambda work, _, operands: arrays(work, library, operands))
+    on_cpu = borrowed._on_cpu
+    monkeypatch.setattr(borrowed, "_on_cpu", lambda work, *rest: on_cpu(work._replace(on_host=None), *rest))
+    dispatch.forget_plans()
     x = sw.eye(2)
     linalg = ["cholesky", "det", "eig", "eigh", "eigvals", "eigvalsh", "inv", "qr", "slogdet", "svd"]
     names = [f"linalg.{name}" for name in linalg]
     names += [f"fft.{name}" for name in sw.fft.__all__ if not name.endswith(("freq", "shift"))]
-    for name in [*names, "argsort", "unique_all", "linalg.svdvals"]:
+    for name in [*names, "argsort", "unique_all", "linalg.svdvals", "linalg.pinv"]:
         attrgetter(name)(sw)(x)
     sw.sort(x, descending=True), sw.searchsorted(x[1], x), sw.isin(sw.eye(20), x), sw.linalg.solve(x, x)
+    x.argpartition(1)
+    dispatch.forget_plans()
     assert called >= {*names, "sort", "argsort", "searchsorted", "isin", "unique", "linalg.solve"}
 
 

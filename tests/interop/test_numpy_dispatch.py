@@ -26,6 +26,7 @@ ARRAYS = {
 }
 
 ON_OUR_KERNELS = """
+np.sort(x); np.sort(i, None); np.argsort(i, 0, 'stable'); np.argsort(x, stable=True); np.argpartition(x, 1)
 np.add(x, y); np.add(x, [0.1] * 4); np.add(x, np.float64(0.1)); np.add(x, 0.1); np.add(u, u, dtype='int64')
 np.divide(u, 255.0); np.sqrt(u); np.less(u, 300); np.logical_and(x, i); np.power(x, 2); np.fabs(i)
 np.add(x, y, out=x); np.add(x, y, out=d); np.add(x[:, :3], x[:, :3].T, x[:, :3]); np.add(x, y, where=True)
@@ -94,7 +95,7 @@ np.reshape(x, (4, 3), order='F'); np.ravel(x, 'F'); np.take(x, [99], mode='wrap'
 np.concatenate([x, y], dtype='float64'); np.astype(d * 200, 'uint8'); np.full_like(i, 2.5); np.tril(x[0])
 np.copyto(x, y, where=m); np.put(x, [1], 5); np.fill_diagonal(x, [1, 2]); np.median(x); np.nanmean(x, 0)
 np.linalg.svd(d); np.fft.rfft(d); np.unique(i, return_counts=True); np.hsplit(x, 2); np.block([[x], [y]])
-np.einsum('ij->i', x, dtype='float64'); np.linalg.norm(d, 2); np.sort(x)
+np.einsum('ij->i', x, dtype='float64'); np.linalg.norm(d, 2); np.sort(x, kind='heapsort')
 np.sum(x, None, None, None, np._NoValue); np.meshgrid(x[0], y[0], copy=False)
 np.clip(u, 0, h)
 np.allclose(x, y); np.histogram(d, [0, 1]); np.arange(3.0, like=x); np.asarray([0.1], like=x)

@@ -71,3 +71,52 @@ def test_isin(dtype, invert):
 def test_sorting_a_transposed_matrix(axis):
     array = awkward((151, 131), "float32").T
     assert_same(sw.sort(array, axis), np.sort(array, axis))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("descending", [False, True])
+def test_lines_that_threads_share(axis, descending):
+    array = awkward((3, 301, 167), "float32")
+    expected = np.argsort(np.flip(array, axis) if descending else array, axis, stable=True)
+    expected = array.shape[axis] - 1 - np.flip(expected, axis) if descending else expected
+    assert_same(sw.argsort(array, axis, descending=descending), expected)
+    assert_same(sw.sort(array, axis, descending=descending), np.take_along_axis(array, expected, axis))
+
+
+def assert_partitions(array, kth, axis=-1):
+    positions = np.moveaxis(sw.asarray(array).argpartition(kth, axis).numpy(), axis, -1)
+    lines = np.moveaxis(array, axis, -1)
+    assert (np.sort(positions) == np.arange(lines.shape[-1])).all()
+    found, ordered = np.take_along_axis(lines, positions, -1), np.sort(lines)
+    for k in np.atleast_1d(kth):
+        np.testing.assert_array_equal(found[..., k], ordered[..., k])
+        np.testing.assert_array_equal(np.sort(found[..., :k]), ordered[..., :k])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_argpartition_near_either_end(dtype):
+    for length, places in [(32, [0, 3, -4]), (77, [-1, 8, (-2, -9)]), (301, [31, -32, (0, 5)])]:
+        ties, spread = awkward((130, length), dtype), np.random.default_rng(0).permutation(130 * length)
+        ties[:4] = [
+            np.sort(ties[0]),
+            np.sort(ties[0])[::-1],
+            *np.sort(ties, None)[[0, -1], None].repeat(length, 1),
+        ]
+        for kth in places:
+            assert_partitions(ties, kth)
+            assert_partitions(spread.astype(dtype).reshape(130, length), kth)
+            assert launched(np.argpartition, sw.asarray(ties), kth)[1] == ["extremes.bounded"]
+
+
+def test_argpartition_elsewhere():
+    array = awkward((450, 301), "float32")
+    for view, kth, axis in [
+        (array, 150, 1),
+        (array, (2, -2), 1),
+        (array, 3, 0),
+        (array.T, 3, 1),
+        (array[0], 3, 0),
+    ]:
+        assert_partitions(view, kth, axis)
+    with pytest.raises(ValueError, match="kth"):
+        sw.asarray(array).argpartition(301)

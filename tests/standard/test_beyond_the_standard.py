@@ -62,6 +62,15 @@ def test_searches_compare_integers_exactly(device):
     assert sw.searchsorted(sw.arange(3, dtype=sw.uint8, device=device), 1000).item() == 3
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32", "uint8", "float16", "complex64"])
+def test_cross_products_along_any_axis(dtype, device):
+    a, b = (np.random.default_rng(0).integers(0, 9, x).astype(dtype) for x in [(3, 1, 3), (3, 70, 3)])
+    x, y = (sw.asarray(array, device=device) for array in (a, b))
+    for axis in (0, -1):
+        assert_same(sw.linalg.cross(x, y[::-1], axis=axis) + 0, np.cross(a, b[::-1], axis=axis) + 0)
+    assert_same(sw.linalg.cross(x[0, 0], x[1, 0]) + 0, np.cross(a[0, 0], a[1, 0]) + 0)
+
+
 def test_numpys_wider_forms(device):
     x = sw.asarray([1, 1, 4], device=device)
     assert sw.diff(x, prepend=0, append=[9]).tolist() == [1, 0, 3, 5]

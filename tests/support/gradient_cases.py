@@ -189,6 +189,7 @@ CASES = {
     },
     "tensordot": Case(lambda a, b: sw.tensordot(a, b, 2), CUBE + A, lambda t, a, b: t.tensordot(a, b, 2)),
     "vecdot": Case(sw.vecdot, ROW, lambda t, a, b: t.linalg.vecdot(a, b)),
+    "cross": Case(sw.linalg.cross, [(2, 3), (1, 3)], lambda t, a, b: t.linalg.cross(a, b)),
     "norm": Case(lambda x: sw.linalg.vector_norm(x, axis=1), A, lambda t, x: x.norm(dim=1)),
     **{
         name: Case(getattr(sw.linalg, name), [(2, 3, 3)], lambda t, x, name=name: getattr(t.linalg, name)(x))

@@ -6,7 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stridewise_kernels.cpu import bisection, gather, index_sums, reduce, scan, search, select, softmax
+from stridewise_kernels.cpu import (
+    bisection,
+    extremes,
+    gather,
+    index_sums,
+    matrices,
+    reduce,
+    scan,
+    search,
+    select,
+    softmax,
+)
 from stridewise_kernels.cpu.elementwise import masked, rows, short, tiles
 from stridewise_kernels.cpu.fourier import lines as fourier_lines
 from stridewise_kernels.cpu.fused import many_rows
@@ -14,6 +25,7 @@ from stridewise_kernels.cpu.matmul import deep, direct, dots, packed
 from stridewise_kernels.plan import elementwise as layouts
 from stridewise_kernels.plan import fourier, indexed, lines, matmul, ordered
 from stridewise_kernels.plan import reduce as reductions
+from stridewise_kernels.plan.matrices import one_to_a_lane
 from stridewise_kernels.registry import Run
 
 
@@ -58,6 +70,8 @@ VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any],
     "select": [("blocks", indexed.by_blocks, select.prepare)],
     "place": [("blocks", indexed.by_blocks, partial(select.prepare, is_placing=True))],
     "lookup": [("bisection", ordered.by_bisection, bisection.prepare)],
+    "extremes": [("bounded", ordered.by_bound, extremes.prepare)],
+    "matrices": [("lanes", one_to_a_lane, matrices.prepare)],
     "fourier": [("lines", fourier.across_lines, fourier_lines.prepare)],
     "matmul": [
         ("batched_vectors", direct.batched_vectors, direct.prepare_batched_vectors),

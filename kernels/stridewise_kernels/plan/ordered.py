@@ -1,4 +1,4 @@
-"""The plan of looking values up in a line that ascends."""
+"""The plans of looking values up in a line that ascends, and of finding a line's least or greatest few."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from stridewise_kernels.expr import MEMORY, Node
 from stridewise_kernels.plan.axes import Axis, Shape, Strides, axes_of, coalesce, padded, reorder
 
 LEFT, RIGHT, PRESENT, ABSENT = "left", "right", "present", "absent"
+MOST_EXTREMES = 32
 
 
 class Lookup(NamedTuple):
@@ -35,3 +36,17 @@ def plan_lookup(
 
 def by_bisection(plan: Lookup) -> str:
     return f"several values at once bisect the line of {plan.length}, with no branch"
+
+
+class Extremes(NamedTuple):
+    """Contiguous lines of at least `MOST_EXTREMES` elements, whose wanted ones go in order to an end."""
+
+    dtype: DType
+    lines: int
+    length: int
+    wanted: int
+    are_greatest: bool
+
+
+def by_bound(plan: Extremes) -> str:
+    return f"only {plan.wanted} of {plan.length} are wanted, so vectors pass over all that lie beyond a bound"

@@ -28,6 +28,7 @@ from stridewise.ops import (
     masks,
     sequences,
     shapes,
+    sorting,
     views,
 )
 
@@ -137,6 +138,16 @@ def _clip(a: Any, *bounds: Any, out: Any = None, **named: Any) -> Any:
     return delivered(elementwise.clip(x, low, high), out)
 
 
+def _ordering(ours: Translation) -> Translation:
+    def translation(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+        refuse_unless(
+            kind is None or (kind in ("stable", "mergesort") and stable is None), "we have no such kind"
+        )
+        return ours(as_tensor(a), axis, stable=kind or stable)
+
+    return translation
+
+
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x = as_tensor(a)
     if type(decimals) is int and 0 < decimals < 23 and x.dtype in (np.float32, np.float64):
@@ -175,6 +186,7 @@ _SAME_ARGUMENTS: dict[Any, Translation] = {
     np.roll: joining.roll,
     np.tril: creation.tril,
     np.triu: creation.triu,
+    np.argpartition: sorting.argpartition,
     np.nonzero: masks.nonzero,
     np.moveaxis: lambda x, source, destination: views.moveaxis(x, source, destination),
     np.tile: lambda x, reps: joining.tile(x, reps),
@@ -199,6 +211,8 @@ TRANSLATIONS: dict[Any, Translation] = {
     np.diff: _diff,
     np.where: _where,
     np.clip: _clip,
+    np.sort: _ordering(sorting.sort),
+    np.argsort: _ordering(sorting.argsort),
     np.round: _round,
     np.around: _round,
     np.empty_like: _like,

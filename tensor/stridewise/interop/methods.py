@@ -29,6 +29,12 @@ def in_place(name: str) -> Any:
     return method
 
 
+def partition(x: Tensor, /, *args: Any, **kwargs: Any) -> None:
+    """NumPy's `partition` in place, as for its arrays."""
+    host.numpy(x).partition(*args, **kwargs)
+    x._storage.writes += 1
+
+
 def fill(x: Tensor, /, value: Any) -> None:
     """`fill_`, which returns nothing, as in NumPy."""
     x.copy_(value)

@@ -18,7 +18,7 @@ from stridewise import dispatch
 from stridewise.base import TensorBase
 from stridewise.interop import UFUNC_METHODS, functions, lenient, ufuncs
 from stridewise.interop.fallback import leaves, mapped, on_arrays
-from stridewise.ops import host, joining, lines, matmul, reductions, shapes
+from stridewise.ops import host, joining, lines, matmul, reductions, shapes, sorting
 from stridewise.ops.elementwise import FUNCTIONS
 
 _NARROWED = {np.dtype(np.float64): np.dtype(np.float32), np.dtype(np.complex128): np.dtype(np.complex64)}
@@ -113,6 +113,7 @@ _OURS: dict[str, Callable[..., Any]] = {
     "ascontiguousarray": _contiguous,
     "dot": _dot,
     "concatenate": joining.concat,
+    "argpartition": sorting.argpartition,
     "cumsum": lines.cumsum,
     "cumprod": lines.cumprod,
     "amax": reductions.max,

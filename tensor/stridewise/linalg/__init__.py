@@ -1,10 +1,11 @@
-"""The array API standard's linear algebra. Decompositions are NumPy's or CuPy's; the rest is our kernels."""
+"""The array API standard's linear algebra. Most decompositions are NumPy's or CuPy's; the rest is ours."""
 
 from typing import Any
 
 from numpy.linalg import LinAlgError
 
 from stridewise import interop
+from stridewise.linalg.crossing import cross
 from stridewise.linalg.decompositions import (
     cholesky,
     det,
@@ -19,7 +20,7 @@ from stridewise.linalg.decompositions import (
     svd,
     svdvals,
 )
-from stridewise.linalg.matrices import cross, diagonal, matrix_power, matrix_rank, outer, pinv, trace
+from stridewise.linalg.matrices import diagonal, matrix_power, matrix_rank, outer, pinv, trace
 from stridewise.linalg.norms import matrix_norm, vector_norm
 from stridewise.ops.einsum.products import tensordot, vecdot
 from stridewise.ops.matmul import matmul

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
-from stridewise.dispatch import Primitive, as_tensor
+from stridewise.dispatch import Plan, Primitive, as_tensor
 from stridewise.dtypes import as_float, promote
 from stridewise.layout import Layout, common_shape
+from stridewise.linalg import batches, lapack
 from stridewise.ops import creation, views
-from stridewise.ops.borrowed import USUAL_FIX, Work, borrowed, cast
+from stridewise.ops.borrowed import USUAL_FIX, Work, borrowed, borrowed_plan, cast
+from stridewise_kernels.dtypes import complex64, complex128, float32, float64
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
+_LAPACK_ELEMENTS = float32, float64, complex64, complex128
 _IF_SINGULAR = "use pinv() for a matrix that has no inverse"
 
 
@@ -51,6 +56,11 @@ def as_matrices(x: Any, op: str, is_square: bool = False) -> Tensor:
 
 
 def _in_floats(primitive: Primitive, parameters: Any, *operands: Tensor) -> Any:
+    element = operands[0]._layout.element
+    if element in _LAPACK_ELEMENTS and element is operands[-1]._layout.element:
+        return (
+            primitive.unary(parameters, *operands) if len(operands) == 1 else primitive(parameters, *operands)
+        )
     element = as_float(promote([x._layout.element for x in operands]))
     found = primitive(parameters, *[cast(x, element.arithmetic) for x in operands])
     if not element.is_half:
@@ -62,9 +72,29 @@ def _in_floats(primitive: Primitive, parameters: Any, *operands: Tensor) -> Any:
     return tuple(map(narrowed, found)) if isinstance(found, tuple) else narrowed(found)
 
 
+def _work(
+    ufunc: str,
+    compute: Callable[..., Any],
+    inputs: Sequence[Layout],
+    results: lapack.Results,
+    fix: str = USUAL_FIX,
+) -> Work:
+    """`ufunc` names the one of NumPy's that does what `compute` does."""
+    return Work(compute, results, fix, on_host=lapack.by_ufunc(ufunc, partial(compute, np), inputs, results))
+
+
+def _plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan:
+    return batches.kernel_plan(op, work, inputs) or borrowed_plan(op, work, inputs)
+
+
 def _of_square(op: str, results: Callable[[Layout], Any], fix: str = USUAL_FIX) -> Callable[[Any], Any]:
     """The libraries' function of this name, which takes nothing but square matrices."""
-    primitive = borrowed(op)(lambda _, x: Work(lambda xp, a: getattr(xp.linalg, op)(a), results(x), fix))
+    ufunc = f"{op}_lo" if op in ("cholesky", "eigh", "eigvalsh") else op
+
+    def rule(_: None, x: Layout) -> Plan:
+        return _plan(op, _work(ufunc, lambda xp, a: getattr(xp.linalg, op)(a), [x], results(x), fix), [x])
+
+    primitive = Primitive(op, rule)
     return lambda x: _in_floats(primitive, None, as_matrices(x, op, is_square=True))
 
 
@@ -129,9 +159,8 @@ def eigvalsh(x: Any, /) -> Tensor:
 def _qr(mode: str, x: Layout) -> Work:
     *batch, m, n = x.shape
     k = m if mode == "complete" else min(m, n)
-    return Work(
-        lambda xp, a: xp.linalg.qr(a, mode), [((*batch, m, k), x.element), ((*batch, k, n), x.element)]
-    )
+    results = [((*batch, m, k), x.element), ((*batch, k, n), x.element)]
+    return Work(lambda xp, a: xp.linalg.qr(a, mode), results, on_host=lapack.qr(mode, x, results))
 
 
 def qr(x: Any, /, *, mode: str = "reduced") -> QR:
@@ -141,16 +170,19 @@ def qr(x: Any, /, *, mode: str = "reduced") -> QR:
     return QR(*_in_floats(_qr, mode, as_matrices(x, "qr")))
 
 
-@borrowed("svd")
-def _svd(is_full: bool | None, x: Layout) -> Work:
+def svd_work(is_full: bool | None, x: Layout) -> Work:
     """`is_full` is None for the values alone."""
     *batch, m, n = x.shape
     k = min(m, n)
     values = (*batch, k), x.element.real
     if is_full is None:
-        return Work(lambda xp, a: xp.linalg.svd(a, compute_uv=False), [values])
+        return _work("svd", lambda xp, a: xp.linalg.svd(a, compute_uv=False), [x], [values])
     u, vh = ((*batch, m, m if is_full else k), x.element), ((*batch, n if is_full else k, n), x.element)
-    return Work(lambda xp, a: xp.linalg.svd(a, full_matrices=is_full), [u, values, vh])
+    ufunc = "svd_f" if is_full else "svd_s"
+    return _work(ufunc, lambda xp, a: xp.linalg.svd(a, full_matrices=is_full), [x], [u, values, vh])
+
+
+_svd = borrowed("svd")(svd_work)
 
 
 def svd(x: Any, /, *, full_matrices: bool = True) -> SVD:
@@ -163,8 +195,7 @@ def svdvals(x: Any, /) -> Tensor:
     return _in_floats(_svd, None, as_matrices(x, "svdvals"))
 
 
-@borrowed("solve")
-def _solve(_: None, a: Layout, b: Layout) -> Work:
+def _solve_rule(_: None, a: Layout, b: Layout) -> Plan:
     batch = common_shape([a.shape[:-2], b.shape[:-2]], "solve")
 
     def compute(xp: Any, *arrays: Any) -> Any:
@@ -172,7 +203,11 @@ def _solve(_: None, a: Layout, b: Layout) -> Work:
             return xp.linalg.solve(*arrays)
         return xp.linalg.solve(*[xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in arrays])
 
-    return Work(compute, [((*batch, *b.shape[-2:]), a.element)], _IF_SINGULAR)
+    results = [((*batch, *b.shape[-2:]), a.element)]
+    return _plan("solve", _work("solve", compute, [a, b], results, _IF_SINGULAR), [a, b])
+
+
+_solve = Primitive("solve", _solve_rule)
 
 
 def solve(x1: Any, x2: Any, /) -> Tensor:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stridewise.dtypes import Element, as_float, dtype_of, promote
-from stridewise.linalg.decompositions import as_matrices, inv, svd, svdvals
-from stridewise.ops import creation, joining, reductions, views
-from stridewise.ops.borrowed import cast
+import numpy as np
+
+from stridewise.base import TensorBase
+from stridewise.dtypes import Element, as_float, dtype_of
+from stridewise.layout import Layout, common_shape
+from stridewise.linalg.decompositions import as_matrices, inv, svd_work, svdvals
+from stridewise.ops import creation, host, reductions, views
+from stridewise.ops.borrowed import Work, borrowed, cast
 from stridewise.ops.datatypes import finfo
-from stridewise.ops.einsum.products import vector_axis
-from stridewise.ops.elementwise import where
-from stridewise.ops.indexing import unstack
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
@@ -25,7 +27,7 @@ def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
 
 def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
     """The `sum` of each matrix's diagonal."""
-    return reductions.sum(diagonal(as_matrices(x, "trace"), offset=offset), -1, dtype=dtype)
+    return reductions.sum(views.diagonal(as_matrices(x, "trace"), offset, -2, -1), -1, dtype=dtype)
 
 
 def outer(x1: Any, x2: Any, /) -> Tensor:
@@ -34,18 +36,6 @@ def outer(x1: Any, x2: Any, /) -> Tensor:
     if (a.ndim, b.ndim) != (1, 1):
         raise ValueError(f"outer: shapes {a.shape} and {b.shape} must each have one axis; flatten them")
     return a[:, None] * b
-
-
-def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
-    """The cross products of the vectors of 3 elements along an axis. The other axes broadcast."""
-    a, b = creation.as_tensors(x1, x2)
-    axis = vector_axis("cross", a.shape, b.shape, operator.index(axis))
-    if a.shape[axis] != 3:
-        raise ValueError(f"cross: shapes {a.shape} and {b.shape} must have size 3 along axis {axis}")
-    element = promote([a._layout.element, b._layout.element])
-    p, q = (unstack(cast(x, element.arithmetic), axis) for x in (a, b))
-    parts = [p[i] * q[j] - p[j] * q[i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return cast(joining.stack(parts, axis), element)
 
 
 def matrix_power(x: Any, n: int, /) -> Tensor:
@@ -59,30 +49,43 @@ def matrix_power(x: Any, n: int, /) -> Tensor:
     return x.copy() if n == 1 else result
 
 
-def _in_arithmetic(x: Any, op: str) -> tuple[Tensor, Element]:
-    """The matrices in the dtype to compute in, and the dtype that they stand for."""
+def _with_tolerance(x: Any, rtol: Any, op: str) -> tuple[Tensor, Tensor, Element]:
+    """The matrices and the tolerance in the precision to compute in, and the dtype that they stand for."""
     x = as_matrices(x, op)
     element = as_float(x._layout.element)
-    return cast(x, element.arithmetic), element
-
-
-def _is_significant(values: Tensor, x: Tensor, element: Element, rtol: Any) -> Tensor:
-    """Which of x's singular values count as nonzero."""
     if rtol is None:
-        rtol = max(x.shape[-2:]) * finfo(dtype_of(element)).eps
-    return values > values[..., :1] * creation.as_tensors(values, rtol)[1][..., None]
+        rtol = max(x.shape[-2:]) * float(finfo(dtype_of(element)).eps)
+    dtype, device = dtype_of(element.arithmetic.real), None if isinstance(rtol, TensorBase) else x.device
+    make = partial(creation.full, ()) if isinstance(rtol, float) else host.asarray
+    return cast(x, element.arithmetic), make(rtol, dtype, device=device), element
+
+
+def _is_significant(values: Any, rtol: Any) -> Any:
+    """Which singular values count as nonzero."""
+    return values > values[..., :1] * rtol[..., None]
 
 
 def matrix_rank(x: Any, /, *, rtol: Any = None) -> Tensor:
     """How many singular values exceed `rtol` times the greatest. It defaults to `max(m, n)` epsilons."""
-    x, element = _in_arithmetic(x, "matrix_rank")
-    return reductions.count_nonzero(_is_significant(svdvals(x), x, element, rtol), -1)
+    x, rtol, _ = _with_tolerance(x, rtol, "matrix_rank")
+    return reductions.count_nonzero(_is_significant(svdvals(x), rtol), -1)
+
+
+@borrowed("pinv")
+def _pinv(_: None, x: Layout, rtol: Layout) -> Work:
+    """The product is the library's too: its threads spin on after the SVD, and would stall ours."""
+    svd, shape = svd_work(False, x), (*common_shape([x.shape[:-2], rtol.shape], "pinv"), *x.shape[:-3:-1])
+
+    def compute(xp: Any, array: Any, tolerance: Any) -> Any:
+        u, values, vh = svd.on_host(array) if xp is np and svd.on_host else svd.compute(xp, array)
+        scales = xp.where(_is_significant(values, tolerance), 1 / values, 0)
+        result = (vh.swapaxes(-1, -2) * scales[..., None, :]) @ u.swapaxes(-1, -2)
+        return result.conj() if x.element.kind == "c" else result
+
+    return Work(compute, [(shape, x.element)])
 
 
 def pinv(x: Any, /, *, rtol: Any = None) -> Tensor:
     """The pseudo-inverse of each matrix, from the singular values that `matrix_rank` would count."""
-    x, element = _in_arithmetic(x, "pinv")
-    u, values, vh = svd(x, full_matrices=False)
-    scales = where(_is_significant(values, x, element, rtol), 1 / values, 0)
-    result = (vh.mT * scales[..., None, :]) @ u.mT
-    return cast(result.conj() if element.kind == "c" else result, element)
+    x, rtol, element = _with_tolerance(x, rtol, "pinv")
+    return cast(_pinv(None, x, rtol), element)

@@ -38,6 +38,11 @@ def _subscripts(ndim: int, axes: tuple[int, ...]) -> str:
     return f"{every},{every}->{kept}"
 
 
+@lru_cache(maxsize=256)
+def _axes(given: tuple[int, ...] | None, ndim: int) -> tuple[int, ...]:
+    return as_axes(range(ndim) if given is None else given, ndim, "vector_norm")
+
+
 def _norms(x: Tensor, axes: tuple[int, ...], order: float) -> Tensor:
     if order == 0:
         return (x != 0).sum(axes)
@@ -58,7 +63,7 @@ def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: fl
     x = as_tensor(x)
     if isinstance(ord, str):
         raise ValueError(f"vector_norm: ord must be a number, not {ord!r}; see matrix_norm")
-    axes = as_axes(range(x.ndim) if axis is None else integers(axis, "vector_norm"), x.ndim, "vector_norm")
+    axes = _axes(None if axis is None else integers(axis, "vector_norm"), len(x._layout.shape))
     return _finished(_norms(_widened(x), axes, float(ord)), x, axes, keepdims)
 
 

@@ -34,17 +34,24 @@ class Work(NamedTuple):
     """`compute(library, *arrays)` gives a new array for each of `results`: one, or a tuple of several.
 
     Where a length depends on the data, `results` has the greatest. `fix` is the advice for a `LinAlgError`.
+    `on_host(*arrays)` is a quicker way for NumPy's arrays. It gives a list of arrays that have the results'
+    dtypes and C's order, and minds NumPy's floating-point warnings itself.
     """
 
     compute: Callable[..., Any]
     results: Sequence[tuple[Shape, Element]]
     fix: str = USUAL_FIX
     is_sized_by_data: bool = False
+    on_host: Callable[..., Sequence[Any]] | None = None
 
 
 def cast(x: Tensor, element: Element) -> Tensor:
     """By our own kernels, since the libraries can't be trusted with half types."""
     return x if x._layout.element is element else shapes.astype(x, dtype_of(element))
+
+
+def failure(op: str, error: Exception, x: Layout, work: Work) -> Exception:
+    return np.linalg.LinAlgError(f"{op}: {error} for {x}; {work.fix}")
 
 
 @np.errstate(all="ignore")
@@ -62,9 +69,13 @@ def _adopted(array: Any, address: int, out: Layout) -> Tensor:
 
 
 def _on_cpu(work: Work, inputs: Sequence[Layout], outs: Sequence[Layout]) -> Runner:
+    compute = work.on_host or (lambda *arrays: _arrays(work, np, arrays))
+
     def run(*operands: Tensor) -> list[Tensor]:
-        arrays = _arrays(work, np, map(host.exported.call, operands))
-        return list(map(_adopted, arrays, map(host.address_of, arrays), outs))
+        results = []
+        for array in compute(*map(host.exported.call, operands)):
+            results.append(_adopted(array, host.address_of(array), outs[len(results)]))
+        return results
 
     return run
 
@@ -121,7 +132,7 @@ def borrowed_plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan:
             try:
                 return packed(compute(*operands))
             except np.linalg.LinAlgError as error:
-                raise np.linalg.LinAlgError(f"{op}: {error} for {inputs[0]}; {work.fix}") from None
+                raise failure(op, error, inputs[0], work) from None
 
         library = "NumPy" if device in (CPU, EMULATOR) else "CuPy"
         reason = f"{library} does this on the tensor's own memory"

@@ -27,6 +27,16 @@ FROM_REAL, TO_REAL = ("rfft", "rfftn", "ihfft"), ("irfft", "irfftn", "hfft")
 _LEAST_SIZE = 1 << 14  # below this NumPy has finished before a kernel has loaded
 
 
+def complex_op(op: str) -> str:
+    """The transform of complex lines in the same direction."""
+    return "ifft" if op.startswith("i") else "fft"
+
+
+def in_turn(op: str, axes: Sequence[int], lengths: Sequence[int]) -> list[tuple[int, int]]:
+    """The real side of a transform is at its last axis, so that comes first or last."""
+    return list(zip(axes, lengths, strict=True))[:: 1 if op in TO_REAL else -1]
+
+
 def kernel_plan(
     op: str, x: Layout, out: Layout, lengths: Sequence[int], axes: Sequence[int], norm: str
 ) -> Plan | None:
@@ -35,7 +45,7 @@ def kernel_plan(
         return None
     is_inverse, source, steps = op.startswith("i"), x, []
     power = 0.5 if norm == "ortho" else int(is_inverse == (norm == "backward"))
-    for axis, length in list(zip(axes, lengths, strict=True))[:: 1 if op in TO_REAL else -1]:
+    for axis, length in in_turn(op, axes, lengths):
         shape = (*source.shape[:axis], out.shape[axis], *source.shape[axis + 1 :])
         result = dense(shape, out.element if axis == axes[-1] else promote([x.element], "c"), CPU)
         pairs = (result.element, source.element), (shape, source.shape), (result.strides, source.strides)

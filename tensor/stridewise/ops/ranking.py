@@ -13,10 +13,9 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 
 _LEAST_SIZE, _LEAST_LINE = 1 << 11, 16
-_PIECE = 1 << 15  # elements whose temporaries stay in cache
 
 
-def suits(array: Array, axis: int = 0) -> bool:
+def _suits(array: Array, axis: int = 0) -> bool:
     """NumPy's stable sort of narrower integers is by radix, and quick already."""
     is_large = array.size >= _LEAST_SIZE and _LEAST_LINE <= array.shape[axis] < 2**31
     return is_large and array.dtype.kind in "iuf" and array.itemsize >= 4
@@ -56,21 +55,20 @@ def _order_wide(lines: Array, out: Array) -> None:
 
 def stable_order(array: Array, axis: int) -> Array:
     """`np.argsort(array, axis, kind="stable")`"""
-    if not suits(array, axis):
-        return np.argsort(array, axis, kind="stable")
+    if not _suits(array, axis):
+        return array.argsort(axis, "stable")
     last = np.moveaxis(array, axis, -1)
-    lines, length = last.reshape(-1, last.shape[-1]), last.shape[-1]
-    order, step = np.empty(lines.shape, np.int64), max(_PIECE // length, 1)
-    for start in range(0, len(lines), step):
-        piece, out = np.ascontiguousarray(lines[start : start + step]), order[start : start + step]
+    lines = np.ascontiguousarray(last).reshape(-1, last.shape[-1])
+    order = np.empty(lines.shape, np.int64)
+    with np.errstate(all="ignore"):
         if array.itemsize == 4:
-            _sort_by(_keys(piece), np.arange(length), out)
+            _sort_by(_keys(lines), np.arange(lines.shape[1]), order)
         else:
-            _order_wide(piece, out)
+            _order_wide(lines, order)
     return np.moveaxis(order.reshape(last.shape), -1, axis)
 
 
-def _by_counting(line: Array, low: Any, extras: Sequence[str]) -> Any:
+def _by_counting(line: Array, low: Any, extras: Sequence[str]) -> list[Array]:
     offsets = (line - low).astype(np.intp, copy=False)
     counts = np.bincount(offsets)
     present = np.flatnonzero(counts)
@@ -79,24 +77,34 @@ def _by_counting(line: Array, low: Any, extras: Sequence[str]) -> Any:
         firsts = np.full(len(counts), len(line))
         np.minimum.at(firsts, offsets, np.arange(len(line)))
         found["index"] = firsts[present]
-    return present.astype(line.dtype) + low, *(found[extra] for extra in extras)
+    return [present.astype(line.dtype) + low, *[found[extra] for extra in extras]]
 
 
-def distinct(line: Array, extras: Sequence[str]) -> Any:
+def distinct(line: Array, extras: Sequence[str]) -> list[Array]:
     """`np.unique` with each NaN distinct. `extras` name its `return_` options, in its order."""
-    needs_order = "index" in extras or "inverse" in extras
-    if needs_order and line.dtype.kind != "f" and int(line.max()) - int(low := line.min()) < len(line):
-        return _by_counting(line, low, extras)
-    order = stable_order(line, 0) if needs_order else None
-    ordered = np.sort(line) if order is None else line.take(order)
-    is_first = np.ones(len(line), bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
+    order, length = None, len(line)
+    if "index" in extras or "inverse" in extras:
+        if line.dtype.kind in "iu" and _suits(line) and int(line.max()) - int(low := line.min()) < length:
+            return _by_counting(line, low, extras)
+        order = stable_order(line, 0)
+        ordered = line[order]
+    else:
+        ordered = line.copy()
+        ordered.sort()
+    is_edge = np.empty(length + 1, bool)  # of a run of equal values
+    is_edge[0] = is_edge[length] = True
+    np.not_equal(ordered[1:], ordered[:-1], is_edge[1:length])
     if not extras:
-        return ordered[is_first]
-    starts = np.flatnonzero(is_first)
-    found = {"counts": np.diff(starts, append=len(line))}
-    if order is not None:
-        found["index"], found["inverse"] = order.take(starts), np.empty_like(order)
-        is_first[0] = False
-        found["inverse"][order] = is_first.cumsum()
-    return ordered.take(starts), *(found[extra] for extra in extras)
+        return [ordered[is_edge[:length]]]
+    (edges,) = is_edge.nonzero()
+    starts = edges[:-1]
+    found = [ordered[starts]]
+    if order is not None and "index" in extras:
+        found.append(order[starts])
+    if "inverse" in extras:
+        is_edge[0], inverse = False, np.empty(length, np.int64)
+        inverse[order] = np.add.accumulate(is_edge[:length].astype(np.int64))
+        found.append(inverse)
+    if "counts" in extras:
+        found.append(edges[1:] - starts)
+    return found

@@ -1,28 +1,32 @@
-"""Sorting, searching sorted values, and the set functions. NumPy or CuPy does most of the work."""
+"""Sorting, partitioning and searching. NumPy or CuPy does most of the work."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stridewise.device import CPU
 from stridewise.dispatch import Plan, Primitive, as_tensor
-from stridewise.dtypes import Element, promote
-from stridewise.layout import MOST_AXES, Layout, as_axis
+from stridewise.dtypes import Element, dtype_of, promote
+from stridewise.layout import MOST_AXES, Layout, as_axis, dense, integers
 from stridewise.ops import creation, gathering, mapping, ranking, reductions, shapes
 from stridewise.ops.borrowed import Work, borrowed, borrowed_plan, cast
 from stridewise.ops.elementwise import FUNCTIONS
 from stridewise.ops.launching import launched
+from stridewise.ops.sharing import by_pieces
 from stridewise.scalars import scalar_type
 from stridewise_kernels import registry
 from stridewise_kernels.dtypes import bool_, int64, uint64
-from stridewise_kernels.plan.ordered import ABSENT, PRESENT, plan_lookup
+from stridewise_kernels.plan.ordered import ABSENT, MOST_EXTREMES, PRESENT, Extremes, plan_lookup
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
+
+Array = np.ndarray[Any, Any]
 
 _LEAST_LOOKUPS = 1 << 12  # below this NumPy has finished before a kernel has loaded
 _MOST_BISECTED_INTEGERS = 1 << 8  # NumPy looks more than these up in a table
@@ -43,27 +47,52 @@ def _in_rows(x: Tensor, axis: int) -> Tensor:
     return x.contiguous() if x._layout.size > _FEW**2 and axis in (-1, x._layout.ndim - 1) else x
 
 
-def _ties_differ(array: np.ndarray[Any, Any]) -> bool:
+def _ties_differ(array: Array) -> bool:
     """Only zeros of both signs can show whether sorted values kept their order."""
     return array.dtype.kind == "f" and bool((np.signbit(array) & (array == 0)).any())
+
+
+def _by_lines(fill: Callable[[Array, Array], object], x: Layout, element: Element, axis: int) -> Any:
+    """An `on_host` whose result has x's shape."""
+    dtype = dtype_of(element)
+
+    def on_host(array: Array) -> list[Array]:
+        out = np.empty(x.shape, dtype)
+        by_pieces(fill, array, out, axis)
+        return [out]
+
+    return on_host
 
 
 def _sort_rule(op: str, parameters: tuple[int, bool, bool], x: Layout) -> Work:
     _check_order(x, op)
     axis, descending, stable = as_axis(parameters[0], x.ndim, op), *parameters[1:]
+    element, last = x.element if op == "sort" else int64, x.shape[axis] - 1
+    backwards = (*[slice(None)] * axis, slice(None, None, -1))  # in and out again, so ties keep their order
 
     def compute(xp: Any, array: Any) -> Any:
-        # NumPy's unstable sort is vectorised, so it is used wherever nobody could tell.
-        is_stable = stable and (op == "argsort" or xp is not np or x.size <= _FEW or _ties_differ(array))
-        ascending = partial(getattr(xp, op), axis=axis, kind="stable" if is_stable else None)
-        if is_stable and op == "argsort" and xp is np:
-            ascending = partial(ranking.stable_order, axis=axis)
+        ascending = partial(getattr(xp, op), axis=axis, kind="stable" if stable else None)
         if not descending:
             return ascending(array)
-        found = xp.flip(ascending(xp.flip(array, axis)), axis)  # flipped twice, so ties keep their order
-        return found if op == "sort" else x.shape[axis] - 1 - found
+        found = ascending(array[backwards])[backwards]
+        return found if op == "sort" else last - found
 
-    return Work(compute, [(x.shape, x.element if op == "sort" else int64)])
+    def fill_values(array: Array, out: Array) -> None:
+        # NumPy's unstable sort is vectorised, so it is used wherever nobody could tell.
+        kind: Any = "stable" if stable and (x.size <= _FEW or _ties_differ(array)) else None
+        if descending:
+            out[backwards] = np.sort(array[backwards], axis, kind)
+        else:
+            out[...] = array
+            out.sort(axis, kind)
+
+    def fill_order(array: Array, out: Array) -> None:
+        array = array[backwards] if descending else array
+        order = ranking.stable_order(array, axis) if stable else array.argsort(axis)
+        out[...] = last - order[backwards] if descending else order
+
+    on_host = _by_lines(fill_values if op == "sort" else fill_order, x, element, axis)
+    return Work(compute, [(x.shape, element)], on_host=on_host)
 
 
 _sort, _argsort = (borrowed(op)(partial(_sort_rule, op)) for op in ("sort", "argsort"))
@@ -86,7 +115,47 @@ def argsort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stabl
     return _argsort.unary((axis, bool(descending), bool(stable)), _widened(x))
 
 
+def _argpartition_rule(parameters: tuple[tuple[int, ...], int], x: Layout) -> Plan:
+    axis = as_axis(parameters[1], x.ndim, "argpartition")
+    length, out = x.shape[axis], dense(x.shape, int64, x.device)
+    if x.size and not all(-length <= k < length for k in parameters[0]):
+        raise ValueError(f"argpartition: kth {parameters[0]} is outside axis {axis} of shape {x.shape}")
+    places = [k + length * (k < 0) for k in parameters[0]]
+    from_start, from_end = max(places, default=0) + 1, length - min(places, default=0)
+    wanted = min(from_start, from_end)
+    is_large = x.size >= _LEAST_LOOKUPS and length >= max(MOST_EXTREMES, 8 * wanted)
+    is_in_rows = x.device == CPU and x.is_contiguous and axis == x.ndim - 1
+    if (
+        is_large
+        and is_in_rows
+        and wanted <= MOST_EXTREMES
+        and x.element.kind in "iuf"
+        and x.element.size >= 4
+    ):
+        problem = Extremes(x.element, x.size // length, length, wanted, from_end < from_start)
+        return launched(out, [x], partial(registry.choose, "extremes", CPU, problem))
+    kth = np.array(places, np.intp)
+
+    def fill(array: Array, positions: Array) -> None:
+        positions[...] = array.argpartition(kth, axis)
+
+    on_host = _by_lines(fill, x, int64, axis)
+    work = Work(lambda xp, array: xp.argpartition(array, places, axis), [(x.shape, int64)], on_host=on_host)
+    return borrowed_plan("argpartition", work, [x])
+
+
+_argpartition = Primitive("argpartition", _argpartition_rule)
+
+
+def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
+    """Positions that put each line's `kth` elements where a sort would, between lesser and greater."""
+    x, axis = _lines(a, axis)
+    return _argpartition.unary((integers(kth, "argpartition"), axis), _in_rows(_widened(x), axis))
+
+
 def _alike(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    if x._layout.element.arithmetic is x._layout.element is y._layout.element:
+        return x, y
     element = promote([x._layout.element, y._layout.element]).arithmetic
     return cast(x, element), cast(y, element)
 
@@ -107,7 +176,11 @@ def _searchsorted_rule(side: str, values: Layout, line: Layout) -> Plan:
     _check_order(line, "searchsorted")
     if _suits_bisection(line, values):
         return _lookup_plan("searchsorted", int64, side, values, line)
-    work = Work(lambda xp, a, b: xp.searchsorted(b, a, side=side), [(values.shape, int64)])
+    work = Work(
+        lambda xp, a, b: xp.searchsorted(b, a, side=side),
+        [(values.shape, int64)],
+        on_host=lambda a, b: [np.asarray(b.searchsorted(a, side), order="C")],
+    )
     return borrowed_plan("searchsorted", work, [values, line])
 
 
@@ -118,7 +191,7 @@ _is_in_line = Primitive("isin", partial(_lookup_plan, "isin", bool_))
 def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) -> Tensor:
     """Where each value of `x2` would go in the ascending `x1`, or in `x1[sorter]`, to keep its order."""
     line, values = creation.as_tensors(x1, x2)
-    if line.ndim != 1:
+    if len(line._layout.shape) != 1:
         raise ValueError(f"searchsorted: x1 must have one axis, not shape {line.shape}; flatten it")
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted: side must be 'left' or 'right', not {side!r}")
@@ -158,61 +231,3 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
         return _isin(bool(invert), x, known)
     found = reductions.any_(x[..., None] == known.reshape(-1), -1)
     return ~found if invert else found
-
-
-class UniqueAll(NamedTuple):
-    values: Tensor
-    indices: Tensor
-    inverse_indices: Tensor
-    counts: Tensor
-
-
-class UniqueCounts(NamedTuple):
-    values: Tensor
-    counts: Tensor
-
-
-class UniqueInverse(NamedTuple):
-    values: Tensor
-    inverse_indices: Tensor
-
-
-@borrowed("unique")
-def _unique(extras: tuple[str, ...], x: Layout) -> Work:
-    wanted = {f"return_{extra}": True for extra in extras}
-    results = [(x.shape, x.element), *[(x.shape, int64)] * len(extras)]
-
-    def compute(xp: Any, array: Any) -> Any:
-        if xp is np and ranking.suits(array):
-            return ranking.distinct(array, extras)
-        return xp.unique(array, equal_nan=False, **wanted)
-
-    return Work(compute, results, is_sized_by_data=True)
-
-
-def _distinct(x: Any, *extras: str) -> list[Tensor]:
-    x = as_tensor(x)
-    found = _unique(extras, _widened(x).reshape(-1))
-    values, *rest = found if extras else [found]
-    rest = [y.reshape(x.shape) if e == "inverse" else y for e, y in zip(extras, rest, strict=True)]
-    return [cast(values, x._layout.element), *rest]
-
-
-def unique_values(x: Any, /) -> Tensor:
-    """The distinct values in ascending order. Each NaN is distinct."""
-    return _distinct(x)[0]
-
-
-def unique_counts(x: Any, /) -> UniqueCounts:
-    """`unique_values`, and how often each occurs."""
-    return UniqueCounts(*_distinct(x, "counts"))
-
-
-def unique_inverse(x: Any, /) -> UniqueInverse:
-    """`unique_values`, and the indices into them that rebuild x."""
-    return UniqueInverse(*_distinct(x, "inverse"))
-
-
-def unique_all(x: Any, /) -> UniqueAll:
-    """`unique_values`, where each first occurs in the flattened x, the inverse indices and the counts."""
-    return UniqueAll(*_distinct(x, "index", "inverse", "counts"))

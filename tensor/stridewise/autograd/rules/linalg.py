@@ -32,6 +32,12 @@ def _eigvalsh(g: Any, x: Any) -> Any:
 
 
 define("inv", "x", x=lambda g, out: -(out.mT @ g @ out.mT))
+define(
+    "cross",
+    "a b",
+    a=lambda g, call, b: sw.linalg.cross(b, g, axis=call.parameters),
+    b=lambda g, call, a: sw.linalg.cross(g, a, axis=call.parameters),
+)
 define("det", "x", x=_det)
 define("cholesky", "x", x=_cholesky)
 define("eigvalsh", "x", x=_eigvalsh)

@@ -1,0 +1,192 @@
+"""Elimination for batches of small real matrices of any strides. Each lane takes one, in float64 in scratch.
+
+Lanes past the batch's end repeat its last matrix. The status is 1 if a matrix has no inverse or no factor.
+No product is fused with its sum, so that rows in simple proportion cancel exactly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stridewise_kernels.cpu import simd
+from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
+from stridewise_kernels.cpu.native import Integer, cpu, least, stepping
+from stridewise_kernels.dtypes import DType, float64, int64
+from stridewise_kernels.jit import target
+from stridewise_kernels.jit.staging import staged
+from stridewise_kernels.plan.axes import Strides
+from stridewise_kernels.plan.matrices import Matrices
+from stridewise_kernels.registry import Run
+from stridewise_kernels.scalar.logarithm import log
+from stridewise_kernels.scalar.value import Value, constant, select, splat, sqrt
+
+_MOVING_TIME, _STEP_TIME = 0.6, 0.8  # for one lane's element, and for a vector's step of elimination
+
+
+class Spec(NamedTuple):
+    op: str
+    dtype: DType
+    lanes: int
+
+
+class Detail(NamedTuple):
+    rows: int
+    sides: int
+    row_strides: Strides
+    column_strides: Strides
+
+
+def _each(start: Integer, stop: Value, step: Callable[[Value], object]) -> None:
+    def run(i: Value, _: Any) -> None:
+        step(i)
+
+    stepping(start, stop, 1, [], run)
+
+
+class _Table:
+    """A vector of matrices in scratch, each with its right side beside it, and the way to the operands."""
+
+    def __init__(self, spec: Spec, block: Any, detail: Any, scratch: Value) -> None:
+        self.dtype, self.lanes, self.block, self.detail = spec.dtype, spec.lanes, block, detail
+        self.rows, self.width, self.scratch = detail.rows, detail.rows + detail.sides, scratch
+
+    def _place(self, i: Integer, j: Integer) -> Value:
+        return self.scratch + (i * self.width + j) * (self.lanes * float64.size)
+
+    def __getitem__(self, at: tuple[Integer, Integer]) -> Any:
+        return simd.load(self._place(*at), float64, self.lanes)
+
+    def __setitem__(self, at: tuple[Integer, Integer], x: Value) -> None:
+        simd.store(self._place(*at), splat(x, self.lanes))
+
+    def _addresses(self, operand: int, i: Integer, j: Integer) -> list[Value]:
+        block, detail = self.block, self.detail
+        first = block.pointers[operand] + i * detail.row_strides[operand] + j * detail.column_strides[operand]
+        return [
+            first + least(block.columns - 1, k) * block.column_strides[operand] for k in range(self.lanes)
+        ]
+
+    def read(self, operand: int, i: Integer, j: Integer) -> Any:
+        return simd.gather(self._addresses(operand, i, j), self.dtype).to(float64)
+
+    def write(self, operand: int, i: Integer, j: Integer, x: Value) -> None:
+        for lane, address in enumerate(self._addresses(operand, i, j)):
+            simd.store(address, simd.pick(x.to(self.dtype), [lane]))
+
+    def fill(self, first: Integer, columns: Value, element: Callable[[Value, Value], Value]) -> None:
+        _each(
+            0,
+            self.rows,
+            lambda i: _each(0, columns, lambda j: self.__setitem__((i, first + j), element(i, j))),
+        )
+
+    def over_rows(self, start: Integer, first: Value | float, step: Callable[[Value, Any], Value]) -> Any:
+        """`value = step(i, value)` for each row from `start`."""
+        value = first if isinstance(first, Value) else constant(first, float64, self.lanes)
+        return stepping(start, self.rows, 1, [value], lambda i, held: [step(i, held[0])])[0]
+
+    def any_pivot(self, test: Callable[[Value], Value]) -> Value:
+        counts = self.over_rows(0, 0, lambda i, count: count + test(self[i, i]).to(float64))
+        failed: Value = cpu().lane_bits(counts != 0) != 0
+        return failed.to(int64)
+
+
+def _triangulate(t: _Table) -> Any:
+    """Gaussian elimination with partial pivoting. Gives the sign of the permutation."""
+
+    def clear_column(k: Value, sign: Value) -> Any:
+        def raise_if_larger(i: Value, sign: Value) -> Any:
+            is_larger = abs(t[i, k]) > abs(t[k, k])
+
+            def swap(j: Value) -> None:
+                t[k, j], t[i, j] = select(is_larger, (t[i, j], t[k, j]), (t[k, j], t[i, j]))
+
+            _each(k, t.width, swap)
+            return select(is_larger, -sign, sign)
+
+        def clear(i: Value) -> None:
+            factor = select(t[k, k] == 0, t[i, k], t[i, k] / t[k, k])
+
+            def subtract(j: Value) -> None:
+                t[i, j] -= factor * t[k, j]
+
+            _each(k + 1, t.width, subtract)
+
+        sign = t.over_rows(k + 1, sign, raise_if_larger)
+        _each(k + 1, t.rows, clear)
+        return sign
+
+    return t.over_rows(0, 1, clear_column)
+
+
+def _solve(t: _Table) -> Value:
+    def substitute(i: Value, side: Value) -> None:
+        j = t.rows + side
+        t[i, j] = x = t.over_rows(i + 1, t[i, j], lambda k, rest: rest - t[i, k] * t[k, j]) / t[i, i]
+        t.write(0, i, side, x)
+
+    _triangulate(t)
+    _each(0, t.rows, lambda done: _each(0, t.detail.sides, lambda side: substitute(t.rows - 1 - done, side)))
+    return t.any_pivot(lambda pivot: pivot == 0)
+
+
+def _cholesky(t: _Table) -> Value:
+    """Only the lower triangle counts. Its diagonal keeps the pivots, whose roots are the factor's."""
+
+    def column(k: Value) -> None:
+        root = sqrt(t[k, k])
+
+        def update(i: Value) -> None:
+            t[i, k] = factor = t[i, k] / root
+            t.write(0, i, k, factor)
+            t.write(0, k, i, constant(0, float64, t.lanes))
+
+            def subtract(j: Value) -> None:
+                t[i, j] -= factor * t[j, k]
+
+            _each(k + 1, i + 1, subtract)
+
+        t.write(0, k, k, root)
+        _each(k + 1, t.rows, update)
+
+    _each(0, t.rows, column)
+    return t.any_pivot(lambda pivot: pivot <= 0)
+
+
+def _determinant(t: _Table, is_logarithm: bool) -> Value:
+    def times_sign(i: Value, sign: Value) -> Any:
+        return select(t[i, i] < 0, -sign, select(t[i, i] == 0, 0, sign))
+
+    sign = _triangulate(t)
+    if is_logarithm:
+        t.write(0, 0, 0, t.over_rows(0, sign, times_sign) + 0)
+        t.write(1, 0, 0, t.over_rows(0, 0, lambda i, total: total + log(abs(t[i, i]))))
+    else:
+        t.write(0, 0, 0, t.over_rows(0, sign, lambda i, product: product * t[i, i]) + 0)  # never -0
+    return constant(0, int64)
+
+
+def build(spec: Spec) -> Callable[..., Any]:
+    @staged
+    def run(block: Any, detail: Any, scratch: Value) -> Value:
+        t = _Table(spec, block, detail, scratch)
+        t.fill(0, t.rows, lambda i, j: t.read(2 if spec.op == "slogdet" else 1, i, j))
+        if spec.op == "cholesky":
+            return _cholesky(t)
+        if spec.op in ("det", "slogdet"):
+            return _determinant(t, spec.op == "slogdet")
+        t.fill(
+            t.rows, detail.sides, lambda i, j: (i == j).to(float64) if spec.op == "inv" else t.read(2, i, j)
+        )
+        return _solve(t)
+
+    return block_task(3 if spec.op in ("slogdet", "solve") else 2, run, Detail)
+
+
+def prepare(plan: Matrices) -> Run:
+    lanes, elements = target.current().lanes(float64), plan.rows * (plan.rows + plan.sides)
+    time = elements * (_MOVING_TIME + plan.rows * _STEP_TIME / lanes)
+    grid = grid_for(plan.batch, (0,) * len(plan.row_strides), (1, lanes), time)
+    detail = Detail(plan.rows, plan.sides, plan.row_strides, plan.column_strides)
+    return grid_launcher(build, Spec(plan.op, plan.dtype, lanes), *grid, detail)

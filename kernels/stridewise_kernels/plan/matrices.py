@@ -1,0 +1,40 @@
+"""The plan of solving, inverting or factoring a batch of small matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stridewise_kernels.dtypes import DType
+from stridewise_kernels.plan.axes import Axis, Shape, Strides, axes_of, coalesce, padded
+
+MOST_ROWS = 16  # and columns of a right side
+
+
+class Matrices(NamedTuple):
+    """`op` is "cholesky", "det", "inv", "slogdet" or "solve". The operands are its results, then its inputs.
+
+    `sides` counts the columns of a solution. There are at least two batch axes.
+    """
+
+    op: str
+    dtype: DType
+    rows: int
+    sides: int
+    row_strides: Strides
+    column_strides: Strides
+    batch: list[Axis]
+
+
+def plan_matrices(
+    op: str, dtype: DType, batch: Shape, rows: int, sides: int, strides: Sequence[Strides]
+) -> Matrices:
+    """Each operand has a stride for each batch axis, and then for its rows and its columns."""
+    axes = padded(coalesce(axes_of(batch, [each[:-2] for each in strides])), 2, len(strides))
+    axes.sort(key=lambda axis: -min(axis.size, 16))  # lanes take the fastest that fills them
+    row_strides, column_strides = zip(*[each[-2:] for each in strides], strict=True)
+    return Matrices(op, dtype, rows, sides, row_strides, column_strides, axes)
+
+
+def one_to_a_lane(plan: Matrices) -> str:
+    return f"each lane takes a matrix of {plan.rows} x {plan.rows}"
