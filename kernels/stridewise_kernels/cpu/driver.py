@@ -21,6 +21,7 @@ _get_threads, _set_threads = external("stridewise_get_threads"), external("strid
 class Driver(NamedTuple):
     address: int
     layer: str
+    spinning_threads: int  # of a layer that gives worker 0 to the caller, and spins while it waits
 
 
 def _build_driver(launched_threads: int) -> Callable[..., Any]:
@@ -96,4 +97,6 @@ def load() -> Driver | None:
     # Numba registers these only when it first compiles, and the driver may come from the cache.
     for helper in ("gil_ensure", "gil_release"):
         llvm.add_symbol(f"numba_{helper}", _helperlib.c_helpers[helper])
-    return Driver(loader.address_of(_build_driver, numba.config.NUMBA_NUM_THREADS, parallel=True), layer)
+    threads = numba.config.NUMBA_NUM_THREADS
+    address = loader.address_of(_build_driver, threads, parallel=True)
+    return Driver(address, layer, threads if layer == "omp" else 0)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from stridewise_kernels.cpu import cores
 from stridewise_kernels.cpu.native import (
     WORD,
     call_address,
@@ -46,15 +47,18 @@ SCRATCH_BYTES = 2 << 20
 
 # The words of a launch, which the plan's constants follow.
 TASK, TASK_COUNT, SHARED_SCRATCH, CONSTANTS = range(4)
-# The words of a job. Each worker's next and last task follow, in cache lines of their own.
+# The words of a job. Each worker's queue follows, in cache lines of its own.
 DRIVER, WORK, WORKERS, SCRATCH, LAUNCH, ARGUMENTS, STATUS, LEADER_TIME, LEADER_TASKS, TIME_SAVED = range(10)
-MOST_WORKERS, LEAST_TIME, LAST_SHARED, PAUSED_UNTIL, CREDIT = range(10, 15)
+MOST_WORKERS, LEAST_TIME, LAST_SHARED, PAUSED_UNTIL, CREDIT, SPINNING_THREADS, _LEADER_CORE = range(10, 17)
+# The words of a queue.
+_NEXT_TASK, _LAST_TASK, _HAS_ARRIVED = range(3)
 # The words of the team: its job, if it has one, and objects.
 TEAM_JOB, _ACQUIRE, _RELEASE, _THREAD, _IS_SOLO, _FALSE = range(6)
 
 SPIN_TIME = 2_000_000  # idle workers spin for at least this long before they sleep
 MOST_CREDIT, MOST_DEBT = 10_000_000, 1_000_000  # time saved by sharing, which excuses a stray stall
-_QUEUE_BYTES = 128
+_JOB_BYTES, _QUEUE_BYTES = 256, 128
+_LATE_TIME, _GIVING_WAY_TIME = 200_000, 1_000_000  # a worker on an idle core wakes before it is late
 _MOST_QUEUES_VISITED = 8
 
 _INTEGER_FLAG = 1 << 24  # Py_TPFLAGS_LONG_SUBCLASS
@@ -70,7 +74,12 @@ _read_clock = external("clock_gettime")
 
 
 def job_words(workers: int) -> int:
-    return (1 + workers) * _QUEUE_BYTES // WORD
+    return (_JOB_BYTES + workers * _QUEUE_BYTES) // WORD
+
+
+@staged
+def _queue_of(job: Value, worker: Value) -> Value:
+    return job + _JOB_BYTES + worker * _QUEUE_BYTES
 
 
 @staged
@@ -134,10 +143,12 @@ def _run_job(launch: int, arguments: int, job: int, first: int, last: int, worke
         set_word(job, LAUNCH, launch)
         set_word(job, ARGUMENTS, arguments)
         set_word(job, STATUS, 0)
+        set_word(job, _LEADER_CORE, cores.current() if workers <= word(job, SPINNING_THREADS) else -1)
         for worker in range(workers):
-            queue = job + (1 + worker) * _QUEUE_BYTES
-            set_word(queue, 0, first + (last - first) * worker // workers)
-            set_word(queue, 1, first + (last - first) * (worker + 1) // workers)
+            queue = _queue_of(job, worker)
+            set_word(queue, _NEXT_TASK, first + (last - first) * worker // workers)
+            set_word(queue, _LAST_TASK, first + (last - first) * (worker + 1) // workers)
+            set_word(queue, _HAS_ARRIVED, 0)
         started = _nanoseconds()
         call_address(word(job, DRIVER), word(job, WORK), job, workers)
         ended = _nanoseconds()
@@ -191,23 +202,41 @@ def _call_in_burst(self: int, objects: int, count: int) -> int:
     return new_integer(status)
 
 
+@compiled
+def _let_workers_arrive(job: int, started: int) -> None:
+    """A late worker may be waiting for this very core, which OpenMP would hold for a whole time slice."""
+    for worker in range(1, word(job, WORKERS)):
+        while fetch_add(_queue_of(job, worker) + _HAS_ARRIVED * WORD, 0) == 0:
+            waited = _nanoseconds() - started
+            if waited > _LATE_TIME + _GIVING_WAY_TIME:
+                return
+            if waited > _LATE_TIME:
+                cores.give_way()
+
+
 def _work(job: int, worker: int) -> None:
     """Runs the worker's own share, which its cache may still hold, and then helps its neighbours."""
     launch, arguments, workers = word(job, LAUNCH), word(job, ARGUMENTS), word(job, WORKERS)
-    scratch = word(job, SCRATCH) + worker * SCRATCH_BYTES
+    scratch, leader_core = word(job, SCRATCH) + worker * SCRATCH_BYTES, word(job, _LEADER_CORE)
+    set_word(_queue_of(job, worker), _HAS_ARRIVED, 1)
+    if worker and cores.current() == leader_core:
+        cores.leave(leader_core)
     started, done = _nanoseconds(), 0
     for neighbour in range(least(workers, _MOST_QUEUES_VISITED)):
-        queue = job + (1 + (worker + neighbour) % workers) * _QUEUE_BYTES
-        index = fetch_add(queue, 1)
-        while index < word(queue, 1):
+        queue = _queue_of(job, (worker + neighbour) % workers)
+        index = fetch_add(queue + _NEXT_TASK * WORD, 1)
+        while index < word(queue, _LAST_TASK):
             status = run_tasks(launch, arguments, index, index + 1, scratch)
             if status:
                 set_word(job, STATUS, status)
             done += 1
-            index = fetch_add(queue, 1)
+            index = fetch_add(queue + _NEXT_TASK * WORD, 1)
     if worker == 0:
-        set_word(job, LEADER_TIME, _nanoseconds() - started)
+        ended = _nanoseconds()
+        set_word(job, LEADER_TIME, ended - started)
         set_word(job, LEADER_TASKS, done)
+        if leader_core >= 0:
+            _let_workers_arrive(job, ended)
 
 
 def _build(name: str) -> Callable[..., Any]:

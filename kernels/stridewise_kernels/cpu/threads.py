@@ -61,19 +61,16 @@ class _Team:
         words = job.words
         if words[CREDIT] < -entry.MOST_DEBT:
             self._pause(words)
-        return (
-            None
-            if time < words[entry.LEAST_TIME] or (time < SLICE_TIME and now < words[PAUSED_UNTIL])
-            else job
-        )
+        is_paused = time < SLICE_TIME and now < words[PAUSED_UNTIL]
+        return None if is_paused or time < words[entry.LEAST_TIME] else job
 
     def _new_job(self, workers: int) -> _Job:
         job = _Job(workers)
-        job.words[entry.DRIVER], job.words[entry.WORK] = self.driver.address, entry.worker_address()
-        job.words[entry.LEAST_TIME], job.words[CREDIT] = (
-            _LEAST_SHARED_TIME[self.driver.layer],
-            entry.MOST_CREDIT,
-        )
+        job.words[entry.DRIVER] = self.driver.address
+        job.words[entry.WORK] = entry.worker_address()
+        job.words[entry.SPINNING_THREADS] = self.driver.spinning_threads
+        job.words[entry.LEAST_TIME] = _LEAST_SHARED_TIME[self.driver.layer]
+        job.words[CREDIT] = entry.MOST_CREDIT
         _team_words[entry.TEAM_JOB] = 0  # while the old job's memory goes
         self.job = job
         _team_words[entry.TEAM_JOB] = job.address
