@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from stridewise_kernels.cpu import simd
-from stridewise_kernels.cpu.native import Integer, cpu
+from stridewise_kernels.cpu.native import Integer, by_vectors, cpu
 from stridewise_kernels.cpu.records import Pointers
 from stridewise_kernels.dtypes import DType, bool_, uint64, unsigned
 from stridewise_kernels.jit import target
@@ -62,36 +62,23 @@ def run_absorber(reducer: Reducer, read: Read, lanes: int, width: int = 1) -> An
         return reducer.absorb(state, values, positions)
 
     absorb_group = staged(lambda state, run, column: absorbed(state, run, column, group, None))
-    absorb_vector = staged(lambda state, run, column: absorbed(state, run, column, 1, None))
 
     @staged
-    def absorb_tail(state: State, run: Any, column: Value, count: Value) -> State:
-        chosen: State = select(simd.first_lanes(count, lanes), absorbed(state, run, column, 1, count), state)
-        return chosen
+    def absorb_each(state: State, run: Any, first: Value, columns: Value) -> State:
+        def step(column: Value, count: Value | None, *held: Number) -> State:
+            fed = absorbed(held, run, first + column, 1, count)
+            return fed if count is None else select(simd.first_lanes(count, lanes), fed, held)
 
-    @compiled
-    def absorb_each(state: State, run: Any, first: int, columns: int) -> State:
-        whole = columns - columns % lanes
-        for column in range(first, whole, lanes):
-            state = absorb_vector(state, run, column)
-        return absorb_tail(state, run, whole, columns - whole) if whole < columns else state
+        return by_vectors(columns - first, lanes, step, state)
 
     @staged
-    def add_vector(total: Number, run: Any, column: Value, count: Value | None) -> Number:
-        value = splat(widen(read(run[0], run[1], column, count)), lanes)
-        return total + (value if count is None else select(simd.first_lanes(count, lanes), value, 0))
+    def absorb_sum(state: State, run: Any, first: Value, columns: Value) -> State:
+        def add(column: Value, count: Value | None, total: Number) -> State:
+            value = splat(widen(read(run[0], run[1], first + column, count)), lanes)
+            return (total + (value if count is None else select(simd.first_lanes(count, lanes), value, 0)),)
 
-    zero = staged(lambda: -constant(0, reducer.dtype, lanes))
-    absorb_total = staged(lambda state, total: reducer.absorb(state, [total], []))
-
-    @compiled
-    def absorb_sum(state: State, run: Any, first: int, columns: int) -> State:
-        total, whole = zero(), columns - columns % lanes
-        for column in range(first, whole, lanes):
-            total = add_vector(total, run, column, None)
-        if whole < columns:
-            total = add_vector(total, run, whole, columns - whole)
-        return absorb_total(state, total)
+        totals = by_vectors(columns - first, lanes, add, [-constant(0, reducer.dtype, lanes)])
+        return reducer.absorb(state, totals, [])
 
     absorb_rest = absorb_sum if reducer.adds_up else absorb_each
 
@@ -136,7 +123,9 @@ def to_words(state: State) -> Iterator[Value]:
             yield (real if real.dtype is bool_ else real.bits_as(unsigned(real.dtype.size))).to(uint64)
 
 
-def from_words(reducer: Reducer, address: Value, plane_stride: Integer, lanes: int, count: Value) -> State:
+def from_words(
+    reducer: Reducer, address: Value, plane_stride: Integer, lanes: int, count: Value | None
+) -> State:
     words = (simd.load(address + i * plane_stride, uint64, lanes, count) for i in range(state_words(reducer)))
 
     def real(dtype: DType) -> Value:

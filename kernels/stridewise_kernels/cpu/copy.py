@@ -7,9 +7,10 @@ from typing import Any
 
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import Access, lanes_for
+from stridewise_kernels.cpu.native import by_vectors
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.jit import target
-from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.jit.staging import compiled, procedure
 from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.value import Value, lesser, splat
 
@@ -30,7 +31,7 @@ def transposing_copier(source: DType, result: DType, cpu: target.Target) -> Any:
     size = tile_size(source, result)
     source_step, result_step = source.size, result.size
 
-    @staged
+    @procedure
     def move_tile(at: Value, stride: Value, rows: Any, columns: Any, out: Value, out_stride: Value) -> None:
         places = [at + (i if columns is None else lesser(columns - 1, i)) * stride for i in range(size)]
         for place in places if columns is None else ():  # each is a line of its own, far from the last
@@ -63,20 +64,19 @@ def row_copier(source: Access, result: DType, cpu: target.Target) -> Any:
     """
     lanes, result_step = lanes_for([source], cpu.lanes(result)), result.size
 
-    @staged
-    def move(at: Value, stride: Value, out: Value, column: Value, count: Any) -> None:
-        value = source.read(at + column * source.stride(stride), stride, lanes, count)
-        simd.store(out + column * result_step, splat(cast(value, result), lanes))
+    @procedure
+    def copy_row(at: Value, stride: Value, columns: Value, out: Value) -> None:
+        def move(column: Value, count: Value | None) -> None:
+            value = source.read(at + column * source.stride(stride), stride, lanes, count)
+            simd.store(out + column * result_step, splat(cast(value, result), lanes))
+
+        by_vectors(columns, lanes, move)
 
     @compiled
     def copy(
         at: int, row_stride: int, stride: int, rows: int, columns: int, out: int, out_stride: int
     ) -> None:
-        whole = columns - columns % lanes
         for row in range(rows):
-            for column in range(0, whole, lanes):
-                move(at + row * row_stride, stride, out + row * out_stride, column, None)
-            if whole < columns:
-                move(at + row * row_stride, stride, out + row * out_stride, whole, columns - whole)
+            copy_row(at + row * row_stride, stride, columns, out + row * out_stride)
 
     return copy

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from stridewise_kernels.cpu import caches, simd
 from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
-from stridewise_kernels.cpu.native import CACHE_LINE, least
+from stridewise_kernels.cpu.native import CACHE_LINE, by_vectors, least
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import bool_, int64, uint64
 from stridewise_kernels.jit import target
@@ -77,11 +77,15 @@ def build_rows(spec: Spec) -> Callable[..., Any]:
     def start_of(block: Any, bounds: Any, row: Value) -> Value:
         return resolve(advance(block.pointers, block.row_strides, least(row, block.rows - 1)), bounds)[1][1]
 
-    @staged
-    def prefetch_rest(address: Value) -> None:
-        """A row of a few thousand bytes ends before the hardware is reading ahead at full speed."""
-        if spec.has_long_rows:
-            simd.prefetch(address)
+    @procedure
+    def move_row(at: Pointers, block: Any, later: Value) -> None:
+        def step(column: Value, count: Value | None) -> None:
+            # A row of a few thousand bytes ends before the hardware is reading ahead at full speed.
+            if spec.has_long_rows and count is None:
+                simd.prefetch(later + column * block.column_strides[1])
+            move(at, block.column_strides, column, count)
+
+        by_vectors(block.columns, lanes, step)
 
     @staged
     def prefetch(block: Any, bounds: Any, row: Value) -> None:
@@ -93,18 +97,12 @@ def build_rows(spec: Spec) -> Callable[..., Any]:
 
     @compiled
     def move_rows(block: Any, bounds: Any, scratch: int) -> int:
-        whole = block.columns - block.columns % lanes
         for row in range(block.rows):
             prefetch(block, bounds, row + _ROWS_AHEAD)
             is_valid, at = resolve(advance(block.pointers, block.row_strides, row), bounds)
             if not is_valid:
                 return 1
-            later = start_of(block, bounds, row + _LONG_ROWS_AHEAD)
-            for column in range(0, whole, lanes):
-                prefetch_rest(later + column * block.column_strides[1])
-                move(at, block.column_strides, column, None)
-            if whole < block.columns:
-                move(at, block.column_strides, whole, block.columns - whole)
+            move_row(at, block, start_of(block, bounds, row + _LONG_ROWS_AHEAD))
         return 0
 
     return block_task(len(spec.accesses), move_rows, Bounds)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd, threads
 from stridewise_kernels.cpu.access import Access, access_for, lanes_for
-from stridewise_kernels.cpu.native import fixed_word, least
+from stridewise_kernels.cpu.native import by_vectors, fixed_word, least
 from stridewise_kernels.cpu.records import reader
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.expr import MEMORY, Node
 from stridewise_kernels.jit import target
-from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.jit.staging import procedure, staged
 from stridewise_kernels.plan.axes import Strides, ceil_div
 from stridewise_kernels.plan.indexed import IndexSums
 from stridewise_kernels.registry import Run
@@ -47,38 +47,33 @@ class Work(NamedTuple):
 
 
 def build(spec: Spec) -> Callable[..., Any]:
-    dtype, size, lanes, has_one_column = spec.result, spec.result.size, spec.lanes, spec.has_one_column
+    dtype, size, lanes = spec.result, spec.result.size, spec.lanes
     read_work, full = reader((Work,), 3), target.current().lanes(dtype)
     row_at = staged(lambda address, rows: position_in(simd.load(address, spec.indices, 1), rows)[0])
-    clear = staged(lambda address, count: simd.store(address, constant(0, dtype, full), count))
 
-    @staged
-    def add(out: Value, values: Value, stride: Value, column: Value, count: Value | None) -> None:
-        term = spec.values.read(values + column * spec.values.stride(stride), stride, lanes, count)
-        place = out + column * size
-        simd.store(place, simd.load(place, dtype, lanes, count) + cast(term, dtype), count)
+    @procedure
+    def clear(start: Value, elements: Value) -> None:
+        zeros = constant(0, dtype, full)
+        by_vectors(elements, full, lambda at, count: simd.store(start + at * size, zeros, count))
 
-    @compiled
-    def add_row(out: int, values: int, stride: int, columns: int) -> None:
-        if has_one_column:
-            add(out, values, stride, 0, None)
-            return
-        whole = columns - columns % lanes
-        for column in range(0, whole, lanes):
-            add(out, values, stride, column, None)
-        if whole < columns:
-            add(out, values, stride, whole, columns - whole)
+    @procedure
+    def add_row(out: Value, values: Value, stride: Value, columns: Value) -> None:
+        def add(column: Value, count: Value | None) -> None:
+            term = spec.values.read(values + column * spec.values.stride(stride), stride, lanes, count)
+            place = out + column * size
+            simd.store(place, simd.load(place, dtype, lanes, count) + cast(term, dtype), count)
+
+        if spec.has_one_column:
+            add(constant(0, columns.dtype), None)
+        else:
+            by_vectors(columns, lanes, add)
 
     def task(arguments: int, constants: int, index: int, scratch: int) -> None:
         (work,) = read_work(constants)
         out, values, indices = fixed_word(arguments, 0), fixed_word(arguments, 1), fixed_word(arguments, 2)
         first = index * work.rows_per_task
         last = least(first + work.rows_per_task, work.rows)
-        start, stop = first * work.columns, last * work.columns
-        whole = stop - (stop - start) % full
-        for element in range(start, whole, full):
-            clear(out + element * size, None)
-        clear(out + whole * size, stop - whole)
+        clear(out + first * work.columns * size, (last - first) * work.columns)
         for pick in range(work.picks):
             row = row_at(indices + pick * work.pick_strides[2], work.rows)
             if row >= first and row < last and row != work.skipped:

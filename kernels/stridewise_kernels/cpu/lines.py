@@ -10,9 +10,10 @@ from stridewise_kernels.cpu import accumulate, threads
 from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
 from stridewise_kernels.cpu.buffers import with_workspace
+from stridewise_kernels.cpu.native import by_vectors
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.jit.loader import Builder
-from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.jit.staging import compiled, procedure
 from stridewise_kernels.plan.axes import Axis, Strides, even_block, size_of
 from stridewise_kernels.plan.lines import Lines
 from stridewise_kernels.registry import Run
@@ -122,26 +123,17 @@ def sweeper(
     lanes = spec.lanes
 
     def sweep_rows(rows: int) -> Any:
-        @staged
-        def update(
-            pointers: Pointers, block: Any, line: Any, scratch: Value, column: Value, count: Any
-        ) -> None:
-            at, slot = (
-                (*step_along(spec[1:3], pointers[:2], block.column_strides[:2], column), pointers[2]),
-                scratch + column * _STATE_BYTES,
-            )
-            state = accumulate.unspill(slot, like())
-            for row in range(rows):
-                state = step(state, advance(at, line.strides, row), block.column_strides, count)
-            accumulate.spill(slot, state)
+        @procedure
+        def update_all(pointers: Pointers, block: Any, line: Any, scratch: Value) -> None:
+            def update(column: Value, count: Value | None) -> None:
+                at = (*step_along(spec[1:3], pointers[:2], block.column_strides[:2], column), pointers[2])
+                slot = scratch + column * _STATE_BYTES
+                state = accumulate.unspill(slot, like())
+                for row in range(rows):
+                    state = step(state, advance(at, line.strides, row), block.column_strides, count)
+                accumulate.spill(slot, state)
 
-        @compiled
-        def update_all(pointers: Pointers, block: Any, line: Any, scratch: int) -> None:
-            whole = block.columns - block.columns % lanes
-            for column in range(0, whole, lanes):
-                update(pointers, block, line, scratch, column, None)
-            if whole < block.columns:
-                update(pointers, block, line, scratch, whole, block.columns - whole)
+            by_vectors(block.columns, lanes, update)
 
         return update_all
 

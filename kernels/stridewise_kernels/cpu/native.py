@@ -9,7 +9,16 @@ from stridewise_kernels.dtypes import int64
 from stridewise_kernels.jit.cpu_emitter import CpuEmitter
 from stridewise_kernels.jit.emitter import I64, ir
 from stridewise_kernels.jit.staging import staged
-from stridewise_kernels.scalar.value import Number, Value, by_part, constant, emitter, greater, lesser
+from stridewise_kernels.scalar.value import (
+    Number,
+    Value,
+    by_part,
+    constant,
+    emitter,
+    greater,
+    lesser,
+    quotient,
+)
 
 WORD = 8
 CACHE_LINE = 64
@@ -118,6 +127,18 @@ def stepping(
     builder.cbranch((following < stop).handle, body, after)
     builder.position_at_end(after)
     return [by_part(close, by_part(phi, first), final) for first, final in zip(state, result, strict=True)]
+
+
+def by_vectors(
+    columns: Value, lanes: int, step: Callable[..., Any], state: Sequence[Number] = ()
+) -> tuple[Number, ...]:
+    """`state = step(column, count, *state)` for each whole vector, whose count is None, then for the rest."""
+    whole = quotient(columns, lanes) * lanes
+    state = stepping(0, whole, lanes, state, lambda column, held: step(column, None, *held))
+    if lanes > 1:
+        has_rest = (whole < columns).to(int64)
+        state = repeat(has_rest, state, lambda _, held: step(whole, columns - whole, *held))
+    return tuple(state)
 
 
 def when(condition: Value) -> Any:

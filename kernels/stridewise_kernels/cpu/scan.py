@@ -7,11 +7,13 @@ order, so that they match NumPy bit for bit and a sum of non-negative terms neve
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stridewise_kernels.cpu import lines, simd
 from stridewise_kernels.cpu.access import step_along
 from stridewise_kernels.cpu.lines import LineSpec
+from stridewise_kernels.cpu.native import by_vectors
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import DType, float64
 from stridewise_kernels.jit import target
@@ -40,29 +42,29 @@ def _write(spec: LineSpec, at: Pointers, strides: Any, value: Number, count: Val
 def build_along(spec: LineSpec) -> Callable[..., Any]:
     lanes, combine, start = spec.lanes, COMBINE[spec.name], staged(lambda: _identity(spec))
 
-    @staged
-    def scan_vector(carry: Number, pointers: Pointers, strides: Any, column: Value, count: Any) -> Number:
+    def scan_vector(pointers: Pointers, strides: Any, column: Value, count: Any, carry: Number) -> State:
         at = step_along(spec[1:3], pointers[:2], strides[:2], column)
         prefix = _read(spec, at, strides, count)
         for distance in (1 << i for i in range(lanes.bit_length() - 1)):
             earlier = simd.shuffle(_identity(spec), prefix, range(lanes - distance, 2 * lanes - distance))
             prefix = combine(earlier, prefix)
         _write(spec, at, strides, combine(carry, prefix), count)
-        return combine(carry, simd.pick(prefix, [lanes - 1] * lanes))
+        return (combine(carry, simd.pick(prefix, [lanes - 1] * lanes)),)
+
+    @staged
+    def scan_row(carry: Number, pointers: Pointers, strides: Any, columns: Value) -> Number:
+        """The carry that it gives holds only after whole vectors, which is how pieces are cut."""
+        return by_vectors(columns, lanes, partial(scan_vector, pointers, strides), [carry])[0]
 
     resume = staged(lambda state: simd.load(state, widest_of_kind(spec.out.dtype), lanes))
     keep, is_in_pieces = staged(lambda state, carry: simd.store(state, carry)), spec.is_in_pieces
 
     @compiled
     def scan_rows(block: Any, line: Any, scratch: int) -> int:
-        whole = block.columns - block.columns % lanes
         for row in range(block.rows):
             pointers = advance(block.pointers, block.row_strides, row)
             carry = resume(pointers[2]) if is_in_pieces and not line.is_first else start()
-            for column in range(0, whole, lanes):
-                carry = scan_vector(carry, pointers, block.column_strides, column, None)
-            if whole < block.columns:
-                scan_vector(carry, pointers, block.column_strides, whole, block.columns - whole)
+            carry = scan_row(carry, pointers, block.column_strides, block.columns)
             if is_in_pieces:
                 keep(pointers[2], carry)
         return 0

@@ -6,15 +6,17 @@ The expression is `where(mask, value, x)`, with the mask as its first node and x
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import accesses_for, lanes_for, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
 from stridewise_kernels.cpu.elementwise.rows import RowSpec, element_time, register_lanes
+from stridewise_kernels.cpu.native import by_vectors
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.expr import evaluate
-from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.jit.staging import compiled, procedure
 from stridewise_kernels.plan.elementwise import Elementwise
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Number, Value, splat
@@ -23,7 +25,6 @@ from stridewise_kernels.scalar.value import Number, Value, splat
 def build(spec: RowSpec) -> Callable[..., Any]:
     accesses, lanes = spec.accesses, spec.lanes
 
-    @staged
     def assign(pointers: Pointers, strides: Any, column: Value, count: Value | None) -> None:
         at = step_along(accesses, pointers, strides, column)
 
@@ -34,15 +35,14 @@ def build(spec: RowSpec) -> Callable[..., Any]:
         value = splat(evaluate(spec.expr[:-2], read), lanes)
         simd.store_where(at[0], None if accesses[0].step == 1 else strides[0], value, chosen)
 
+    @procedure
+    def assign_row(pointers: Pointers, strides: Any, columns: Value) -> None:
+        by_vectors(columns, lanes, partial(assign, pointers, strides))
+
     @compiled
     def assign_rows(block: Any, detail: Any, scratch: int) -> int:
-        whole = block.columns - block.columns % lanes
         for row in range(block.rows):
-            pointers = advance(block.pointers, block.row_strides, row)
-            for column in range(0, whole, lanes):
-                assign(pointers, block.column_strides, column, None)
-            if whole < block.columns:
-                assign(pointers, block.column_strides, whole, block.columns - whole)
+            assign_row(advance(block.pointers, block.row_strides, row), block.column_strides, block.columns)
         return 0
 
     return block_task(len(accesses), assign_rows)
@@ -54,8 +54,6 @@ def applies(plan: Elementwise) -> str:
 
 def prepare(plan: Elementwise) -> Run:
     accesses = accesses_for(plan.operands, plan.axes[0].strides, plan.size)
-    spec, time = (
-        RowSpec(plan.expr, accesses, lanes_for(accesses, register_lanes(plan))),
-        element_time(plan, accesses),
-    )
+    spec = RowSpec(plan.expr, accesses, lanes_for(accesses, register_lanes(plan)))
+    time = element_time(plan, accesses)
     return grid_launcher(build, spec, *grid_for(plan.axes, plan.offsets, row_block(plan.axes, time), time))

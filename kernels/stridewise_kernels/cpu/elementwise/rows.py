@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from stridewise_kernels import expr as expressions
 from stridewise_kernels.cpu import caches, simd
 from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
-from stridewise_kernels.cpu.native import CACHE_LINE, least
+from stridewise_kernels.cpu.native import CACHE_LINE, by_vectors, least, stepping
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
 from stridewise_kernels.expr import MEMORY, Expr, evaluate
 from stridewise_kernels.jit import target
-from stridewise_kernels.jit.staging import compiled, staged
+from stridewise_kernels.jit.staging import compiled, procedure
 from stridewise_kernels.plan.axes import size_of
 from stridewise_kernels.plan.elementwise import Elementwise
 from stridewise_kernels.registry import Run
@@ -35,7 +36,7 @@ class RowSpec(NamedTuple):
 def _computer(spec: RowSpec, lanes: int) -> Any:
     accesses = spec.accesses
 
-    @staged
+    @procedure
     def compute(pointers: Pointers, strides: Any, column: Value, count: Value | None) -> None:
         at = step_along(accesses, pointers, strides, column)
         value = evaluate(
@@ -53,21 +54,19 @@ def _row_function(spec: RowSpec) -> Any:
     lanes, out_size = spec.lanes, spec.accesses[0].dtype.size
     compute, compute_one = _computer(spec, lanes), _computer(spec, 1)
 
-    @compiled
-    def mask_tail(pointers: Pointers, strides: Any, columns: int) -> None:
-        whole = columns - columns % lanes
-        for column in range(0, whole, lanes):
-            compute(pointers, strides, column, None)
-        if whole < columns:
-            compute(pointers, strides, whole, columns - whole)
+    @procedure
+    def mask_tail(pointers: Pointers, strides: Any, columns: Value) -> None:
+        by_vectors(columns, lanes, partial(compute, pointers, strides))
 
-    @compiled
-    def finish_singly(pointers: Pointers, strides: Any, columns: int) -> None:
-        whole = columns - columns % lanes
-        for column in range(0, whole, lanes):
-            compute(pointers, strides, column, None)
-        for column in range(whole, columns):
-            compute_one(pointers, strides, column, None)
+    @procedure
+    def finish_singly(pointers: Pointers, strides: Any, columns: Value) -> None:
+        def step(column: Value, count: Value | None) -> None:
+            if count is None:
+                compute(pointers, strides, column, None)
+            else:
+                stepping(column, columns, 1, [], lambda at, _: compute_one(pointers, strides, at, None))
+
+        by_vectors(columns, lanes, step)
 
     @compiled
     def stream(pointers: Pointers, strides: Any, columns: int) -> None:
@@ -112,9 +111,8 @@ def register_lanes(plan: Elementwise) -> int:
 
 
 def element_time(plan: Elementwise, accesses: tuple[Access, ...]) -> float:
-    return nanoseconds_to_move(accesses) + expressions.cost(plan.expr) * INSTRUCTION_TIME / register_lanes(
-        plan
-    )
+    computing = expressions.cost(plan.expr) * INSTRUCTION_TIME / register_lanes(plan)
+    return nanoseconds_to_move(accesses) + computing
 
 
 def streams(plan: Elementwise, out: Access, columns: int) -> bool:
@@ -128,11 +126,8 @@ def streams(plan: Elementwise, out: Access, columns: int) -> bool:
 
 
 def spec_for(plan: Elementwise, accesses: tuple[Access, ...], columns: int) -> RowSpec:
-    lanes, cost, streaming = (
-        register_lanes(plan),
-        expressions.cost(plan.expr),
-        streams(plan, accesses[0], columns),
-    )
+    lanes, cost = register_lanes(plan), expressions.cost(plan.expr)
+    streaming = streams(plan, accesses[0], columns)
     if columns >= _LEAST_UNROLLED_COLUMNS and cost >= _HEAVY_COST:
         lanes *= target.current().registers // (8 if cost >= 2 * _HEAVY_COST else 16)
     if streaming:

@@ -69,9 +69,8 @@ def _block(plan: Elementwise) -> tuple[int, int]:
     most_rows, most_columns = min(run_bytes // itemsize, 256), min(2 * run_bytes // itemsize, 512)
     columns, height = plan.axes[0].size, plan.axes[1].size
     widening = min(max(most_rows // height, 1), 16)
-    return even_block(height, most_rows, copy.LARGEST_TILE), even_block(
-        columns, most_columns * widening, CACHE_LINE
-    )
+    block_rows = even_block(height, most_rows, copy.LARGEST_TILE)
+    return block_rows, even_block(columns, most_columns * widening, CACHE_LINE)
 
 
 def prepare(plan: Elementwise) -> Run:
@@ -90,12 +89,8 @@ def prepare(plan: Elementwise) -> Run:
             tiled.append(i)
             accesses[i] = accesses[i]._replace(step=1)
     block, time = _block(plan), rows.element_time(plan, tuple(accesses)) * (2.5 if tiled else 1)
-    spec, grid = (
-        rows.spec_for(plan, tuple(accesses), block[1]),
-        grid_for(plan.axes, plan.offsets, block, time),
-    )
-    return (
-        grid_launcher(build, TileSpec(spec, tuple(tiled)), *grid)
-        if tiled
-        else grid_launcher(rows.build, spec, *grid)
-    )
+    spec = rows.spec_for(plan, tuple(accesses), block[1])
+    grid = grid_for(plan.axes, plan.offsets, block, time)
+    if tiled:
+        return grid_launcher(build, TileSpec(spec, tuple(tiled)), *grid)
+    return grid_launcher(rows.build, spec, *grid)
