@@ -1,13 +1,12 @@
 """The machine's memory bandwidth and FMA peak, measured with Stridewise's probe kernels."""
 
-import importlib
 import math
 import statistics
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from stridewise_kernels.cpu import probes
 from stridewise_kernels.measure.timing import take_turn, wait_until_quiet
 
 _SMALLEST_WORKING_SET = 1 << 12
@@ -21,7 +20,6 @@ class Limits:
     """Measures each limit when it is first needed."""
 
     def __init__(self) -> None:
-        self._probes: Any = importlib.import_module("stridewise_kernels.cpu.probes")
         self._bandwidths: dict[int, float] = {}
         self._peaks: dict[str, float] = {}
 
@@ -36,19 +34,19 @@ class Limits:
         """Measured afresh, since a virtual machine's share of the caches changes from minute to minute."""
         wait_until_quiet()
         size = min(max(working_set, _SMALLEST_WORKING_SET), _LARGEST_WORKING_SET)
-        probes = self._probes.bandwidth_probes(size).values()
-        return max(_rate(call, moved, _BANDWIDTH_SECONDS) for call, moved in probes)
+        sweeps = probes.bandwidth_probes(size).values()
+        return max(_rate(call, moved, _BANDWIDTH_SECONDS) for call, moved in sweeps)
 
     def peak(self, dtype: str) -> float:
         lanes = "float64" if dtype in ("float64", "complex128", "int64") else "float32"
         if lanes not in self._peaks:
             wait_until_quiet()
-            call, flops = self._probes.fma_probe(np.dtype(lanes))
+            call, flops = probes.fma_probe(np.dtype(lanes))
             self._peaks[lanes] = _rate(call, flops, _FMA_SECONDS)
         return self._peaks[lanes]
 
 
-def _rate(call: Callable[[], None], work: int, seconds: float) -> float:
+def _rate(call: Callable[[], object], work: int, seconds: float) -> float:
     def repeat(calls: int) -> None:
         for _ in range(calls):
             call()

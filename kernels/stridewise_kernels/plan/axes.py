@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 Shape = tuple[int, ...]
@@ -20,6 +20,23 @@ def axes_of(shape: Shape, operand_strides: Sequence[Strides]) -> list[Axis]:
     return [Axis(size, strides) for size, strides in by_axis if size != 1][::-1]
 
 
+def kept_and_reduced(
+    shape: Shape, operand_strides: Sequence[Strides], reduced_axes: Collection[int]
+) -> tuple[list[Axis], list[Axis]]:
+    """`axes_of`, in two lists."""
+    kept: list[Axis] = []
+    reduced: list[Axis] = []
+    for axis, (size, strides) in enumerate(zip(shape, zip(*operand_strides, strict=True), strict=True)):
+        if size != 1:
+            (reduced if axis in reduced_axes else kept).insert(0, Axis(size, strides))
+    return kept, reduced
+
+
+def distance(axis: Axis, operand: int) -> int:
+    """How far apart an operand's elements lie along the axis. A broadcast counts as the farthest."""
+    return abs(axis.strides[operand]) or 1 << 63
+
+
 def flip(axes: list[Axis], leader: int, offsets: Strides) -> tuple[list[Axis], Strides]:
     """Walk each axis in the direction in which the leading operand's addresses rise."""
     flipped = []
@@ -35,7 +52,7 @@ def flip(axes: list[Axis], leader: int, offsets: Strides) -> tuple[list[Axis], S
 
 def reorder(axes: list[Axis], leader: int) -> list[Axis]:
     """Follow the leading operand through memory. Axes along which it is broadcast go outermost."""
-    return sorted(axes, key=lambda axis: abs(axis.strides[leader]) or 1 << 63)
+    return sorted(axes, key=lambda axis: distance(axis, leader))
 
 
 def coalesce(axes: Iterable[Axis]) -> list[Axis]:

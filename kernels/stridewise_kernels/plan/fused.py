@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 from stridewise_kernels import expr as expressions
 from stridewise_kernels.expr import MEMORY, REDUCE, STORE, Expr, Node
-from stridewise_kernels.plan.axes import Axis, Shape, Strides, coalesce, flip, padded, reorder, size_of
+from stridewise_kernels.plan.axes import (
+    Axis,
+    Shape,
+    Strides,
+    coalesce,
+    flip,
+    kept_and_reduced,
+    padded,
+    reorder,
+    size_of,
+)
 from stridewise_kernels.plan.elementwise import SHORT_AXIS
 from stridewise_kernels.plan.reduce import POSITIONAL
 from stridewise_kernels.plan.stages import Scope
@@ -46,11 +56,7 @@ def plan_fused(
 
     The kernel takes its arguments in that order too, unless the stores are wanted first.
     """
-    kept: list[Axis] = []
-    reduced: list[Axis] = []
-    for axis, (size, steps) in enumerate(zip(shape, zip(*strides, strict=True), strict=True)):
-        if size != 1:
-            (reduced if axis in axes else kept).insert(0, Axis(size, steps))
+    kept, reduced = kept_and_reduced(shape, strides, axes)
     operands = expressions.operands(expr)
 
     def extent(i: int) -> tuple[bool, int, bool]:

@@ -7,7 +7,18 @@ from typing import NamedTuple
 
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.expr import MEMORY, Expr, Node, leaves
-from stridewise_kernels.plan.axes import Axis, Shape, Strides, coalesce, flip, padded, reorder, size_of
+from stridewise_kernels.plan.axes import (
+    Axis,
+    Shape,
+    Strides,
+    coalesce,
+    distance,
+    flip,
+    kept_and_reduced,
+    padded,
+    reorder,
+    size_of,
+)
 from stridewise_kernels.plan.elementwise import LEAST_SPECIALISED_SIZE, SHORT_AXIS
 
 POSITIONAL = ("argmax", "argmin")
@@ -47,11 +58,7 @@ def plan_reduction(
     correction: float = 0,
 ) -> Reduction:
     """`strides` holds the output's, which are zero along the reduced axes, and then each leaf's."""
-    kept: list[Axis] = []
-    reduced: list[Axis] = []
-    for axis, (size, steps) in enumerate(zip(shape, zip(*strides, strict=True), strict=True)):
-        if size != 1:
-            (reduced if axis in reduced_axes else kept).insert(0, Axis(size, steps))
+    kept, reduced = kept_and_reduced(shape, strides, reduced_axes)
     operands = (Node(MEMORY, result), *leaves(expr))
     leader = max(
         range(1, len(strides)),
@@ -66,10 +73,6 @@ def plan_reduction(
     return Reduction(
         name, expr, operands, kept, reduced, offsets, leader, max(size_of(reduced) - correction, 0)
     )
-
-
-def _step(plan: Reduction, axis: Axis) -> int:
-    return abs(axis.strides[plan.leader]) or 1 << 63
 
 
 def short_kept_axis(plan: Reduction) -> str | None:
@@ -95,7 +98,8 @@ def short_reduced_axis(plan: Reduction) -> str | None:
 
 def outer_axis(plan: Reduction) -> str | None:
     across, along = plan.kept[0], plan.reduced[0]
-    is_faster = _step(plan, across) < _step(plan, along) and across.size >= min(along.size, 4)
+    is_closer = distance(across, plan.leader) < distance(along, plan.leader)
+    is_faster = is_closer and across.size >= min(along.size, 4)
     if across.size > 1 and (is_faster or along.size <= SHORT_AXIS < across.size):
         return "a kept axis is the fast one, so each lane takes a result and whole rows are read in turn"
     return None
