@@ -34,12 +34,17 @@ def zero_like(x: Value) -> Value:
     return constant(0, x.dtype)
 
 
+def _unless_nan(a: Value, other: Value) -> Value:
+    """`a + a` is the same NaN. With `a` itself, LLVM trades one min or max for two slower comparisons."""
+    return select(a != a, a + a, other) if a.dtype.kind == "f" else other
+
+
 def maximum(a: Value, b: Value) -> Value:
-    return select(a != a, a, greater(a, b)) if a.dtype.kind == "f" else greater(a, b)
+    return _unless_nan(a, greater(a, b))
 
 
 def minimum(a: Value, b: Value) -> Value:
-    return select(a != a, a, lesser(a, b)) if a.dtype.kind == "f" else lesser(a, b)
+    return _unless_nan(a, lesser(a, b))
 
 
 def sign(x: Value) -> Value:
