@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stridewise as sw
+from stridewise_kernels import registry
+from stridewise_kernels.cpu import threads
 from support.arrays import (
     DTYPES,
     PLAIN,
@@ -191,6 +193,41 @@ def test_float_products_overflow_only_if_the_result_does(device):
     x = sw.asarray([2.0**1000] * 40 + [2.0**-1000] * 40 + [-3.0], sw.float64, device=device)
     assert x.prod().item() == -3
     assert x[:2].prod().item() == math.inf
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_keep_zeros_infinities_and_signs_wherever_they_lie(device, dtype):
+    inf, least, most = np.inf, np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max
+    cases = [
+        ([0.0, *[most] * 20], 0.0),
+        ([-0.0, -1, -1], -0.0),
+        ([inf, -1, *[least] * 20], -inf),
+        ([0.0, inf], np.nan),
+        ([np.nan, 0.0], np.nan),
+        ([least, -3], -3 * least),
+        ([-most] * 21, -inf),
+        ([-least] * 21, -0.0),
+    ]
+    rng = np.random.default_rng(0)
+    rows = [rng.permutation(factors + [1] * (157 - len(factors))) for factors, _ in cases * 3]
+    rows, expected = np.array(rows, dtype), np.array([product for _, product in cases * 3], dtype)
+    for array, axis in ((rows, 1), (rows.T.copy(), 0)):
+        result = read(sw.asarray(array, device=device).prod(axis))
+        np.testing.assert_array_equal(result, expected)
+        np.testing.assert_array_equal(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("shape", "axis"), [((3, 701), 1), ((701, 3), 0), ((701, 19), 0)])
+def test_a_complex_product_cut_for_ctrl_c_stays_in_order(device, monkeypatch, shape, axis):
+    """Pieces that were multiplied apart would overflow, and then meet the zero."""
+    monkeypatch.setattr(threads, "SLICE_TIME", 20)
+    registry.notify()
+    lines = np.exp(1j * np.random.default_rng(0).uniform(0, 6, (shape[1 - axis], 701)))
+    lines[0, 0], lines[0, 1:] = 0, 1e200
+    array = lines if axis else lines.T.copy()
+    assert_close(sw.asarray(array, device=device).prod(axis), lines.prod(1), "complex128", ulps=1000)
+    registry.notify()
 
 
 def test_complex_products_and_variances(device):

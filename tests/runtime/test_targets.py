@@ -73,6 +73,13 @@ def test_reductions_in_each_direction(name, dtype):
         assert_same(getattr(sw, name)(x.tensor, axis), getattr(np, name)(x.array, axis))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_of_extreme_factors(dtype):
+    huge = 2.0 ** (np.finfo(dtype).maxexp - 1)
+    rows = np.array([[huge] * 70 + [1 / huge] * 70 + [last] for last in (-3, 0, np.inf, np.nan)], dtype)
+    assert_same(sw.asarray(rows).prod(1), rows[:, -1])
+
+
 def test_scans_short_rows_gathers_and_masks():
     values, index = small((301, 3)), np.arange(-67, 67) * 5
     x = sw.asarray(values)

@@ -6,22 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stridewise_kernels.cpu import (
-    bisection,
-    extremes,
-    gather,
-    index_sums,
-    matrices,
-    reduce,
-    scan,
-    search,
-    select,
-    softmax,
-)
+from stridewise_kernels.cpu import bisection, extremes, gather, index_sums, matrices, scan, select, softmax
 from stridewise_kernels.cpu.elementwise import masked, rows, short, tiles
 from stridewise_kernels.cpu.fourier import lines as fourier_lines
 from stridewise_kernels.cpu.fused import many_rows
 from stridewise_kernels.cpu.matmul import deep, direct, dots, packed
+from stridewise_kernels.cpu.reduce import launch as reduce
+from stridewise_kernels.cpu.reduce import two_pass
 from stridewise_kernels.plan import elementwise as layouts
 from stridewise_kernels.plan import fourier, indexed, lines, matmul, ordered
 from stridewise_kernels.plan import reduce as reductions
@@ -49,7 +40,7 @@ VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any],
     ],
     "masked_assign": [("rows", masked.applies, masked.prepare)],
     "reduce": [
-        ("two_pass", search.applies, search.prepare),
+        ("two_pass", two_pass.applies, two_pass.prepare),
         ("interleaved", reductions.short_kept_axis, reduce.prepare_interleaved),
         ("short", reductions.short_reduced_axis, reduce.prepare_outer),
         ("outer", reductions.outer_axis, reduce.prepare_outer),

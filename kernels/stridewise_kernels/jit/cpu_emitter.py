@@ -11,7 +11,8 @@ from stridewise_kernels.jit.target import Target
 from stridewise_kernels.scalar.value import Value
 
 _CURRENT_ROUNDING = 4
-_NEAR_ONE_OR_NAN = 0b1111  # getmant's mode: into [0.75, 1.5), and NaN below zero
+# getmant's modes: into [0.75, 1.5) with NaN below zero, and into [1, 2) with the sign kept.
+_NEAR_ONE_OR_NAN, _SIGNED_ONE_TO_TWO = 0b1111, 0
 
 
 def _avx512_name(instruction: str, dtype: DType) -> str:
@@ -60,6 +61,11 @@ class CpuEmitter(Emitter):
             return super().split_exponent(x)
         m = self._avx512("getmant", x, immediate=_NEAR_ONE_OR_NAN)
         return m, self._avx512("getexp", x) - self._avx512("getexp", m)
+
+    def split_signed(self, x: Value) -> tuple[Value, Value]:
+        if not self.has_avx512:
+            return super().split_signed(x)
+        return self._avx512("getmant", x, immediate=_SIGNED_ONE_TO_TWO), self._avx512("getexp", x)
 
     def _avx512(self, instruction: str, *operands: Value, immediate: int | None = None) -> Value:
         """A float instruction that LLVM offers only with a mask and a rounding mode."""

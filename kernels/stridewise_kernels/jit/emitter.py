@@ -187,6 +187,10 @@ class Emitter:
         parts: tuple[Value, Value] = rarely(~is_normal, unusual, _split_normal(x))
         return parts
 
+    def split_signed(self, x: Value) -> tuple[Value, Value]:
+        m, n = self.split_exponent(abs(x))
+        return self.intrinsic("copysign", m, x), n
+
     def lane_bits(self, condition: Value) -> Value:
         """An int64 whose bit i tells whether the condition holds in lane i."""
         bits = self.builder.bitcast(condition.handle, ir.IntType(condition.lanes))

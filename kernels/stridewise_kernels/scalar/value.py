@@ -259,6 +259,11 @@ def split_exponent(x: Value) -> tuple[Value, Value]:
     return emitter().split_exponent(x)
 
 
+def split_signed(x: Value) -> tuple[Value, Value]:
+    """As `split_exponent`, but m has x's sign, and a size in [0.75, 2) that depends on the target."""
+    return emitter().split_signed(x)
+
+
 def lookup(table: Sequence[float], index: Value, dtype: DType) -> Value:
     """`table[index % len(table)]` in each lane. The length is a power of two."""
     return emitter().lookup(table, index, dtype)
