@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stridewise_kernels.dtypes import DType, int32, int64
 from stridewise_kernels.scalar.casts import cast, widen
-from stridewise_kernels.scalar.table import OPS
+from stridewise_kernels.scalar.table import CONSTANT_ON, OPS
 from stridewise_kernels.scalar.value import Complex, Number, Value, constant, emitter, repeat_while, splat
 
 # The three kinds of operand. Each takes one run-time argument, and has a stride along every axis.
@@ -126,9 +126,17 @@ def _varying(expr: Expr, sources: set[int]) -> set[int]:
             return sources
 
 
+def is_constant(expr: Expr) -> bool:
+    """Whether the result is the same whatever the operands hold, as `isnan` of integers is."""
+    last = expr[-1]
+    return last.op in CONSTANT_ON and expr[last.inputs[0]].dtype.kind in CONSTANT_ON[last.op]
+
+
 @lru_cache(maxsize=4096)
 def widest(expr: Expr) -> DType:
     """The largest dtype that the expression holds in vectors, which sets how many lanes fit a register."""
+    if is_constant(expr):
+        return expr[-1].dtype.arithmetic
     varying = _varying(expr, {i for i, node in enumerate(expr) if node.op in (MEMORY, POSITION)})
     held = [expr[i].dtype.arithmetic for i in sorted(varying)] or [expr[-1].dtype]
     return max(held, key=lambda dtype: dtype.real.size)

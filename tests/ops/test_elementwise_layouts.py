@@ -85,6 +85,28 @@ def test_each_variant_is_reached_and_right_at_its_edges(device, dtype, case):
     check_subtraction(device, dtype, *case)
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+@pytest.mark.parametrize(
+    ("shape", "other_shape", "arrangement"),
+    [
+        ((1031, 3, 3), (1031, 3, 3), Arrangement(order=(0, 2, 1))),
+        ((1031, 2, 5), (2, 1), PLAIN),
+        ((7, 301, 2, 2, 3), (301, 2, 1, 3), Arrangement(steps=(-1, 1, 1, -2))),
+    ],
+)
+def test_several_short_axes_make_one_vector(device, dtype, shape, other_shape, arrangement):
+    check_subtraction(device, dtype, "cells", shape, other_shape, arrangement)
+
+
+@pytest.mark.parametrize("name", ["isnan", "isinf", "isfinite", "imag"])
+def test_constant_functions_of_integers_are_plain_fills(device, name):
+    x = guarded((37, 45), "int32", device, Arrangement(steps=(2, -3)))
+    result, kernels = launched(getattr(sw, name), x.tensor)
+    assert kernels == ["elementwise.scalar"]
+    assert_same(result, getattr(np, name)(x.array))
+
+
 @pytest.mark.parametrize("width", range(2, 9))
 def test_every_short_width_broadcasts(device, width):
     check_subtraction(device, "float32", "short", (301, width), (width,), PLAIN)

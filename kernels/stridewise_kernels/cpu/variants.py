@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from stridewise_kernels.cpu import bisection, extremes, gather, index_sums, matrices, scan, select, softmax
-from stridewise_kernels.cpu.elementwise import masked, rows, short, tiles
+from stridewise_kernels.cpu.elementwise import cells, masked, rows, short, tiles
 from stridewise_kernels.cpu.fourier import lines as fourier_lines
 from stridewise_kernels.cpu.fused import many_rows
 from stridewise_kernels.cpu.matmul import deep, direct, dots, packed
@@ -32,6 +32,7 @@ VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any],
     "elementwise": [
         ("contiguous", layouts.contiguous, rows.prepare),
         ("scalar", layouts.scalar, rows.prepare),
+        ("cells", cells.applies, cells.prepare),
         ("short", layouts.short_inner_axis, short.prepare),
         ("transposed", layouts.transposed, tiles.prepare),
         ("row", layouts.row, rows.prepare),

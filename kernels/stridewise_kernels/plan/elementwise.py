@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stridewise_kernels.expr import MEMORY, Expr, Node, leaves
+from stridewise_kernels.expr import MEMORY, Expr, Node, is_constant, leaves
 from stridewise_kernels.plan.axes import (
     Axis,
     Shape,
@@ -43,6 +43,8 @@ class Elementwise(NamedTuple):
 
 def plan_elementwise(expr: Expr, shape: Shape, strides: Sequence[Strides]) -> Elementwise:
     """`strides` holds the output's and then each leaf's, all broadcast to `shape`, which is not empty."""
+    if is_constant(expr):
+        strides = [strides[0], *[(0,) * len(shape)] * (len(strides) - 1)]
     axes, offsets = flip(axes_of(shape, strides), 0, (0,) * len(strides))
     axes = padded(coalesce(reorder(axes, 0)), 2, len(strides))
     return Elementwise(expr, (Node(MEMORY, expr[-1].dtype), *leaves(expr)), axes, offsets, size_of(axes))

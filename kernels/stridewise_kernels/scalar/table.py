@@ -189,4 +189,6 @@ _OTHER_ROWS = [
     ),
     Op("random_normal", 2, FLOAT, "f", 40, "A normal draw for a position and a key", noise.random_normal),
 ]
+# The kinds of dtype on which an op's result doesn't depend on its operand.
+CONSTANT_ON = {"isnan": "biu", "isinf": "biu", "isfinite": "biu", "imag": "biuf"}
 OPS = PUBLIC_OPS | ACTIVATIONS | {op.name: op for op in _OTHER_ROWS}

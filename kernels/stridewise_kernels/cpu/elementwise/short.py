@@ -17,7 +17,7 @@ from stridewise_kernels.plan.elementwise import Elementwise
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import Number, Value, splat
 
-_MOST_INSTRUCTIONS = 160  # in one step, which bounds the compile time
+MOST_INSTRUCTIONS = 160  # in one step, which bounds the compile time
 
 
 class ShortSpec(NamedTuple):
@@ -82,7 +82,7 @@ def prepare(plan: Elementwise) -> Run:
     accesses = tuple(a._replace(step=1) if dense else a for a, dense in zip(accesses, is_dense, strict=True))
     is_column = tuple(stride == 0 for stride in columns.strides)
     step = lanes_for(accesses, register_lanes(plan))
-    if cost(plan.expr) * columns.size > _MOST_INSTRUCTIONS:
+    if cost(plan.expr) * columns.size > MOST_INSTRUCTIONS:
         step = max(step >> (columns.size - 1).bit_length() - 1, 1)
     fills_lines = step * plan.operands[0].dtype.size % CACHE_LINE == 0 and len(plan.axes) == 2
     streaming = fills_lines and streams(plan, accesses[0], plan.size)
