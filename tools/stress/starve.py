@@ -1,5 +1,6 @@
 """Each case runs under a rising cap on address space. It gives the right answer, or else a MemoryError."""
 
+import os
 import resource
 import tempfile
 from functools import partial
@@ -87,32 +88,52 @@ CASES = {
 }
 
 
+def _under_a_rising_cap(steps, attempt, after_refusal):
+    """The attempt's result, and a line that tells what it took."""
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    for refusals, room in enumerate(np.geomspace(_LEAST_ROOM, _MOST_ROOM, steps)):
+        dispatch.forget_plans()
+        sw.memory.release()
+        resource.setrlimit(resource.RLIMIT_AS, (resident_bytes("VmSize") + int(room), limits[1]))
+        try:
+            result = attempt()
+            assert refusals, "it needs too little to run out"
+            return result, f"{refusals} MemoryErrors, then right with {room / 2**20:.0f} MiB"
+        except MemoryError:
+            after_refusal()
+        finally:
+            resource.setrlimit(resource.RLIMIT_AS, limits)
+    raise AssertionError("it never had enough")
+
+
 def check(steps, case):
-    values, refusals = small((1024, 1024)), 0
-    x, limits = sw.asarray(values, copy=True), resource.getrlimit(resource.RLIMIT_AS)
+    values = small((1024, 1024))
+    x = sw.asarray(values, copy=True)
+
+    def do_small_work():
+        assert float(x[0, :9].sum()) == values[0, :9].sum(), "small work can't go on"
+
     with tempfile.TemporaryDirectory() as name:
         attempt = partial(case, x, Path(name))
-        x[0, :9].sum()
-        expected = attempt().numpy().copy()  # which also compiles: LLVM aborts if it runs out of memory
-        for room in np.geomspace(_LEAST_ROOM, _MOST_ROOM, steps):
-            dispatch.forget_plans()
-            sw.memory.release()
-            resource.setrlimit(resource.RLIMIT_AS, (resident_bytes("VmSize") + int(room), limits[1]))
-            try:
-                result = attempt()
-                break
-            except MemoryError:
-                refusals += 1
-                assert float(x[0, :9].sum()) == values[0, :9].sum(), "small work can't go on"
-            finally:
-                resource.setrlimit(resource.RLIMIT_AS, limits)
-        else:
-            raise AssertionError("it never had enough")
-    assert refusals, "it needs too little to run out"
+        do_small_work()
+        expected = attempt().numpy().copy()
+        result, outcome = _under_a_rising_cap(steps, attempt, do_small_work)
     np.testing.assert_array_equal(result.numpy(), expected)
     np.testing.assert_array_equal(x.numpy(), values)
-    return f"{refusals} MemoryErrors, then right with {room / 2**20:.0f} MiB"
+    return outcome
+
+
+def check_compiling(steps, case):
+    """The same with no kernel compiled beforehand."""
+    with tempfile.TemporaryDirectory() as name:
+        os.environ["STRIDEWISE_CACHE_DIR"] = name
+        attempt = partial(case, sw.asarray(small((1024, 1024))), Path(name))
+        result, outcome = _under_a_rising_cap(steps, attempt, lambda: None)
+        np.testing.assert_array_equal(result.numpy(), attempt().numpy())
+    return outcome
 
 
 def run(steps, only):
-    return in_children(partial(check, steps), CASES, only)
+    yield from in_children(partial(check, steps), CASES, only)
+    cold = {f"compiling, {name}": CASES[name] for name in ("eager", "compiled", "conv gradient")}
+    yield from in_children(partial(check_compiling, steps), cold, only)

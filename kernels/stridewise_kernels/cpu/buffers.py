@@ -122,11 +122,10 @@ class Pool:
         peak = max(self.peak_bytes, self.leased_bytes + capacity)
         self._shrink_to(2 * peak - self.leased_bytes - capacity + 16 * _HUGE_PAGE)
         try:
-            buffer = fresh_buffer(capacity)
+            return fresh_buffer(capacity)
         except MemoryError:
             self._shrink_to(0)
-            buffer = fresh_buffer(capacity)
-        return buffer
+            return fresh_buffer(capacity)
 
     def collect(self) -> None:
         """File the returned buffers. The caller holds the lock."""
@@ -165,6 +164,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=pool.lock.acquire, after_in_parent=pool.lock.release, after_in_child=pool.lock.release
     )
+
+
+def check_room(nbytes: int, purpose: str) -> None:
+    """For libraries that end the process when they run out of memory: raises MemoryError beforehand."""
+    for _ in range(2):
+        with suppress(OSError):
+            return mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY).close()
+        pool.release()
+    raise MemoryError(f"can't find {nbytes >> 20} MiB to {purpose}: free some tensors or use smaller ones")
 
 
 def with_workspace(nbytes: int, run: Callable[..., int]) -> Callable[..., int]:

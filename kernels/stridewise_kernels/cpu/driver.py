@@ -11,10 +11,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stridewise_kernels.cpu.buffers import check_room
 from stridewise_kernels.cpu.native import call_address, external, least
+from stridewise_kernels.cpu.thread_count import get_num_threads
 from stridewise_kernels.jit import loader
 
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
+_NUMBA_BYTES, _THREAD_BYTES = 48 << 20, 12 << 20  # of address space; a thread has a stack and scratch
 _get_threads, _set_threads = external("stridewise_get_threads"), external("stridewise_set_threads")
 
 
@@ -67,6 +70,7 @@ def _process_settings_kept() -> Iterator[None]:
 
 def load() -> Driver | None:
     """None where no layer is safe to use."""
+    check_room(_NUMBA_BYTES + get_num_threads() * _THREAD_BYTES, "start the threads")
     import llvmlite.binding as llvm
     import numba
     from numba import _helperlib

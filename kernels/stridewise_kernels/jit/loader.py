@@ -15,10 +15,14 @@ from functools import cache
 from typing import Any
 
 from stridewise_kernels import interrupts
+from stridewise_kernels.cpu.buffers import check_room
 from stridewise_kernels.jit import cache as disk
 from stridewise_kernels.jit import target
 
 Builder = Callable[[Any], Callable[..., Any]]
+
+# Address space that must be free. The first compile imports Numba, which loads SciPy's BLAS if there is one.
+_LINKING_BYTES, _COMPILING_BYTES, _FIRST_COMPILING_BYTES = 4 << 20, 32 << 20, 256 << 20
 
 lock = threading.RLock()
 counts: Counter[str] = Counter()  # kernels "compiled" and "loaded" by this process
@@ -72,10 +76,13 @@ def cached_code(module: str, description: str, compile_kernel: Callable[[str], b
         key = disk.key_for(module, description)
         symbol = f"stridewise_{key}"
         code = disk.read(key)
-        counts["compiled" if code is None else "loaded"] += 1
         if code is None:
+            check_room(_COMPILING_BYTES if counts["compiled"] else _FIRST_COMPILING_BYTES, "compile a kernel")
             code = compile_kernel(symbol)
             disk.write(key, code)
+            counts["compiled"] += 1
+        else:
+            counts["loaded"] += 1
         return symbol, code
 
 
@@ -84,6 +91,7 @@ def link(symbol: str, code: bytes, kernel: str) -> int:
     import llvmlite.binding as llvm
 
     with lock:
+        check_room(_LINKING_BYTES, "load a kernel")
         engine = _engine()
         # LLVM ends the process when it meets a symbol that it can't resolve.
         if missing := [name for name in undefined_symbols(code) if not _is_resolvable(name)]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cache
 from typing import NamedTuple
 
+from stridewise_kernels.cpu.buffers import check_room
 from stridewise_kernels.dtypes import DType
 
 
@@ -38,12 +40,15 @@ _REQUIRED_FEATURES = {
 }
 _X86_LEVELS = {"avx2": "x86-64-v3", "baseline": "x86-64"}
 NAMES = tuple(_SHAPES)
+_LLVM_BYTES = 192 << 20
 
 _chosen: Target | None = None
 
 
 @cache
 def host() -> Target:
+    if "llvmlite.binding" not in sys.modules:
+        check_room(_LLVM_BYTES, "load LLVM")
     import llvmlite.binding as llvm
 
     try:
