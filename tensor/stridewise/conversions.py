@@ -36,10 +36,10 @@ def _index(x: Tensor) -> int:
 
 
 # These become methods in the body of the class.
-AS_BOOL: Any = Shortcut("number", _truth)
-AS_INDEX: Any = Shortcut("number", _index)
-AS_INT: Any = Shortcut("number", lambda x: int(_number(x)))
-_float = Shortcut("number", lambda x: float(_number(x)))
+AS_BOOL: Any = Shortcut("read", _truth)
+AS_INDEX: Any = Shortcut("read", _index)
+AS_INT: Any = Shortcut("read", lambda x: int(_number(x)))
+_float = Shortcut("read", lambda x: float(_number(x)))
 
 
 def as_float(x: Tensor) -> float:
@@ -63,6 +63,18 @@ def _values(x: Tensor) -> np.ndarray[Any, Any]:
 def tolist(x: Tensor, /) -> Any:
     """Nested lists of Python numbers."""
     return _values(x).tolist()
+
+
+def _bytes(x: Tensor, order: Any = "C") -> bytes:
+    return host.numpy(transfers.mirrored(x, CPU)).tobytes(order)
+
+
+_bytes_in_c_order = Shortcut("read", _bytes)
+
+
+def tobytes(x: Tensor, /, order: Any = "C") -> bytes:
+    """The elements' bytes, in C's order by default."""
+    return _bytes_in_c_order.call(x) if order == "C" else _bytes(x, order)
 
 
 def as_text(x: Tensor) -> str:

@@ -96,6 +96,8 @@ class Primitive:
             return self.runners.get(
                 (parameters, first, y._layout if type(y) is tensor_class else signature(y))
             )
+        if len(operands) == 1 and not hooked:
+            return self.runners.get((parameters, signature(operands[0])))
         key = [parameters]
         for x in operands:
             key.append(x._layout if type(x) is tensor_class else signature(x))

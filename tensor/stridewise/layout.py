@@ -29,14 +29,14 @@ class Layout:
     """
 
     __slots__ = (
-        "_twin", "device", "dtype", "element", "is_contiguous", "nbytes", "shape", "size", "strides",
+        "_twin", "device", "dtype", "element", "is_contiguous", "nbytes", "ndim", "shape", "size", "strides",
     )  # fmt: skip
     _twin: Layout
 
     def __init__(self, shape: Shape, strides: Strides, element: Element, device: Device) -> None:
         self.shape, self.strides, self.element, self.device = shape, strides, element, device
         self.dtype = dtype_of(element)
-        self.size = math.prod(shape)
+        self.ndim, self.size = len(shape), math.prod(shape)
         self.nbytes = self.size * element.size
         expected, self.is_contiguous = element.size, True
         for size, stride in zip(shape[::-1], strides[::-1], strict=True):
@@ -57,10 +57,6 @@ class Layout:
             twin = TrackedLayout(self.shape, self.strides, self.element, self.device)
             twin.plain, twin._twin, self._twin = self, twin, twin
             return twin
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
 
     @property
     def extent(self) -> tuple[int, int]:

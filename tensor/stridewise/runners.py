@@ -63,7 +63,7 @@ def allocator(layout: Layout) -> Callable[..., Tensor]:
     return new_tensor
 
 
-def _is_plain(signature: Signature) -> bool:
+def is_plain(signature: Signature) -> bool:
     """Whether an operand is one argument of a launch as it stands."""
     if isinstance(signature, ScalarType):
         return signature.element is None and (signature.kind == "f" or signature.carrier.is_integer)
@@ -72,7 +72,7 @@ def _is_plain(signature: Signature) -> bool:
 
 def caller(launch: Run, signatures: Sequence[Signature]) -> Callable[[int, Sequence[Any]], int]:
     """Launches with an output's address and the operands. Common forms are spelled out for speed."""
-    form = ["t" if isinstance(s, Layout) else "n" if _is_plain(s) else "?" for s in signatures]
+    form = ["t" if isinstance(s, Layout) else "n" if is_plain(s) else "?" for s in signatures]
     if form == ["t"]:
         return lambda out, x: launch(out, x[0]._address)
     if form == ["t", "t"]:
@@ -91,7 +91,7 @@ def caller(launch: Run, signatures: Sequence[Signature]) -> Callable[[int, Seque
 
 def _kinds(layout: Layout, signatures: Sequence[Signature]) -> list[int] | None:
     """What each operand is to `fastcall`, if it can take them all."""
-    if layout.device != CPU or not all(map(_is_plain, signatures)):
+    if layout.device != CPU or not all(map(is_plain, signatures)):
         return None
     from stridewise.fastcall import FLOAT, INTEGER, TENSOR
 
@@ -167,11 +167,13 @@ def writing(
     signatures: Sequence[Signature],
     again: Callable[[int, Tensor, tuple[Any, ...]], None],
     allows_same_place: bool = False,
+    check: Callable[..., None] | None = None,
 ) -> Runner:
     """Runs a kernel whose first argument is the caller's tensor, once that is known to be safe.
 
     `again(i, destination, operands)` takes over when operand i overlaps the output.
     `allows_same_place` is for kernels that read each element before they write the same element.
+    `check(*operands)` says what is wrong, if the kernel gives a status.
     """
     if out.overlaps_itself:
         raise overlapping_destination(op, out)
@@ -182,7 +184,9 @@ def writing(
         if isinstance(s, Layout)
     ]
 
-    def failed(*_: Any) -> None:
+    def failed(*operands: Any) -> None:
+        if check:
+            check(*operands)
         raise RuntimeError(f"{op}: another thread changed the indices during the write")
 
     def run(destination: Tensor, *operands: Any) -> Tensor:
@@ -198,7 +202,7 @@ def writing(
                 return destination
         storage.writes += 1
         if call_kernel(address, operands):
-            failed()
+            failed(*operands)
         return destination
 
     if launch is None or (kinds := _kinds(out, signatures)) is None:

@@ -13,7 +13,7 @@ from stridewise import conversions, dispatch, display, interop
 from stridewise.device import CPU, Device, resolve
 from stridewise.dtypes import DType, element_of
 from stridewise.interop import methods
-from stridewise.layout import as_axis, element_strides, integers
+from stridewise.layout import as_axis, element_strides
 from stridewise.ops import (
     creation,
     elementwise,
@@ -29,59 +29,26 @@ from stridewise.ops import (
     reductions,
     shapes,
     transfers,
-    views,
 )
 from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS, is_operand
-from stridewise.shortcuts import Shortcut
+from stridewise.shortcuts import attribute
 from stridewise.tape import engine, leaves, recording, watching
 from stridewise.torch_methods import TorchMethods
+from stridewise.view_methods import ViewMethods
 from stridewise_kernels.dtypes import BY_NAME
-from stridewise_kernels.plan.axes import Shape
+from stridewise_kernels.plan.axes import Shape, Strides
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _SHORT_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
-_SHORT_NAMES |= {
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-}
+_SHORT_NAMES |= {"eq": "equal", "lt": "less", "gt": "greater"}
+_SHORT_NAMES |= {"ne": "not_equal", "le": "less_equal", "ge": "greater_equal"}
 
 
-def _unpacked(arguments: tuple[Any, ...]) -> Any:
-    """Lets `x.view(2, 3)` and `x.view((2, 3))` mean the same."""
-    return arguments[0] if len(arguments) == 1 else arguments
+def _of_layout(name: str, doc: str) -> Any:
+    return property(operator.attrgetter(f"_layout.{name}"), doc=doc)
 
 
-def _viewed(x: Tensor, shape: tuple[Any, ...]) -> Tensor:
-    if len(shape) == 1 and isinstance(shape[0], np.dtype | type | str):
-        return views.view_as_dtype(x, shape[0])
-    return shapes.view(x, _unpacked(shape))
-
-
-def _transposed(x: Tensor, axes: tuple[Any, ...]) -> Tensor:
-    if not axes or axes[0] is None:
-        return views.permuted(None, x)
-    return views.swapped(integers(axes, "transpose"), x) if len(axes) == 2 else x.permute(*axes)
-
-
-def _expanded(x: Tensor, sizes: tuple[Any, ...]) -> Tensor:
-    shape = integers(_unpacked(sizes), "expand")
-    own = (-1,) * (len(shape) - x.ndim) + x.shape
-    return views.broadcast_to(
-        x, tuple(was if size == -1 else size for size, was in zip(shape, own, strict=False))
-    )
-
-
-_view, _transpose, _expand = (Shortcut("view", function) for function in (_viewed, _transposed, _expanded))
-_permute = Shortcut("view", lambda x, axes: views.permuted(integers(_unpacked(axes), "permute"), x))
-_real = Shortcut("view", lambda x, _: views.complex_part(False, x))
-_reshape = Shortcut("view", lambda x, shape: shapes.reshape(x, _unpacked(shape)))
-
-
-class Tensor(TorchMethods):
+class Tensor(ViewMethods, TorchMethods):
     """An n-dimensional array: a shape, strides and an offset over storage that views share."""
 
     __slots__ = ()
@@ -91,40 +58,15 @@ class Tensor(TorchMethods):
     def __new__(cls, *arguments: Any, **keywords: Any) -> Tensor:
         raise TypeError("make a Tensor with sw.asarray(data) or a factory such as sw.zeros(shape)")
 
-    @property
-    def shape(self) -> Shape:
-        """The size of each axis."""
-        return self._layout.shape
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self._layout.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return self._layout.size
-
-    @property
-    def dtype(self) -> DType:
-        """The elements' type, which is NumPy's own object."""
-        return self._layout.dtype
-
-    @property
-    def device(self) -> Device:
-        """The full name of the device, such as "cpu" or "cuda:0"."""
-        return self._layout.device
-
-    @property
-    def itemsize(self) -> int:
-        """The bytes in one element."""
-        return self._layout.element.size
-
-    @property
-    def nbytes(self) -> int:
-        """`size` times `itemsize`."""
-        return self._layout.nbytes
+    shape: Shape = _of_layout("shape", "The size of each axis.")
+    strides: Strides = _of_layout("strides", "The step in bytes along each axis.")
+    ndim: int = _of_layout("ndim", "The number of axes.")
+    size: int = _of_layout("size", "The number of elements.")
+    dtype: DType = _of_layout("dtype", "The elements' type, which is NumPy's own object.")
+    device: Device = _of_layout("device", 'The full name of the device, such as "cpu" or "cuda:0".')
+    itemsize: int = _of_layout("element.size", "The bytes in one element.")
+    nbytes: int = _of_layout("nbytes", "`size` times `itemsize`.")
+    flags: exchange.Flags = attribute("fact", exchange.flags_of, exchange.Flags.__doc__)
 
     @property
     def base(self) -> Tensor | None:
@@ -138,8 +80,11 @@ class Tensor(TorchMethods):
 
     def storage_offset(self) -> int:
         """How many elements of the storage come before this tensor's first."""
-        base = self if self._base is None else self._base
-        return (self._address - base._address - base._layout.extent[0]) // self._layout.element.size
+        base = self._base
+        if base is None:
+            return 0 if self._layout.is_contiguous else -self._layout.extent[0] // self.itemsize
+        start = base._address if base._layout.is_contiguous else base._address + base._layout.extent[0]
+        return (self._address - start) // self._layout.element.size
 
     def data_ptr(self) -> int:
         """The address of the first element."""
@@ -149,75 +94,22 @@ class Tensor(TorchMethods):
         """Whether the elements lie in C's order without gaps."""
         return self._layout.is_contiguous
 
-    @property
-    def T(self) -> Tensor:
-        """A view with the axes reversed."""
-        return _transpose.call(self, ())
-
-    mT = property(views.matrix_transpose)
-
-    @property
-    def real(self) -> Tensor:
-        """A view of the real parts."""
-        return _real.call(self, None)
-
-    @property
-    def imag(self) -> Tensor:
-        """A view of the imaginary parts, or zeros for a real tensor."""
-        return (
-            views.complex_part(True, self) if self._layout.element.kind == "c" else creation.zeros_like(self)
-        )
-
-    def view(self, *shape: Any) -> Tensor:
-        """The same memory with another shape, or as another dtype. It never copies."""
-        return _view.call(self, shape)
-
-    def reshape(self, *shape: Any, copy: bool | None = None) -> Tensor:
-        """The same elements with another shape. A view if possible."""
-        return (
-            _reshape.call(self, shape) if copy is None else shapes.reshape(self, _unpacked(shape), copy=copy)
-        )
-
-    def ravel(self) -> Tensor:
-        """The elements in C's order along one axis, without gaps. A view if possible."""
-        return self.contiguous().reshape(-1)
-
-    def permute(self, *axes: Any) -> Tensor:
-        """A view whose i-th axis is this tensor's `axes[i]`."""
-        return _permute.call(self, axes)
-
-    def transpose(self, *axes: Any) -> Tensor:
-        """Two axes are swapped. A tuple or a longer list of axes permutes, and none reverses them all."""
-        return _transpose.call(self, axes)
-
-    def expand(self, *sizes: Any) -> Tensor:
-        """`broadcast_to`, in which -1 keeps an axis's size."""
-        return _expand.call(self, sizes)
-
     def copy(self) -> Tensor:
         """A copy in C's order."""
         return mapping.copy.unary((None, True), self)
 
-    def copy_(self, source: Any, non_blocking: bool = False) -> Tensor:
-        """Overwrite the elements with `source`, which is broadcast and cast to fit, and may be on any device.
-
-        With `non_blocking`, a copy to or from pinned memory may still be under way when this returns.
-        """
-        source = indexing.as_source(self, source, self.ndim)
-        if type(source) is Tensor and source._layout.device != self._layout.device:
-            return transfers.copy_across(self, source, bool(non_blocking))
-        return mapping.assign(None, self, source)
-
-    fill_ = copy_
+    copy_ = fill_ = indexing.copy_
 
     def to(
         self, device: Any = None, dtype: Any = None, *, copy: bool = False, non_blocking: bool = False
     ) -> Tensor:
         """The tensor on a device, as a dtype or both, or itself. A lone argument may be either, or a
         tensor that has both."""
+        layout = self._layout
+        if device is layout.dtype and dtype is None and not copy:
+            return self
         if type(device) is Tensor:
             device, dtype = device.device, device.dtype
-        layout = self._layout
         if dtype is None and (isinstance(device, (np.dtype, type)) or str(device) in BY_NAME):
             device, dtype = None, device
         element = layout.element if dtype is None else element_of(dtype, "to")
@@ -241,43 +133,30 @@ class Tensor(TorchMethods):
             return self
         return self.to("cuda" if index is None else f"cuda:{index}", non_blocking=non_blocking)
 
-    tolist = conversions.tolist
     requires_grad = property(leaves.requires_grad, leaves.requires_grad_)  # type: ignore[arg-type]
-    grad, is_leaf = property(leaves.gradient_of, leaves.set_gradient), property(leaves.is_leaf)
+    grad = attribute("fact", leaves.gradient_of, leaves.gradient_of.__doc__, leaves.set_gradient)
+    is_leaf = property(leaves.is_leaf)
     requires_grad_, detach, backward = leaves.requires_grad_, leaves.detach, engine.backward
     data = property(leaves.detach, leaves.set_data, doc="`detach()`. Assigning gives a leaf other memory.")
     register_hook, retain_grad = watching.register_hook, watching.retain_grad
-    numpy, item = host.numpy, host.item
+    numpy, item, tolist, tobytes = host.numpy, host.item, conversions.tolist, conversions.tobytes
     pin_memory, is_pinned = transfers.pin_memory, transfers.is_pinned
     __dlpack__, __dlpack_device__ = exchange.to_dlpack, exchange.dlpack_device
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
     __array__, __reduce__, __sizeof__ = host.to_array, leaves.pickled, exchange.size_in_memory
     __array_ufunc__, __array_function__ = interop.array_ufunc, interop.array_function
-    __array_interface__, strides = property(methods.array_interface), property(methods.strides)
-    fill, tobytes, flat = methods.fill, methods.tobytes, property(methods.flat)
-    dot, trace, repeat, put = map(methods.like_function, ("dot", "trace", "repeat", "put"))
+    __array_struct__, __array_interface__ = property(methods.array_struct), property(methods.array_interface)
+    fill, put, flat = methods.fill, methods.put, property(methods.flat)
+    dot, trace, repeat = map(methods.like_function, ("dot", "trace", "repeat"))
     argsort, argpartition = map(methods.like_function, ("argsort", "argpartition"))
-    searchsorted, conjugate = map(methods.like_function, ("searchsorted", "conjugate"))
+    searchsorted, conjugate = methods.like_function("searchsorted"), FUNCTIONS["conj"]
     sort, partition = methods.in_place("sort"), methods.partition
-    flags = property(exchange.Flags)
-    astype, clone, contiguous, flatten = shapes.astype, shapes.clone, shapes.contiguous, shapes.flatten
-    squeeze, unsqueeze, swapaxes, flip = views.squeeze, views.expand_dims, views.swapaxes, views.flip
-    unfold, diagonal, narrow = views.unfold, views.diagonal, indexing.narrow
+    astype, clone, contiguous = shapes.astype, shapes.clone, shapes.contiguous
     masked_fill, masked_fill_ = masks.masked_fill, masks.masked_fill_
-    take, nonzero, roll, tril, triu = (
-        gathering.take,
-        masks.nonzero,
-        joining.roll,
-        creation.tril,
-        creation.triu,
-    )
-    sum, prod, mean, var, std = (
-        reductions.sum,
-        reductions.prod,
-        reductions.mean,
-        interop.lenient(reductions.var, "var"),
-        interop.lenient(reductions.std, "std"),
-    )
+    take, nonzero, roll = gathering.take, masks.nonzero, joining.roll
+    tril, triu = creation.tril, creation.triu
+    sum, prod, mean = reductions.sum, reductions.prod, reductions.mean
+    var, std = interop.lenient(reductions.var, "var"), interop.lenient(reductions.std, "std")
     max, min, argmax, argmin = reductions.max, reductions.min, reductions.argmax, reductions.argmin
     any, all, logsumexp = reductions.any_, reductions.all_, reductions.logsumexp
     cumsum, cumprod, softmax = lines.cumsum, lines.cumprod, lines.softmax

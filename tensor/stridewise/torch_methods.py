@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import builtins
-import operator
 from collections.abc import Callable
 from functools import cache
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from stridewise.base import TensorBase
-from stridewise.layout import as_axis, integers
 from stridewise.ops import creation, indexing
 
 if TYPE_CHECKING:
@@ -70,32 +67,11 @@ class TorchMethods(TensorBase):
         dtype = self.dtype if dtype is None else dtype
         return creation.zeros(shape[0] if len(shape) == 1 else shape, dtype, device=self.device)
 
-    def split(self: Any, lengths: Any, axis: builtins.int = 0) -> tuple[Tensor, ...]:
-        """Views along an axis, of the listed lengths or all of one length. Then the last may be shorter."""
-        size = self.shape[as_axis(operator.index(axis), self.ndim, "split")]
-        if isinstance(lengths, list | tuple):
-            parts = integers(lengths, "split")
-        elif (step := operator.index(lengths)) > 0:
-            parts = tuple(min(step, size - start) for start in range(0, max(size, 1), step))
-        else:
-            parts = (step,)
-        if sum(parts) != size or min(parts, default=0) < 0:
-            raise ValueError(f"split: lengths of {lengths} don't make up axis {axis} of shape {self.shape}")
-        starts = accumulate(parts, initial=0)
-        return tuple(self.narrow(axis, start, length) for start, length in zip(starts, parts, strict=False))
-
-    def chunk(self: Any, count: builtins.int, axis: builtins.int = 0) -> tuple[Tensor, ...]:
-        """`split` into at most `count` views."""
-        if operator.index(count) < 1:
-            raise ValueError(f"chunk: the count must be at least 1, not {count}")
-        size = self.shape[as_axis(operator.index(axis), self.ndim, "chunk")]
-        return self.split(-(-size // count) or [0] * count, axis)
-
-    unbind = indexing.unbind
+    split, chunk, unbind = indexing.split, indexing.chunk, indexing.unbind
 
     def zero_(self: Any) -> Tensor:
         """`fill_(0)`."""
-        return self.fill_(0)
+        return indexing.overwrite.call(self, 0)
 
     def clamp_(self: Any, min: Any = None, max: Any = None) -> Tensor:
         """`clip` in place."""

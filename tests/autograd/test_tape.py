@@ -121,7 +121,7 @@ def test_no_gradient_is_lost_in_silence(action, error, words):
     "change",
     [
         lambda y, plain: y.mul_(2),
-        lambda y, plain: y.detach()[0].fill_(0),
+        lambda y, plain: y.detach()[0, ...].fill_(0),
         lambda y, plain: plain.add_(1),
         lambda y, plain: sw.no_grad()(y.fill_)(1),
     ],

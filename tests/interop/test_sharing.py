@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -83,6 +84,15 @@ def test_getsizeof_counts_the_elements_that_have_memory_of_their_own(device):
     x = sw.empty((100, 100), device=device)
     overhead = sys.getsizeof(x[:0])
     assert [sys.getsizeof(y) - overhead for y in (x, x[::2], x[0].expand(999, 100))] == [40000, 20000, 400]
+
+
+def test_an_array_keeps_its_memory_when_the_tensor_gets_other_data():
+    source = np.ones(4)
+    x, alive = sw.asarray(source), weakref.ref(source)
+    array = np.asarray(x)
+    x.data = sw.zeros(4)
+    del source
+    assert alive() is not None and array.tolist() == [1] * 4
 
 
 def test_flags_are_numpys():

@@ -120,3 +120,8 @@ def test_meshgrid_matches_numpy(device, indexing):
     grids = sw.meshgrid(*(sw.asarray(line, device=device) for line in lines), indexing=indexing)
     for actual, expected in zip(grids, np.meshgrid(*lines, indexing=indexing), strict=True):
         assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("k", [0, 3, -200, 2**70])
+def test_a_large_eye_is_numpys(k, device):
+    assert np.array_equal(sw.eye(130, 131, k, device=device).cpu().numpy(), np.eye(130, 131, k))

@@ -84,6 +84,16 @@ def test_known_operators_keep_their_order_and_forget_with_the_plans(monkeypatch)
         x - 2
 
 
+def test_a_known_fact_follows_the_tensor():
+    for _ in range(3):
+        array = np.ones(3, "f4")
+        x = sw.asarray(array)
+        assert x.grad is None and x.flags.owndata and not x[:].flags.owndata
+        x.grad = x * 2
+        assert x.grad.tolist() == [2] * 3
+        assert (x.tobytes(), x[::2].tobytes()) == (array.tobytes(), array[::2].tobytes())
+
+
 def test_a_compiled_method_refuses_the_wrong_number_of_arguments():
     x = sw.ones(2)
     for method in (x.__getitem__, x.__setitem__, x.__add__, x.__bool__):
@@ -95,7 +105,7 @@ def test_a_compiled_method_refuses_the_wrong_number_of_arguments():
 def test_one_lesson_serves_every_start(monkeypatch):
     x = sw.arange(100).reshape(50, 2)
     x[0:3, 1]
-    monkeypatch.setattr("stridewise.ops.indexing._sliced", None)  # which Python would need
+    monkeypatch.setattr("stridewise.ops.keys._sliced", None)  # which Python would need
     assert [x[i : i + 3, i % 2].numpy()[0] for i in range(40)] == [2 * i + i % 2 for i in range(40)]
 
 
@@ -103,6 +113,8 @@ VIEWS = {
     "index": lambda x: x[1:, 0],
     "permute": lambda x: x.permute(1, 0),
     "T": lambda x: x.T,
+    "ravel": lambda x: x.ravel(),
+    "flatten": lambda x: x.flatten(),
     "reshape": lambda x: x.reshape(-1, 1, 3),
     "expand": lambda x: x.expand(1, -1, -1),
 }
@@ -179,7 +191,7 @@ def test_lessons_are_bounded():
 
 def test_nothing_leaks_whether_a_call_works_or_fails():
     array, big, wrong = np.ones((4, 4), "f4"), sw.ones(40_000), sw.asarray([9])
-    x = sw.asarray(array)
+    x, first = sw.asarray(array), sw.asarray([0])
 
     def churn():
         for _ in range(2000):
@@ -188,6 +200,7 @@ def test_nothing_leaks_whether_a_call_works_or_fails():
             big + big
             x[1, 2] += x[0, 0] * 0 + float(x[1, 1] < 0)
             x[1] = x[1]
+            x.put(first, x.flags.owndata), x.tobytes(), x.grad
             for key in (wrong, 9):
                 with pytest.raises(IndexError):
                     x[key]

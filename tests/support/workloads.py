@@ -58,7 +58,7 @@ def select():
 
 
 def scatter():
-    with mock.patch("stridewise.ops.gathering._check_range"):
+    with mock.patch("stridewise.ops.gathering.check_range"):
         blank(4096, 128)[blank(9000, dtype="int64")] = blank(9000, 128)
 
 

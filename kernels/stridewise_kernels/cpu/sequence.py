@@ -29,7 +29,9 @@ def _run_each(arguments: int, constants: int, index: int, scratch: int) -> int:
             base = word(arguments, slot) if slot >= 0 else stack if slot == STACK else 0
             set_word(own, i, base + word(at, 3 + 2 * i))
         launch = at + (2 + 2 * count) * WORD
-        status |= entry.run_tasks(launch, own, 0, word(launch, entry.TASK_COUNT), scratch)
+        status = entry.run_tasks(launch, own, 0, word(launch, entry.TASK_COUNT), scratch)
+        if status:
+            break
         at = launch + word(at, 1)
     return status
 
@@ -48,7 +50,7 @@ def is_brief(run: Run) -> bool:
 
 
 def in_sequence(launches: Sequence[tuple[Run, Sequence[Argument]]], stack_bytes: int = 0) -> Run:
-    """Only zero may be added to a slot that holds a float."""
+    """The first launch to give a status ends it. Only zero may be added to a slot that holds a float."""
     words = [len(launches), stack_bytes, max(len(arguments) for _, arguments in launches)]
     for run, arguments in launches:
         launch = entry.brief_launch(run) or b""

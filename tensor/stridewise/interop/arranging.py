@@ -107,6 +107,12 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "
     return delivered(gathering.take(as_tensor(a), indices, axis), out)
 
 
+def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    target, values = as_destination(a), as_operand(v)
+    _refuse_saturating(np.result_type(getattr(values, "dtype", values)), target.dtype)
+    target.put(ind, values, mode)
+
+
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
     return gathering.take_along_axis(as_tensor(arr), indices, axis)
 
@@ -207,6 +213,7 @@ TRANSLATIONS: dict[Any, Translation] = {
     np.vstack: lambda tup: joining.concat(_with_axes(tup, 2)),
     np.hstack: _hstack,
     np.take: _take,
+    np.put: _put,
     np.take_along_axis: _take_along_axis,
     np.diff: _diff,
     np.where: _where,

@@ -5,6 +5,7 @@ A translation that meets an argument it doesn't name raises TypeError, and so th
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from stridewise.base import TensorBase
 from stridewise.device import CPU
 from stridewise.interop import arranging, composing, counting, formulas, products, reducing
-from stridewise.interop.fallback import answer, leaves, mapped, refuse_unless
+from stridewise.interop.fallback import Untranslatable, answer, leaves, mapped
 from stridewise.ops import host
 
 if TYPE_CHECKING:
@@ -34,39 +35,48 @@ def _stand_in(x: Any) -> Any:
     return np.broadcast_to(np.empty((), x._layout.dtype), x._layout.shape)
 
 
+def _translated(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (translation := TRANSLATIONS.get(function)) is None:
+        raise Untranslatable("we have no kernel for it")
+    if function in _COMPUTING:
+        reducing.refuse_trapping()
+    for x in args:
+        if x is _OMITTED:
+            raise Untranslatable("an argument is left out by position")
+    for x in kwargs.values():
+        if x is _OMITTED:
+            return translation(*args, **{key: y for key, y in kwargs.items() if y is not _OMITTED})
+    return translation(*args, **kwargs)
+
+
+@lru_cache(maxsize=1024)
+def _name_and_code(function: Any) -> tuple[str, Any]:
+    """The code is without its dispatcher, which would come back here for a tensor that we didn't find."""
+    return f"{function.__module__}.{function.__name__}", getattr(function, "_implementation", function)
+
+
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function in _READ_NO_VALUES:
         return function(*map(_stand_in, args), **{key: _stand_in(value) for key, value in kwargs.items()})
-
-    def ours() -> Any:
-        refuse_unless(function in TRANSLATIONS, "we have no kernel for it")
-        if function in _COMPUTING:
-            reducing.refuse_trapping()
-        refuse_unless(id(_OMITTED) not in map(id, args), "an argument is left out by position")
-        return TRANSLATIONS[function](
-            *args, **kwargs and {k: v for k, v in kwargs.items() if v is not _OMITTED}
-        )
-
     written = [kwargs["out"]] if "out" in kwargs else []
     if function in _WRITERS:
         written.append(args[:1] or kwargs.get(_WRITERS[function]))
-    # Without its dispatcher, which would come back here for a tensor in a container that we don't open.
-    theirs = getattr(function, "_implementation", function)
-    return answer(f"{function.__module__}.{function.__name__}", ours, theirs, args, kwargs, written)
+    name, theirs = _name_and_code(function)
+    return answer(name, lambda: _translated(function, args, kwargs), theirs, args, kwargs, written)
 
 
 def array_function(
     x: Tensor, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     for cls in types:
-        if not issubclass(cls, (TensorBase, np.ndarray)):
+        if cls is not type(x) and not issubclass(cls, np.ndarray):
             return NotImplemented
     if function is np.empty_like and np.dtype(kwargs.get("dtype")).names:
         # Dask asks in this way whether its `argmax` may keep records, or must keep a chunk for each field.
         raise TypeError("numpy.empty_like: a tensor can't hold records; use np.empty(x.shape, dtype)")
 
     result = call(function, args, kwargs)
-    if x.device == CPU or any(item is x for item in leaves((args, *kwargs.values()))):
+    if x._layout.device == CPU or any(item is x for item in leaves((args, *kwargs.values()))):
         return result
     # x was given as `like=`, which asks for its device.
     return mapped(lambda y: host.asarray(y, device=x.device) if isinstance(y, TensorBase) else y, result)

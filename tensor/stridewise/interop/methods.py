@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from stridewise import interop
 from stridewise.device import CPU
-from stridewise.ops import host, transfers
+from stridewise.ops import host, scattering
 from stridewise_kernels.dtypes import bfloat16
 
 if TYPE_CHECKING:
@@ -40,24 +40,31 @@ def fill(x: Tensor, /, value: Any) -> None:
     x.copy_(value)
 
 
-def strides(x: Tensor, /) -> tuple[int, ...]:
-    """The step in bytes along each axis."""
-    return x._layout.strides
-
-
 def flat(x: Tensor, /) -> Any:
     """NumPy's iterator over the elements, which reads and writes this tensor's memory."""
     return host.numpy(x).flat
 
 
-def tobytes(x: Tensor, /, order: Any = "C") -> bytes:
-    """The elements' bytes, in C's order by default."""
-    return host.numpy(transfers.mirrored(x, CPU)).tobytes(order)
+def put(x: Tensor, /, indices: Any, values: Any, mode: str = "raise") -> None:
+    """Write at positions of the flattened tensor, repeating the values as needed, as NumPy's `put` does."""
+    if mode == "raise":
+        scattering.put.call(x, values, indices)
+    else:
+        scattering.put.call(x, values, scattering.brought_into_range(x, indices, mode))
+
+
+def _shared_array(x: Tensor, protocol: str) -> Any:
+    """Without either protocol, NumPy goes on to `__array__`, which converts or says why not."""
+    if x._layout.device != CPU or x._layout.element is bfloat16:
+        raise AttributeError(f"a {x.dtype} tensor on {x.device} has no {protocol}")
+    return host.numpy(x)
+
+
+def array_struct(x: Tensor, /) -> Any:
+    """What NumPy asks for first. The capsule keeps the memory alive, even if x's `data` is replaced."""
+    return _shared_array(x, "__array_struct__").__array_struct__
 
 
 def array_interface(x: Tensor, /) -> dict[str, Any]:
-    """For Pillow's `fromarray`. Without it, NumPy goes on to `__array__`, which converts or says why not."""
-    if x._layout.device != CPU or x._layout.element is bfloat16:
-        raise AttributeError(f"a {x.dtype} tensor on {x.device} has no __array_interface__")
-    # With no strides Pillow would ask for a buffer, where with them it calls `tobytes`.
-    return host.numpy(x).__array_interface__ | {"strides": x._layout.strides}
+    """For Pillow's `fromarray`, which with no strides would ask for a buffer, and not call `tobytes`."""
+    return _shared_array(x, "__array_interface__").__array_interface__ | {"strides": x._layout.strides}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -25,10 +24,11 @@ from stridewise.interop.fallback import (
     refuse_unless,
 )
 from stridewise.layout import Layout, dense
-from stridewise.ops import matmul, shapes
+from stridewise.ops import host, matmul, shapes
 from stridewise.ops.einsum.products import vecdot
 from stridewise.ops.elementwise import ELEMENTWISE, FUNCTIONS
 from stridewise.ops.promotion import operand_elements
+from stridewise.shortcuts import Shortcut
 from stridewise_kernels.scalar.table import COMPARISON, OPS
 
 # NumPy knows each of the standard's functions by the standard's name too.
@@ -119,12 +119,12 @@ def _is_foreign(x: Any) -> bool:
 
 
 @lru_cache(maxsize=2048)
-def _equivalent(ufunc: np.ufunc, *signatures: Signature) -> Callable[..., Any] | None:
-    """Our own function, if it gives NumPy's answer for such operands as they stand."""
+def _equivalent(ufunc: np.ufunc, *signatures: Signature) -> Shortcut | None:
+    """Our own op, if it gives NumPy's answer for such operands as they stand."""
     if NAMES.get(ufunc) not in FUNCTIONS:
         return None
     types = tuple([s.element if isinstance(s, Layout) else s for s in signatures])
-    return None if _casts(ufunc, types, None, None, "same_kind") else FUNCTIONS[NAMES[ufunc]]
+    return None if _casts(ufunc, types, None, None, "same_kind") else ELEMENTWISE[NAMES[ufunc]].quick
 
 
 def _plainly(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
@@ -133,13 +133,13 @@ def _plainly(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
     try:
         for x in inputs:
             if type(x) is np.ndarray:
-                x = as_operand(x)
+                x = host.asarray(x) if x.ndim else x[()]
             elif type(x) not in _PLAIN:
                 return None
             operands.append(x)
             signatures.append(x._layout if type(x) is dispatch.tensor_class else signature(x))
-        function = _equivalent(ufunc, *signatures)
-        return None if function is None or reducing.is_trapping() else function(*operands)
+        op = _equivalent(ufunc, *signatures)
+        return None if op is None or reducing.is_trapping() else op.call(*operands)
     except REFUSALS:
         return None
 

@@ -24,9 +24,14 @@ from stridewise_kernels.expr import Builder
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
+_LARGE_EYE = 1 << 14  # from this many elements, zeros and then a diagonal beat a test of each position
+
+
+_dense = lru_cache(maxsize=1024)(dense)
+
 
 def new_layout(op: str, shape: Any, dtype: Any, device: Device | None, default: Any = float32) -> Layout:
-    return dense(as_shape(shape, op), default if dtype is None else element_of(dtype, op), resolve(device))
+    return _dense(as_shape(shape, op), default if dtype is None else element_of(dtype, op), resolve(device))
 
 
 @lru_cache(maxsize=1024)
@@ -182,6 +187,26 @@ def multiples(step: float, first: int, out: Layout) -> Tensor:
     return result
 
 
+@lru_cache(maxsize=256, typed=True)
+def _range_layout(
+    start: float, stop: float, step: float, element: Element, device: Device
+) -> tuple[Layout, bool]:
+    """Also whether the values would wrap as int64. The bounds are all integers, or all floats."""
+    if step == 0:
+        raise ZeroDivisionError("arange: the step can't be zero")
+    span = -((start - stop) // step) if type(step) is int else (stop - start) / step
+    if not abs(span) <= MOST_BYTES:
+        raise ValueError(
+            f"arange: {start} to {stop} by {step} is not a number of elements that a tensor can hold"
+        )
+    out = dense((max(math.ceil(span), 0),), element, device)
+    low, high = (element if element.is_integer else int64).bounds
+    fits = not out.size or (low <= int(start) <= high and low <= int(start + (out.size - 1) * step) <= high)
+    if element.is_integer and not fits:
+        raise OverflowError(f"arange: {start} to {stop} is outside {element}'s range; use a wider dtype")
+    return out, not fits
+
+
 def arange(
     start: float,
     /,
@@ -200,21 +225,11 @@ def arange(
         bounds = [_number(x) for x in (start, stop, step)]
         is_whole = common_element(list(map(signature, bounds)), "arange").kind in "biu"
         start, stop, step = map(int if is_whole else float, bounds)
-    if step == 0:
-        raise ZeroDivisionError("arange: the step can't be zero")
-    span = -((start - stop) // step) if is_whole else (stop - start) / step
-    if not abs(span) <= MOST_BYTES:
-        raise ValueError(
-            f"arange: {start} to {stop} by {step} is not a number of elements that a tensor can hold"
-        )
-    out = new_layout("arange", max(math.ceil(span), 0), dtype, device, int64 if is_whole else float32)
-    low, high = (out.element if out.element.is_integer else int64).bounds
-    if out.size and not (low <= int(start) <= high and low <= int(start + (out.size - 1) * step) <= high):
-        if out.element.is_integer:
-            raise OverflowError(
-                f"arange: {start} to {stop} is outside {out.element}'s range; use a wider dtype"
-            )
-        start, step = float(start), float(step)  # as int64 they would wrap
+    default = int64 if is_whole else float32
+    element = default if dtype is None else element_of(dtype, "arange")
+    out, needs_floats = _range_layout(start, stop, step, element, resolve(device))
+    if needs_floats:
+        start, step = float(start), float(step)
     result: Tensor = _ramp((out, False), start, step if out.size > 1 else 0, 0, 0, 0)
     return result.requires_grad_() if requires_grad else result
 
@@ -253,7 +268,14 @@ def _diagonal_distance(builder: Builder, zero: int, compare: str) -> int:
 def _eye_rule(out: Layout, *signatures: Signature) -> Plan:
     builder = Builder()
     builder.cast(_diagonal_distance(builder, builder.scalar(int64), "equal"), out.element)
-    return mapping.fresh(builder.finish(), out, signatures, position=(-1, 1))
+    plan = mapping.fresh(builder.finish(), out, signatures, position=(-1, 1))
+
+    def run(zero: int, start: int) -> Tensor:
+        result: Tensor = filled(out, zero)
+        mapping.assign(None, views.diagonal(result, -start), 1)
+        return result
+
+    return plan if out.size < _LARGE_EYE else plan._replace(bind=lambda: Bound(run))
 
 
 def _triangle_rule(compare: str, x: Layout, *signatures: Signature) -> Plan:

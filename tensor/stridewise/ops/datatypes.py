@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stridewise import dtypes
+from stridewise import dispatch, dtypes
 from stridewise.base import TensorBase
 from stridewise.dtypes import DType, Element, dtype_of, element_of
 from stridewise.scalars import scalar_type
@@ -37,7 +37,11 @@ def _element(x: Any, op: str) -> Element:
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype that adding these tensors, dtypes and Python scalars would give."""
-    if not arrays_and_dtypes:
+    if len(arrays_and_dtypes) == 2:
+        x, y = arrays_and_dtypes
+        if type(x) is type(y) is dispatch.tensor_class and x._layout.element is y._layout.element:
+            return x._layout.dtype
+    elif not arrays_and_dtypes:
         raise ValueError("result_type: give at least one tensor, dtype or scalar")
     elements, kinds = [], ""
     for x in arrays_and_dtypes:

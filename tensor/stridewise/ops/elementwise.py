@@ -14,7 +14,7 @@ from stridewise.layout import Layout
 from stridewise.ops import mapping, reductions
 from stridewise.ops.host import as_tensor_beside
 from stridewise.ops.promotion import POWER_SHORTCUTS, common_element, expression, negative_power_error
-from stridewise.scalars import ScalarType, scalar_type
+from stridewise.scalars import scalar_type
 from stridewise.shortcuts import Shortcut, lessons
 from stridewise.shortcuts.lessons import Lesson
 from stridewise_kernels.scalar.table import OPS, PUBLIC_OPS
@@ -46,9 +46,11 @@ def _are_scalars(operands: Sequence[Any]) -> bool:
     """Whether the result is a scalar too: the tensors all are, and have no axes."""
     found = False
     for x in operands:
-        if is_scalar(x) and not x._layout.shape:
+        if isinstance(x, TensorBase):
+            if x._layout.shape or not is_scalar(x):
+                return False
             found = True
-        elif isinstance(x, TensorBase) or not scalar_type(x):
+        elif not scalar_type(x):
             return False
     return found
 
@@ -75,9 +77,6 @@ class Elementwise:
         return mapping.map_into(self.into, variant, expr, out, signatures)
 
     def apply(self, out: Tensor | None, *operands: Any, variant: Hashable = None) -> Tensor:
-        if self.name == "pow":
-            operands = as_operand(operands[0], operands), as_operand(operands[1], operands)
-            variant = _power_variant(*operands)
         primitive, given = (self.fresh, operands) if out is None else (self.into, (out, *operands))
         if (run := primitive.planned(variant, given)) is not None:
             result: Tensor = run(*given)
@@ -93,8 +92,6 @@ class Elementwise:
     def _lesson(
         self, primitive: Primitive, arguments: Sequence[Any], order: Sequence[int], gives_scalar: bool = False
     ) -> Lesson:
-        if self.name == "pow" and _looks_at_exponent(*[signature(arguments[i]) for i in order[-2:]]):
-            return None
         return lessons.running(primitive, None, arguments, order, gives_scalar)
 
     def _fresh_lesson(self, *operands: Any) -> Lesson:
@@ -171,20 +168,46 @@ def _may_be_negative(base: Signature, exponent: Signature) -> bool:
     return bool(kind and kind.kind == "i" and common_element([base, exponent], "pow").is_integer)
 
 
-def _looks_at_exponent(base: Signature, exponent: Signature) -> bool:
-    is_pair = isinstance(base, Layout | ScalarType) and isinstance(exponent, Layout | ScalarType)
-    return not is_pair or exponent.element is None or _may_be_negative(base, exponent)
+class _Power(Elementwise):
+    """Its plan may depend on the exponent's value, which a shortcut's key doesn't hold."""
+
+    def apply(self, out: Tensor | None, *operands: Any, variant: Hashable = None) -> Tensor:
+        base, exponent = as_operand(operands[0], operands), as_operand(operands[1], operands)
+        if exponent.__class__ in (int, float):  # a traced float passes for a float, and is only compared
+            variant = exponent if exponent in _SHORT_POWERS and isinstance(base, TensorBase) else None
+        elif _may_be_negative(signature(base), signature(exponent)):
+            _check_exponent.unary(None, exponent)
+        return super().apply(out, base, exponent, variant=variant)
+
+    def _lesson(
+        self, primitive: Primitive, arguments: Sequence[Any], order: Sequence[int], gives_scalar: bool = False
+    ) -> Lesson:
+        base, exponent = arguments[order[-2]], arguments[order[-1]]
+        is_plain = lessons.is_known_by_key(base) and isinstance(exponent, TensorBase)
+        if not is_plain or _may_be_negative(signature(base), exponent._layout):
+            return None
+        return super()._lesson(primitive, arguments, order, gives_scalar)
+
+    def _number_lesson(self, variant: float | None, *operands: Any) -> Lesson:
+        return lessons.running(self.fresh, variant, operands, (0, 1), _are_scalars(operands))
+
+    def operators(self) -> tuple[Function, Function, Function]:
+        general: Any
+        general, reflected, in_place = super().operators()
+        by_variant = {
+            variant: Shortcut("run", self._forward, partial(self._number_lesson, variant))
+            for variant in (None, *_SHORT_POWERS)
+        }
+
+        def forward(x: Tensor, exponent: Any) -> Tensor:
+            if type(exponent) is int or type(exponent) is float:
+                return (by_variant.get(exponent) or by_variant[None]).call(x, exponent)
+            return general.call(x, exponent)
+
+        return forward, reflected, in_place
 
 
-def _power_variant(base: Any, exponent: Any) -> float | None:
-    if exponent.__class__ in (int, float):  # a traced float passes for a float, and is only compared
-        return exponent if exponent in _SHORT_POWERS and isinstance(base, TensorBase) else None
-    if _may_be_negative(signature(base), signature(exponent)):
-        _check_exponent.unary(None, exponent)
-    return None
-
-
-ELEMENTWISE = {name: Elementwise(name) for name in (*OPS, "clip")}
+ELEMENTWISE = {name: (_Power if name == "pow" else Elementwise)(name) for name in (*OPS, "clip")}
 
 
 def _public_function(name: str) -> Function:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from stridewise import runners
@@ -52,21 +53,23 @@ def _is_read_only(x: Tensor) -> bool:
     return x._layout.overlaps_itself or not x._storage.is_writeable
 
 
+@dataclass(frozen=True, slots=True)
 class Flags:
     """The part of `ndarray.flags` that clients read. Dask copies a small slice that doesn't own its data."""
 
-    __slots__ = ("_x",)
-
-    def __init__(self, x: Tensor) -> None:
-        self._x = x
-
-    c_contiguous = property(lambda self: self._x.is_contiguous())
-    f_contiguous = property(lambda self: self._x.T.is_contiguous())
-    owndata = property(lambda self: self._x.base is None)
-    writeable = property(lambda self: not _is_read_only(self._x))
+    c_contiguous: bool
+    f_contiguous: bool
+    owndata: bool
+    writeable: bool
 
     def __getitem__(self, name: str) -> bool:
         return bool(getattr(self, name.lower()))
+
+
+def flags_of(x: Tensor) -> Flags:
+    layout = x._layout
+    turned = strided(layout.shape[::-1], layout.strides[::-1], layout.element, layout.device)
+    return Flags(layout.is_contiguous, turned.is_contiguous, x._base is None, not _is_read_only(x))
 
 
 def size_in_memory(x: Tensor) -> int:

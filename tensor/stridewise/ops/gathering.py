@@ -1,4 +1,4 @@
-"""Reading and writing at positions that tensors give: gather, scatter and `take`."""
+"""Reading at positions that tensors give: gather and `take`, and the checks that scatter shares."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from stridewise import runners
 from stridewise.base import TensorBase
-from stridewise.device import Device
+from stridewise.device import CPU, Device
 from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import dtype_of
 from stridewise.forms import Plain
-from stridewise.layout import Layout, as_axis, check_broadcasts, common_device, dense, strided
-from stridewise.ops import creation, mapping, reductions, shapes, views
+from stridewise.layout import Layout, as_axis, common_device, dense, strided
+from stridewise.ops import creation, reductions, shapes, views
 from stridewise.ops.elementwise import FUNCTIONS
-from stridewise.ops.host import as_tensor_on
+from stridewise.ops.host import as_tensor_on, take_over
 from stridewise_kernels import registry
 from stridewise_kernels.dtypes import bool_, int64, uint32, uint64
 from stridewise_kernels.expr import Builder
@@ -50,7 +52,7 @@ def picks_from(start: int, stop: int) -> Picks:
 FIRST_AXIS = picks_from(0, 1)
 
 
-def _picked(picks: Picks, x: Layout, indices: Sequence[Layout]) -> tuple[Shape, list[Strides]]:
+def picked_shape(picks: Picks, x: Layout, indices: Sequence[Layout]) -> tuple[Shape, list[Strides]]:
     """The shape of what is picked, and the strides along it of x and of each index tensor."""
     for index in indices:
         if not index.element.is_integer:
@@ -77,8 +79,8 @@ def _picked(picks: Picks, x: Layout, indices: Sequence[Layout]) -> tuple[Shape, 
     return around([x.shape[i] for i in others], common), strides
 
 
-def _kernel(op: str, picks: Picks, plain: Layout, x: Layout, indices: Sequence[Layout]) -> Kernel:
-    shape, strides = _picked(picks, x, indices)
+def indexed_kernel(op: str, picks: Picks, plain: Layout, x: Layout, indices: Sequence[Layout]) -> Kernel:
+    shape, strides = picked_shape(picks, x, indices)
     bounds = tuple(
         Index(i.element, x.shape[axis], x.strides[axis]) for i, axis in zip(indices, picks.axes, strict=True)
     )
@@ -88,9 +90,9 @@ def _kernel(op: str, picks: Picks, plain: Layout, x: Layout, indices: Sequence[L
     return registry.choose(op, x.device, plan)
 
 
-def _check_range(picks: Picks, x: Tensor, indices: Sequence[Tensor]) -> None:
+def check_range(picks: Picks, shape: Shape, indices: Sequence[Tensor]) -> None:
     for axis, name, index in zip(picks.axes, picks.names or picks.axes, indices, strict=True):
-        size = x._layout.shape[axis]
+        size = shape[axis]
         for extreme in (reductions.max, reductions.min) if index._layout.size else ():
             if not -size <= (found := extreme(index).item()) < size:
                 raise IndexError(f"index {found} is out of bounds for axis {name} with size {size}")
@@ -120,41 +122,27 @@ def _checked_read(
 
 
 def _gather_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
-    shape, (along, *by_index) = _picked(picks, x, indices)
+    shape, (along, *by_index) = picked_shape(picks, x, indices)
     # Follow x through memory, as if each index were a slice of the fastest axis that is picked from.
     picked = min(abs(x.strides[axis]) for axis in picks.axes)
     strides = tuple(picked if any(steps) else own for own, *steps in zip(along, *by_index, strict=True))
     order = None if x.is_contiguous else memory_order(shape, [strides])
     out = dense(shape, x.element, common_device([x, *indices], "take", ""), order)
 
-    def check(source: Tensor, *positions: Tensor) -> None:
-        _check_range(picks, source, positions)
+    def check(_: Tensor, *positions: Tensor) -> None:
+        check_range(picks, x.shape, positions)
 
-    return _checked_read("take", out, (x, *indices), lambda: _kernel("gather", picks, out, x, indices), check)
-
-
-def _scatter_rule(picks: Picks, x: Layout, values: Layout, *indices: Layout) -> Plan:
-    shape = _picked(picks, x, indices)[0]
-    check_broadcasts(values.shape, dense(shape, x.element, x.device).shape, "assign")
-
-    def kernel_for() -> Kernel | None:
-        if 0 in shape:
-            return None
-        kernel = _kernel("scatter", picks, values, x, indices)
-        return kernel._replace(run=lambda out, source, *positions: kernel.run(source, out, *positions))
-
-    return mapping.warning_of_lost_parts(
-        mapping.into(_scatter, picks, x, (values, *indices), kernel_for), values, x.element
+    return _checked_read(
+        "take", out, (x, *indices), lambda: indexed_kernel("gather", picks, out, x, indices), check
     )
 
 
 gather = Primitive("gather", _gather_rule)
-_scatter = Primitive("scatter", _scatter_rule, writes_first=True)
 
 
 def _range_test_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
     """Raises if any index is out of range, after one pass over each."""
-    _picked(picks, x, indices)
+    picked_shape(picks, x, indices)
     flag = dense((), bool_, common_device([x, *indices], "assign", ""))
 
     def kernel_for(index: Layout) -> Kernel:
@@ -182,12 +170,12 @@ def _range_test_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
         ]
         allocate = runners.allocator(flag)
 
-        def run(source: Tensor, *positions: Tensor) -> None:
+        def run(_: Tensor, *positions: Tensor) -> None:
             result = allocate()
             for i, kernel, size in tests:
                 kernel.run(result._address, positions[i]._address, -size, size)
                 if result.item():
-                    _check_range(picks, source, positions)
+                    check_range(picks, x.shape, positions)
 
         return Bound(run, [kernel for _, kernel, _ in tests])
 
@@ -197,19 +185,12 @@ def _range_test_rule(picks: Picks, x: Layout, *indices: Layout) -> Plan:
 check_indices = Primitive("check_indices", _range_test_rule)
 
 
-def _as_value_for(x: Tensor, value: Any) -> Tensor:
-    return creation.filled(strided((), (), x._layout.element, x._layout.device), value)
-
-
-def scatter(picks: Picks, x: Tensor, values: Any, indices: Sequence[Tensor]) -> None:
-    check_indices(picks, x, *indices)
-    _scatter(picks, x, values if isinstance(values, TensorBase) else _as_value_for(x, values), *indices)
-
-
 def as_index(indices: Any, device: Device) -> Tensor:
     """An empty list has no dtype of its own."""
     if isinstance(indices, TensorBase):
         return indices  # type: ignore[return-value]
+    if type(indices) is list and device == CPU and (array := np.array(indices)).dtype.kind in "ib":
+        return take_over(array)
     try:
         index = as_tensor_on(indices, device)
     except TypeError as error:
@@ -230,13 +211,11 @@ def unravelled(positions: Tensor, shape: Shape) -> tuple[Tensor, ...]:
     return (positions, *coordinates[::-1])
 
 
-def _take_flat(x: Tensor, index: Tensor) -> Tensor:
-    """By coordinates, since flattening x would copy all of it."""
-    layout = x._layout
-    flat = views.broadcast_to(creation.empty((), layout.dtype, device=layout.device), (layout.size,))
+def flat_coordinates(x: Layout, index: Tensor) -> tuple[Tensor, ...]:
+    """Of positions in the flattened tensor, for when flattening would copy all of it."""
+    flat = views.broadcast_to(creation.empty((), x.dtype, device=x.device), (x.size,))
     check_indices(FIRST_AXIS, flat, index)
-    coordinates = unravelled(shapes.astype(index, dtype_of(int64)), layout.shape)
-    return gather(picks_from(0, layout.ndim), x, *coordinates)
+    return unravelled(shapes.astype(index, dtype_of(int64)), x.shape)
 
 
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
@@ -244,7 +223,8 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
     x = as_tensor(x)
     if axis is None and len(x._layout.shape) != 1:
         if not shapes.flattens_in_place(x._layout):
-            return _take_flat(x, as_index(indices, x._layout.device))
+            coordinates = flat_coordinates(x._layout, as_index(indices, x._layout.device))
+            return gather(picks_from(0, x._layout.ndim), x, *coordinates)
         x = shapes.reshape(x, -1)
     axis = as_axis(operator.index(axis or 0), len(x._layout.shape), "take")
     return gather(picks_from(axis, axis + 1), x, as_index(indices, x._layout.device))
@@ -277,7 +257,7 @@ def _rows_rule(parameters: tuple[str, int | None], table: Layout, index: Layout)
                 raise IndexError(f"{op}: index {found} is outside the range 0 to {rows - 1}")
 
     return _checked_read(
-        op, out, (table, index), lambda: _kernel("gather", FIRST_AXIS, out, table, [positions]), check
+        op, out, (table, index), lambda: indexed_kernel("gather", FIRST_AXIS, out, table, [positions]), check
     )
 
 

@@ -249,12 +249,13 @@ def _item_rule(_: None, x: Layout) -> Plan:
 
 
 _numpy, _item = Primitive("numpy", _numpy_rule), Primitive("item", _item_rule)
-_read = Shortcut("number", partial(_item.unary, None))
+_as_numpy = Shortcut("export", partial(_numpy.unary, None))
+_as_item = Shortcut("read", partial(_item.unary, None))
 
 
 def numpy(x: Tensor, /) -> np.ndarray[Any, Any]:
     """A NumPy array that shares this tensor's memory."""
-    return _numpy.unary(None, x)
+    return _as_numpy.call(x)
 
 
 def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
@@ -286,4 +287,4 @@ def unpickled(block: np.ndarray[Any, Any], axes: tuple[int, ...], dtype: str, de
 
 def item(x: Tensor, /) -> Any:
     """The only element, as a Python number."""
-    return _read.call(x)
+    return _as_item.call(x)

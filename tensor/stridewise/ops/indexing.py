@@ -3,220 +3,52 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
-from itertools import repeat
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate, pairwise, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stridewise import runners
 from stridewise.base import TensorBase
-from stridewise.device import Device
-from stridewise.dispatch import Bound, Plan, Primitive, Signature, as_tensor, hooked
-from stridewise.forms import Plain
-from stridewise.layout import Layout, as_axis, strided
-from stridewise.ops import gathering, host, mapping, masks, shapes, snapshots, transfers
+from stridewise.dispatch import as_tensor
+from stridewise.layout import as_axis, integers
+from stridewise.ops import gathering, host, mapping, masks, scattering, shapes, snapshots, transfers
 from stridewise.ops.elementwise import as_operand
-from stridewise.ops.gathering import Picks
+from stridewise.ops.keys import advanced, basic_view, has_ellipsis, is_mask
 from stridewise.scalars import scalar_type
 from stridewise.shortcuts import Shortcut, lessons
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
-# A pattern has an item for each leading axis, or new axis: None adds an axis, _DROP picks one element of it,
-# and (span, step) slices it. Where each starts is no part of the plan, so sliding windows share one.
-_DROP = "drop"
-_BASIC = {int, slice, type(None), type(...)}
+_ARRAYS = TensorBase, list, np.ndarray
 
 
-def _slice_rule(pattern: tuple[Any, ...], x: Layout, _: Signature) -> Plan:
-    """The last operand is the tuple of starts."""
-    axes = iter(zip(x.shape, x.strides, strict=True))
-    kept, start_strides = [], []
-    for item in pattern:
-        if item is None:
-            kept.append((1, x.element.size))
-            continue
-        start_strides.append(stride := next(axes)[1])
-        if item != _DROP:
-            length = len(range(0, *item))
-            kept.append((length, stride * item[1] if length > 1 else stride))
-    kept += axes
-    layout = strided(
-        tuple([size for size, _ in kept]), tuple([step for _, step in kept]), x.element, x.device
-    )
-
-    def bind() -> Bound:
-        view_at, steps = runners.viewer(x, layout, step=1), start_strides if layout.size else ()
-        return Bound(lambda tensor, at: view_at(tensor, sum(map(operator.mul, at, steps))))
-
-    return Plan(layout, bind, Plain.VIEW)
+def _picked(x: Tensor, key: Any) -> Tensor:
+    view, picks, indices = advanced(x, key)
+    if picks is None:
+        return _viewed(view, key)
+    picked: Tensor = gathering.gather(picks, view, *indices)
+    for index in indices:
+        if index._layout.shape:
+            return picked
+    return snapshots.sealed(picked)  # NumPy and PyTorch take such indices as integers
 
 
-_slice = Primitive("slice", _slice_rule)
-_slice_runners = _slice.runners
-
-
-def _sliced(x: Tensor, pattern: tuple[Any, ...], starts: Sequence[int]) -> Tensor:
-    run = None if hooked else _slice_runners.get((pattern, x._layout, tuple))
-    return _slice(pattern, x, tuple(starts)) if run is None else run(x, starts)
-
-
-def _basic_view(x: Tensor, key: Any) -> Tensor | None:
-    """A short cut for `_parse`; None unless the key has only integers, slices, None and the ellipsis."""
-    pattern: tuple[Any, ...] = ()
-    shape, axis, starts = x._layout.shape, 0, []
-    for item in key if type(key) is tuple else (key,):
-        if item is None:
-            pattern += (None,)
-            continue
-        if item is ...:
-            is_basic = item is key or all(type(each) in _BASIC for each in key)
-            return _parse(x, key)[0] if is_basic else None
-        if axis == len(shape):
-            return None
-        if type(item) is slice:
-            start, stop, step = item.indices(shape[axis])
-            pattern += ((stop - start, step),)
-        elif type(item) is int and -shape[axis] <= item < shape[axis]:
-            start = item % shape[axis]
-            pattern += (_DROP,)
-        else:
-            return None
-        starts.append(start)
-        axis += 1
-    return _sliced(x, pattern, starts)
-
-
-def _position(index: int, axis: int, size: int) -> int:
-    if not -size <= index < size:
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
-    return index + size if index < 0 else index
-
-
-def _as_item(item: Any, device: Device) -> Any:
-    """An int, a slice, None, an ellipsis or a tensor."""
-    if isinstance(item, (bool, np.bool_, TensorBase, np.ndarray, list, tuple, range)):
-        return gathering.as_index(item, device)
-    if hasattr(item, "__index__"):
-        return operator.index(item)
-    raise IndexError(
-        f"an index must be an integer, a slice, None, ... or an array of integers or bools, not {item!r}"
-    )
-
-
-def _is_mask(item: Any) -> bool:
-    return isinstance(item, TensorBase) and item._layout.element.kind == "b"
-
-
-def _parse(x: Tensor, key: Any) -> tuple[Tensor, Picks | None, list[Tensor]]:
-    """The view that the integers and slices give, and what the index tensors pick from that."""
-    items = [
-        item
-        if type(item) in (slice, int) or item is None or item is ...
-        else _as_item(item, x._layout.device)
-        for item in (key if isinstance(key, tuple) else (key,))
-    ]
-    shape, spare, ellipses = x._layout.shape, len(x._layout.shape), 0
-    for item in items:
-        if item is ...:
-            ellipses += 1
-        elif item is not None:
-            spare -= 1 if type(item) in (slice, int) or not _is_mask(item) else item._layout.ndim
-    if spare < 0 or ellipses > 1:
-        problem = "more than one ellipsis" if ellipses > 1 else f"{len(shape) - spare} indices"
-        raise IndexError(f"too many indices: the key has {problem}, and the shape is {shape}")
-
-    pattern: list[Any] = []
-    starts: list[int] = []
-    picked: dict[int, Tensor] = {}  # by axis of the view
-    names = []  # for each of those, its axis of x
-    pickers = []  # for each integer or tensor in the key: its place there, and the view's axes before it
-    dropped = 0
-    for place, item in enumerate(items):
-        axis = len(starts)
-        if type(item) is slice:
-            start, stop, step = item.indices(shape[axis])
-            pattern.append((stop - start, step))
-            starts.append(start)
-        elif item is None:
-            pattern.append(None)
-        elif item is ...:
-            pattern += [(size, 1) for size in shape[axis : axis + spare]]
-            starts += [0] * spare
-        else:
-            pickers.append((place, len(pattern) - dropped))
-            if type(item) is int:
-                pattern.append(_DROP)
-                starts.append(_position(item, axis, shape[axis]))
-                dropped += 1
-                continue
-            for index, size in _coordinates(item, shape, axis):
-                picked[len(pattern) - dropped] = index
-                names.append(len(starts))
-                pattern.append(None if size is None else (size, 1))
-                starts += [] if size is None else [0]
-    view = _sliced(x, tuple(pattern), starts)
-    if not picked:
-        return view, None, []
-    are_adjacent = pickers[-1][0] - pickers[0][0] == len(pickers) - 1
-    picks = Picks(tuple(picked), pickers[0][1] if are_adjacent else 0, tuple(names))
-    return view, picks, list(picked.values())
-
-
-def _coordinates(item: Tensor, shape: tuple[int, ...], axis: int) -> list[tuple[Tensor, int | None]]:
-    """Integer indices for an item, each with the size of its axis; None where it stands for a new axis."""
-    if not _is_mask(item):
-        return [(item, shape[axis])]
-    covered = shape[axis : axis + item._layout.ndim]
-    if covered != item._layout.shape:
-        raise IndexError(
-            f"a mask of shape {item._layout.shape} doesn't match the sizes {covered} from axis {axis}"
-        )
-    if not covered:
-        return [(masks.nonzero(shapes.reshape(item, 1))[0], None)]
-    return list(zip(masks.nonzero(item), covered, strict=True))
-
-
-def _whole_mask(x: Tensor, key: Any) -> Tensor | None:
-    if isinstance(key, (TensorBase, np.ndarray)):
-        mask = as_tensor(key)
-        if mask._layout.shape == x._layout.shape and _is_mask(mask):
-            return mask if mask is key else transfers.mirrored(mask, x._layout.device)
-    return None
-
-
-def _advanced(x: Tensor, key: Any) -> tuple[Tensor, Picks | None, Sequence[Tensor]]:
-    """A short cut for `_parse`, where whole axes are followed by integer tensors."""
-    items, whole = key if type(key) is tuple else (key,), 0
-    for place, item in enumerate(items):
-        if type(item) is slice and place == whole and item.start is item.stop is item.step is None:
-            whole += 1
-        elif type(item) is not type(x) or not item._layout.element.is_integer:
-            return _parse(x, key)
-    if not whole < len(items) <= len(x._layout.shape):
-        return _parse(x, key)
-    return x, gathering.picks_from(whole, len(items)), items[whole:]
-
-
-def _has_ellipsis(key: Any) -> bool:
-    return key is ... or (isinstance(key, tuple) and any(item is ... for item in key))
+def _viewed(view: Tensor, key: Any) -> Tensor:
+    return view if view._layout.shape or has_ellipsis(key) else snapshots.of_element(view)
 
 
 def _getitem(x: Tensor, key: Any) -> Tensor:
-    view = _basic_view(x, key)
-    if view is None:
-        if (mask := _whole_mask(x, key)) is not None:
-            return masks.select(None, mask, x)
-        view, picks, indices = _advanced(x, key)
-        if picks is not None:
-            picked: Tensor = gathering.gather(picks, view, *indices)
-            for index in indices:
-                if index._layout.shape:
-                    return picked
-            return snapshots.sealed(picked)  # NumPy and PyTorch take such indices as integers
-    return view if view._layout.shape or _has_ellipsis(key) else snapshots.of_element(view)
+    if isinstance(key, _ARRAYS):
+        key = gathering.as_index(key, x._layout.device)
+        if key._layout.shape == x._layout.shape and is_mask(key):
+            return masks.select(None, key, x)
+    elif (view := basic_view(x, key)) is not None:
+        return _viewed(view, key)
+    return _picked(x, key)
 
 
 getitem = Shortcut("index", _getitem)
@@ -240,47 +72,83 @@ def as_source(x: Tensor, value: Any, ndim: int) -> Any:
     return value
 
 
+def _assign_to_view(view: Tensor, value: Any) -> None:
+    value = as_source(view, value, view._layout.ndim)
+    is_same = type(value) is type(view) and value._layout is view._layout and value._address == view._address
+    if not (is_same and view._storage.is_writeable):  # `x[key] += y` ends by assigning the view to itself
+        mapping.assign(None, view, value)
+
+
+def _assign_to_picked(x: Tensor, key: Any, value: Any) -> None:
+    view, picks, indices = advanced(x, key)
+    if picks is None:
+        _assign_to_view(view, value)
+        return
+    if type(value) is not float and type(value) is not int:
+        most = max([index._layout.ndim for index in indices])
+        value = as_source(x, value, view._layout.ndim - len(indices) + most)
+    scattering.scatter(picks).call(view, value, *indices)
+
+
+def _assign_under_mask(x: Tensor, mask: Tensor, value: Any) -> None:
+    if type(value) is not type(x) and scalar_type(value):
+        masks.masked_fill_(x, mask, value)
+    elif type(value) is type(x) and masks.can_place(x._layout, value._layout):
+        masks.place(None, x, mask, value)
+    elif x._layout.ndim > 1 and x._layout.is_contiguous and mask._layout.is_contiguous:
+        _assign_to_picked(shapes.reshape(x, -1), shapes.reshape(mask, -1), value)  # needs no unravelling
+    else:
+        _assign_to_picked(x, mask, value)
+
+
 def _setitem(x: Tensor, key: Any, value: Any) -> None:
     if x._layout.overlaps_itself:
         raise runners.overlapping_destination("assign", x._layout)
-    view, picks = _basic_view(x, key), None
-    if view is None:
-        if (mask := _whole_mask(x, key)) is not None:
-            if type(value) is not type(x) and scalar_type(value):
-                masks.masked_fill_(x, mask, value)
-                return
-            if type(value) is type(x) and masks.can_place(x._layout, value._layout):
-                masks.place(None, x, mask, value)
-                return
-            if len(x._layout.shape) > 1 and x._layout.is_contiguous and mask._layout.is_contiguous:
-                x, key = shapes.reshape(x, -1), shapes.reshape(mask, -1)  # positions need no unravelling
-        view, picks, indices = _advanced(x, key)
-    if picks is None:
-        value = as_source(x, value, len(view._layout.shape))
-        is_same = (
-            isinstance(value, TensorBase)
-            and value._layout is view._layout
-            and value._address == view._address
-        )
-        if not (is_same and view._storage.is_writeable):  # `x[key] += y` ends by assigning the view to itself
-            mapping.assign(None, view, value)
-    else:
-        if type(value) is not float and type(value) is not int:
-            most = max([len(index._layout.shape) for index in indices])
-            value = as_source(x, value, len(view._layout.shape) - len(indices) + most)
-        gathering.scatter(picks, view, value, indices)
+    if isinstance(key, _ARRAYS):
+        key = gathering.as_index(key, x._layout.device)
+        if key._layout.shape == x._layout.shape and is_mask(key):
+            return _assign_under_mask(x, key, value)
+    elif (view := basic_view(x, key)) is not None:
+        return _assign_to_view(view, value)
+    return _assign_to_picked(x, key, value)
 
 
 def _assignment_lesson(x: Tensor, key: Any, value: Any) -> lessons.Lesson:
     """Only for the keys that the shortcut can read, whose tensors stand for integers."""
     items = key if type(key) is tuple else (key,)
-    view: Any = _basic_view(x, tuple([int(item) if type(item) is type(x) else item for item in items]))
+    view: Any = basic_view(x, tuple([int(item) if type(item) is type(x) else item for item in items]))
     if x._layout.overlaps_itself or (type(value) is type(x) and value._layout.ndim > view._layout.ndim):
         return None
     return lessons.assigning(mapping.assign, view, value)
 
 
 setitem = Shortcut("assign", _setitem, _assignment_lesson)
+
+
+def _overwrite(x: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
+    source = as_source(x, source, x._layout.ndim)
+    if type(source) is type(x) and source._layout.device != x._layout.device:
+        return transfers.copy_across(x, source, bool(non_blocking))
+    return mapping.assign(None, x, source)
+
+
+def _overwriting_lesson(x: Tensor, source: Any) -> lessons.Lesson:
+    if type(source) is type(x) and (
+        source._layout.device != x._layout.device or source._layout.ndim > x._layout.ndim
+    ):
+        return None
+    return lessons.running(mapping.assign, None, (x, source), (0, 1))
+
+
+overwrite = Shortcut("run", _overwrite, _overwriting_lesson)
+
+
+def copy_(x: Tensor, /, source: Any, non_blocking: bool = False) -> Tensor:
+    """Overwrite the elements with `source`, which is broadcast and cast to fit, and may be on any device.
+
+    With `non_blocking`, a copy to or from pinned memory may still be under way when this returns.
+    """
+    return _overwrite(x, source, True) if non_blocking else overwrite.call(x, source)
 
 
 def narrow(x: Tensor, /, axis: int, start: int, length: int) -> Tensor:
@@ -307,6 +175,34 @@ def unbind(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
         return tuple(rows_of(x, shape[0]))
     before, after = (slice(None),) * axis, (...,) * (len(shape) == 1)
     return tuple([getitem.call(x, (*before, i, *after)) for i in range(shape[axis])])
+
+
+@lru_cache(maxsize=256)
+def _cuts(shape: tuple[int, ...], lengths: int | tuple[int, ...], axis: int) -> list[tuple[slice, ...]]:
+    size = shape[axis := as_axis(axis, len(shape), "split")]
+    if isinstance(lengths, tuple):
+        parts = lengths
+    elif lengths > 0:
+        parts = tuple(min(lengths, size - start) for start in range(0, max(size, 1), lengths))
+    else:
+        parts = (lengths,)
+    if sum(parts) != size or min(parts, default=0) < 0:
+        raise ValueError(f"split: lengths of {lengths} don't make up axis {axis} of shape {shape}")
+    return [(*[slice(None)] * axis, slice(*ends)) for ends in pairwise(accumulate(parts, initial=0))]
+
+
+def split(x: Tensor, /, lengths: Any, axis: int = 0) -> tuple[Tensor, ...]:
+    """Views along an axis, of the listed lengths or all of one length. Then the last may be shorter."""
+    lengths = integers(lengths, "split") if isinstance(lengths, (list, tuple)) else operator.index(lengths)
+    return tuple(map(getitem.call, repeat(x), _cuts(x._layout.shape, lengths, operator.index(axis))))
+
+
+def chunk(x: Tensor, /, count: int, axis: int = 0) -> tuple[Tensor, ...]:
+    """`split` into at most `count` views."""
+    if operator.index(count) < 1:
+        raise ValueError(f"chunk: the count must be at least 1, not {count}")
+    size = x._layout.shape[as_axis(operator.index(axis), x._layout.ndim, "chunk")]
+    return split(x, -(-size // count) or [0] * count, axis)
 
 
 def unstack(x: Any, /, axis: int = 0) -> tuple[Tensor, ...]:

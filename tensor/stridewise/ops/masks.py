@@ -14,6 +14,7 @@ from stridewise.ops import mapping
 from stridewise.ops.elementwise import as_operand
 from stridewise.ops.gathering import unravelled
 from stridewise.ops.host import as_tensor_on
+from stridewise.shortcuts import Shortcut, lessons
 from stridewise_kernels import registry
 from stridewise_kernels.dtypes import bool_, int64
 from stridewise_kernels.expr import MEMORY, POSITION, Builder, Expr, Node
@@ -142,6 +143,21 @@ _masked_assign = Primitive("masked_assign", _masked_assign_rule, writes_first=Tr
 _masked_fill = Primitive("masked_fill", _masked_fill_rule)
 
 
+def _fill(x: Tensor, mask: Any, value: Any) -> Tensor:
+    return _masked_assign(None, x, as_tensor_on(mask, x._layout.device), as_operand(value, [x]), x)
+
+
+def _filling_lesson(x: Tensor, mask: Any, value: Any) -> lessons.Lesson:
+    return (
+        lessons.running(_masked_assign, None, (x, mask, value), (0, 1, 2, 0))
+        if type(mask) is type(x)
+        else None
+    )
+
+
+_filling = Shortcut("run", _fill, _filling_lesson)
+
+
 def masked_fill(x: Tensor, mask: Any, value: Any) -> Tensor:
     """A copy with `value` wherever the mask, which broadcasts to this shape, is true."""
     return _masked_fill(None, as_tensor_on(mask, x._layout.device), as_operand(value, [x]), x)
@@ -149,4 +165,4 @@ def masked_fill(x: Tensor, mask: Any, value: Any) -> Tensor:
 
 def masked_fill_(x: Tensor, mask: Any, value: Any) -> Tensor:
     """`masked_fill` in place."""
-    return _masked_assign(None, x, as_tensor_on(mask, x._layout.device), as_operand(value, [x]), x)
+    return _filling.call(x, mask, value)

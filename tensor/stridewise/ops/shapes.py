@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import TYPE_CHECKING, Any
 
 from stridewise.device import CPU, Device, resolve
@@ -14,6 +13,7 @@ from stridewise.layout import Layout, as_axis, dense, integers
 from stridewise.ops import mapping, transfers
 from stridewise.ops.views import view_plan
 from stridewise.runners import allocating
+from stridewise.shortcuts import Shortcut
 from stridewise_kernels.plan.axes import Shape, Strides, axes_of, coalesce
 from stridewise_kernels.plan.broadcast import dense_strides
 
@@ -99,11 +99,18 @@ def _flatten_rule(axes: tuple[int, int], x: Layout) -> Plan:
 
 
 _flatten = Primitive("flatten", _flatten_rule)
+_flattening = Shortcut("view", lambda x, axes: _flatten.unary(integers(axes, "flatten"), x))
+_ravelling = Shortcut("view", lambda x: reshape(x, -1, copy=None if x._layout.is_contiguous else True))
 
 
 def flatten(x: Tensor, /, start: int = 0, end: int = -1) -> Tensor:
     """Merge the axes from `start` to `end`, inclusive. A view if possible."""
-    return _flatten.unary((operator.index(start), operator.index(end)), x)
+    return _flattening.call(x, (start, end))
+
+
+def ravel(x: Tensor, /) -> Tensor:
+    """The elements in C's order along one axis, without gaps. A view if possible."""
+    return _ravelling.call(x)
 
 
 def contiguous(x: Tensor, /) -> Tensor:

@@ -7,9 +7,10 @@ and either finds a lesson under that key or hands the call to Python.
 |---|---|---|
 | index | a tensor and a basic index | the view's layout, or the element's |
 | assign | the same, and a value | the view's layout, and the runner that writes to it |
-| view | a tensor, and None, an integer or a tuple of integers | the view's layout and offset |
+| view | a tensor, and perhaps an integer or a tuple of them | the view's layout and offset |
 | run | tensors and numbers | a runner, and the order in which it takes them |
-| number | a tensor of one element | how to read its bytes, and the class to give |
+| read | a tensor | how to read its bytes, and the class to give |
+| fact | a tensor that has never been on the tape | the result itself |
 | wrap | an array | the tensor's layout and class of storage |
 | export | a tensor | the array's shape, strides and dtype |
 """
@@ -48,7 +49,7 @@ class Shortcut:
     the lesson. In the body of a class, a shortcut becomes a method that needs no Python frame.
     """
 
-    __slots__ = ("_calls", "_function", "_kind", "_lessons", "_methods", "_table", "_teach", "call")
+    __slots__ = ("_calls", "_function", "_kind", "_lessons", "_members", "_table", "_teach", "call")
 
     def __init__(
         self, kind: str, function: Callable[..., Any], teach: Callable[..., Lesson] | None = None
@@ -56,16 +57,19 @@ class Shortcut:
         self._kind, self._function, self._teach = kind, function, teach
         self._calls = self._lessons = 0
         self._table: list[Any] = []
-        self._methods: list[tuple[type, str, Any]] = []
+        self._members: dict[tuple[type, str], Any] = {}
         self.call: Callable[..., Any] = self._count
         _shortcuts.append(self)
 
     def __set_name__(self, owner: type, name: str) -> None:
-        def method(*arguments: Any) -> Any:
-            return self.call(*arguments)
+        self._install(owner, name, lambda *arguments: self.call(*arguments))
 
-        self._methods.append((owner, name, method))
-        setattr(owner, name, method)
+    def _member(self, function: Callable[..., Any]) -> Any:
+        return _as_method(function)
+
+    def _install(self, owner: type, name: str, function: Callable[..., Any]) -> None:
+        self._members[owner, name] = member = self._member(function)
+        setattr(owner, name, member)
 
     def _count(self, *arguments: Any) -> Any:
         self._calls += 1
@@ -73,6 +77,7 @@ class Shortcut:
         # A process that has run no kernel is not made to load a compiler for its views.
         if is_due and not hooked and "stridewise.fastcall" in sys.modules:
             self.compile()
+            return self.call(*arguments)  # an iterator may go on calling this method
         return self._function(*arguments)
 
     def compile(self) -> None:
@@ -83,9 +88,9 @@ class Shortcut:
         self._table[:] = [None] * BUCKETS
         self.call = doors.function_for(self._kind, self._table, self._function, self._learn)
         _compiled_kinds.add(self._kind)
-        for owner, name, method in self._methods:
-            if vars(owner)[name] is method:  # unless the program has patched it
-                setattr(owner, name, _as_method(self.call))
+        for (owner, name), member in self._members.items():
+            if vars(owner)[name] is member:  # unless the program has patched it
+                self._install(owner, name, self.call)
 
     def forget(self) -> None:
         if self._lessons:
@@ -116,6 +121,22 @@ class Shortcut:
                 named,
             )
         return result
+
+
+class _Attribute(Shortcut):
+    __slots__ = ("_doc", "_setter")
+
+    def __init__(self, kind: str, function: Callable[..., Any], doc: str | None, setter: Any) -> None:
+        super().__init__(kind, function)
+        self._doc, self._setter = doc, setter
+
+    def _member(self, function: Callable[..., Any]) -> Any:
+        return property(function, self._setter, doc=self._doc)
+
+
+def attribute(kind: str, function: Callable[..., Any], doc: str | None, setter: Any = None) -> Any:
+    """A shortcut that becomes a property in the body of a class."""
+    return _Attribute(kind, function, doc, setter)
 
 
 _shortcuts: list[Shortcut] = []

@@ -1,4 +1,4 @@
-"""The compiled side of calls that repeat a runner, and of those that read a tensor's one number."""
+"""The compiled side of calls that repeat a runner, read a tensor's values, or ask a fact about it."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def build_run(slots: Slots) -> Callable[..., Any]:
     return call
 
 
-def build_number(slots: Slots) -> Callable[..., Any]:
+def build_read(slots: Slots) -> Callable[..., Any]:
     layout_slot, address_slot = slots.tensor.layout, slots.tensor.address
 
     def call(self: int, given: int, count: int) -> int:
@@ -55,13 +55,37 @@ def build_number(slots: Slots) -> Callable[..., Any]:
         if lesson <= 0:
             return leave_to_python(self, given, count, lesson, key, size)
         words, address = words_of(lesson), integer_bits(word(word(given, 0), address_slot))
-        table.copy_bytes(word(words, _BUFFER), address, word(words, _NBYTES))
-        number = _sequence_item(item(lesson, SUBJECT), 0)
-        if number and type_of(number) != item(lesson, EXTRA):
-            converted = objects.call(item(lesson, EXTRA), number)
-            drop(number)
-            number = converted
+        if word(words, _BUFFER):
+            table.copy_bytes(word(words, _BUFFER), address, word(words, _NBYTES))
+            value = _sequence_item(item(lesson, SUBJECT), 0)
+        else:
+            value = objects.new_bytes(address, word(words, _NBYTES))
+        if value and type_of(value) != item(lesson, EXTRA):
+            converted = objects.call(item(lesson, EXTRA), value)
+            drop(value)
+            value = converted
         drop(lesson)
-        return number
+        return value
+
+    return call
+
+
+def build_fact(slots: Slots) -> Callable[..., Any]:
+    (layout_slot, storage_slot, _, base_slot), node_slot = slots.tensor[:4], slots.node
+
+    def call(self: int, given: int, count: int) -> int:
+        x, key, size = word(given, 0) if count == 1 else 0, stack_words(3), 0
+        if x and table.is_plain_tensor(self, x, layout_slot) and word(x, node_slot) == 0:
+            set_word(key, 0, word(x, layout_slot))
+            set_word(key, 1, type_of(word(x, storage_slot)))
+            set_word(key, 2, 1 if word(x, base_slot) == item(self, table.NONE) else 0)
+            size = 3
+        lesson = find(self, key, size)
+        if lesson <= 0:
+            return leave_to_python(self, given, count, lesson, key, size)
+        fact = item(lesson, EXTRA)
+        objects.keep(fact)
+        drop(lesson)
+        return fact
 
     return call

@@ -21,7 +21,8 @@ _BUILDERS = {
     "assign": views.build_assign,
     "view": views.build_view,
     "run": calls.build_run,
-    "number": calls.build_number,
+    "read": calls.build_read,
+    "fact": calls.build_fact,
     "wrap": arrays.build_wrap,
     "export": arrays.build_export,
 }
@@ -31,7 +32,7 @@ _SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).pa
 @cache
 def _door(kind: str) -> Callable[[object], Callable[..., Any]]:
     fields = {name: objects.slot_of(Layout, name) for name in ("shape", "strides", "element", "device")}
-    fields["is_scalar"] = objects.slot_of(TensorBase, "_is_scalar")
+    fields |= {name: objects.slot_of(TensorBase, f"_{name}") for name in ("is_scalar", "node")}
     slots = Slots(tensor=fastcall.slots(), sources=_SOURCES.hexdigest(), **fields)
     return entry.binder(loader.address_of(_BUILDERS[kind], slots))
 

@@ -17,7 +17,8 @@ Lesson = tuple[Any, list[int], Any] | None
 NOT_YET: Lesson = (None, [], None)  # the call has no plan so far
 
 
-def _is_known_by_key(x: Any) -> bool:
+def is_known_by_key(x: Any) -> bool:
+    """Whether it needs no converting, and a key tells its signature. For a subclass of `int` it can't."""
     return type(x) in (dispatch.tensor_class, float, int, bool, complex) or (
         isinstance(x, np.generic) and x.dtype.kind in "biufc"
     )
@@ -31,7 +32,7 @@ def running(
     gives_scalar: bool = False,
 ) -> Lesson:
     """For a call that is just the primitive, whose operands are the arguments at the places in `order`."""
-    if not all(map(_is_known_by_key, arguments)):
+    if not all(map(is_known_by_key, arguments)):
         return None
     run = primitive.planned(parameters, tuple([arguments[i] for i in order]))
     return NOT_YET if run is None else (run, [gives_scalar, len(order), *order], None)
@@ -39,10 +40,10 @@ def running(
 
 def assigning(primitive: Primitive, view: Any, value: Any) -> Lesson:
     """For an assignment that is just the primitive, on a view and the value."""
-    lesson = running(primitive, None, (view, value), (0, 1))
-    return (
-        lesson if lesson is None or lesson is NOT_YET else (view._layout, [0, view._layout.size], lesson[0])
-    )
+    if not is_known_by_key(value):
+        return None
+    run = primitive.bind((None, view._layout, dispatch.signature(value))).run
+    return view._layout, [0, view._layout.size], run
 
 
 def _view(view: Any, x: Any, *_: Any) -> Lesson:
@@ -60,13 +61,15 @@ def _index(result: Any, x: Any, _: Any) -> Lesson:
     return _view(result, x)
 
 
-def _number(number: Any, x: Any) -> Lesson:
-    """The bytes are copied into a buffer that Python knows how to read."""
+def _read(value: Any, x: Any) -> Lesson:
+    """A number's bytes are copied into a buffer that Python knows how to read."""
     layout = x._layout
+    if type(value) is bytes:
+        return (layout, [0, layout.nbytes], bytes) if layout.device == CPU and layout.is_contiguous else None
     if layout.device != CPU or layout.element.is_half or layout.element.kind == "c":
         return None
     buffer = np.zeros(1, layout.dtype)
-    return buffer.data, [buffer.ctypes.data, layout.nbytes], type(number)
+    return buffer.data, [buffer.ctypes.data, layout.nbytes], type(value)
 
 
 def _wrap(tensor: Any, source: Any) -> Lesson:
@@ -82,7 +85,8 @@ def _export(exported: Any, x: Any) -> Lesson:
 FROM_RESULTS: dict[str, Callable[..., Lesson]] = {
     "index": _index,
     "view": _view,
-    "number": _number,
+    "read": _read,
+    "fact": lambda fact, x: None if hasattr(x, "_node") else (x._layout, [], fact),
     "wrap": _wrap,
     "export": _export,
 }

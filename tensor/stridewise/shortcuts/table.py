@@ -50,6 +50,7 @@ class Slots(NamedTuple):
 
     tensor: fastcall.Slots
     is_scalar: int
+    node: int
     shape: int
     strides: int
     element: int

@@ -253,14 +253,14 @@ def build_view(slots: Slots) -> Callable[..., Any]:
     view_of, layout_slot = _viewer(slots), slots.tensor.layout
 
     def call(self: int, given: int, count: int) -> int:
-        x, key, size = word(given, 0), stack_words(_MOST_KEY_WORDS), 0
-        if is_plain_tensor(self, x, layout_slot):
-            set_word(key, 0, word(x, layout_slot))
-            size = _describe_integers(self, word(given, 1), key)
+        key, size = stack_words(_MOST_KEY_WORDS), 0
+        if 1 <= count <= 2 and is_plain_tensor(self, word(given, 0), layout_slot):
+            set_word(key, 0, word(word(given, 0), layout_slot))
+            size = _describe_integers(self, word(given, 1), key) if count == 2 else 1
         lesson = find(self, key, size)
         if lesson <= 0:
             return leave_to_python(self, given, count, lesson, key, size)
-        view = view_of(self, item(lesson, SUBJECT), x, word(words_of(lesson), _OFFSET))
+        view = view_of(self, item(lesson, SUBJECT), word(given, 0), word(words_of(lesson), _OFFSET))
         drop(lesson)
         return view
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import warnings
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stridewise.base import TensorBase
@@ -11,6 +13,7 @@ from stridewise.dispatch import Primitive
 from stridewise.layout import TrackedLayout
 from stridewise.ops import host, snapshots
 from stridewise.ops.views import view_plan
+from stridewise.shortcuts import Shortcut
 from stridewise.tape.graph import CUT, Leaf, Node, is_ours, track, version_of
 from stridewise.tape.modes import state
 
@@ -18,11 +21,12 @@ if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 _detach = Primitive("detach", lambda _, x: view_plan(x, x.shape, x.strides))
+_detaching = Shortcut("view", partial(_detach.unary, None))
 
 
 def detach(x: Tensor, /) -> Tensor:
     """The same memory without a history: it requires no gradient, and writes through it are not recorded."""
-    alias: Tensor = _detach.unary(None, x)
+    alias: Tensor = _detaching.call(x)
     alias._base = None  # which would keep the graph alive
     return alias
 
@@ -88,7 +92,8 @@ def gradient_of(leaf: Tensor, /) -> Tensor | None:
     if (record := record_of(leaf)) is not None:
         return record.gradient
     if not is_leaf(leaf):
-        warnings.warn("only leaves have a .grad; for a result's, call .retain_grad() first", stacklevel=2)
+        level = next(depth + 1 for depth in itertools.count() if not is_ours(sys._getframe(depth + 1)))
+        warnings.warn("only leaves have a .grad; for a result's, call .retain_grad() first", stacklevel=level)
     return None
 
 
