@@ -1,10 +1,11 @@
 """The CUDA launch and memory layer, against CuPy with imaginary GPUs behind it."""
 
-import functools
 import gc
 import sys
 import threading
 import weakref
+from collections import defaultdict
+from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest import mock
 
@@ -14,6 +15,7 @@ import pytest
 import stridewise as sw
 from stridewise.cli import main
 from stridewise_kernels.cuda import devices
+from stridewise_kernels.cuda.launch import with_workspace
 from stridewise_kernels.cuda.matmul import cublas
 from support import processes
 from support.arrays import assert_same, launched, small, wide
@@ -33,6 +35,24 @@ def machine():
 
 def pending(stream):
     return len(stream.queue) - stream.finished
+
+
+@dataclass
+class _Memory:
+    ptr: int
+
+
+def repeating(alloc):
+    """Gives out freed memory again, as a pool does."""
+    idle = defaultdict(list)
+
+    def allocate(size):
+        address = idle[size].pop() if idle[size] else alloc(size).ptr
+        memory = _Memory(address)
+        weakref.finalize(memory, idle[size].append, address)
+        return memory
+
+    return allocate
 
 
 def test_each_family_runs_through_the_driver(machine):
@@ -80,11 +100,8 @@ def test_a_compiled_program_becomes_one_graph_once_its_addresses_repeat(machine)
         x[0] *= scale
         total.add_(x[:, 1:].sum())
 
-    arena = mock.patch.object(
-        cupy.cuda, "alloc", functools.cache(cupy.cuda.alloc)
-    )  # as a pool repeats itself
     counts, exact = [], 0
-    with arena:
+    with mock.patch.object(cupy.cuda, "alloc", repeating(cupy.cuda.alloc)):
         for scale in (2.0, 2.0, 2.0, -1.0, 2.0):
             sw.synchronize()
             step(scale)
@@ -93,6 +110,60 @@ def test_a_compiled_program_becomes_one_graph_once_its_addresses_repeat(machine)
             exact += expected[:, 1:].sum()
     assert counts[0] == counts[3] > 1 == counts[1] == counts[2] == counts[4]
     assert total.item() == exact
+
+
+def test_a_graphs_launches_share_its_workspaces_which_count_as_in_use(machine):
+    device, addresses = devices.runtime_for("cuda:0"), []
+    inner = with_workspace(device, 1000, lambda *both: addresses.extend(both))
+    outer = with_workspace(device, 3000, inner)
+    replay = device.replayer(lambda _: [outer() for _ in range(5)])
+    replay([])
+    addresses.clear()
+    replay([])
+    assert addresses == addresses[:2] * 5 and len(set(addresses)) == 2
+    assert sw.memory.stats("cuda").in_use_bytes == 4000
+    del replay
+    assert sw.memory.stats("cuda").in_use_bytes == 0
+
+
+@pytest.mark.parametrize("is_ours", [True, False], ids=["by us", "by another library"])
+def test_a_wait_for_the_device_during_a_capture_loses_no_work(machine, is_ours):
+    x, runs, errors = sw.zeros(4, device="cuda"), [], []
+
+    def wait():
+        try:
+            sw.synchronize() if is_ours else cupy.cuda.runtime.deviceSynchronize()
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            errors.append(error)
+
+    def launch_all(_):
+        runs.append(x.add_(1))
+        if len(runs) == 2:
+            other.start()
+            other.join(0.2 if is_ours else None)
+        x.add_(1)
+
+    other, replay = threading.Thread(target=wait), devices.runtime_for("cuda:0").replayer(launch_all)
+    replay([])
+    replay([])
+    other.join()
+    replay([])
+    assert x.tolist() == [6] * 4
+    assert (len(errors), len(runs)) == ((0, 2) if is_ours else (1, 4))
+
+
+def test_a_compiled_program_keeps_cublas_out_of_its_graphs(machine):
+    x, total = sw.ones((256, 256), device="cuda"), sw.zeros(256, device="cuda")
+
+    @sw.compile
+    def step():
+        y = sw.nn.functional.linear(x + 1, x, x[0])
+        total.add_(sw.einsum("ij,jk->ik", y * 2, x).max(0))
+
+    with mock.patch.object(cupy.cuda, "alloc", repeating(cupy.cuda.alloc)):
+        for _ in range(3):
+            step()
+    assert len(machine.products) == 6 and set(total.tolist()) == {3 * 513 * 2 * 256}
 
 
 def test_an_op_runs_on_its_operands_gpu_and_leaves_the_current_one_alone(machine):

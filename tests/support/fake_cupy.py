@@ -37,6 +37,8 @@ _BLAS_TYPES = {
     getattr(cupy.cuda.runtime, f"CUDA_R_{code}"): np.dtype(name)
     for code, name in {"16F": "float16", "16BF": "bfloat16", "32F": "float32", "64F": "float64"}.items()
 }
+_CAPTURE_UNSUPPORTED, _CAPTURE_INVALIDATED = 900, 901
+_MOST_SHARED_BYTES = 99 << 10
 _compiled = {}
 
 
@@ -80,6 +82,7 @@ def imitating(real):
 class Stream:
     def __init__(self, machine, ptr):
         self.machine, self.ptr, self.queue, self.finished = machine, ptr, [], 0
+        self.is_capturing = self.is_spoilt = False
 
     def __enter__(self):
         self.machine.thread.entered += (self,)
@@ -90,9 +93,17 @@ class Stream:
 
     def begin_capture(self, mode=None):
         assert self.ptr and not self.queue, "the default stream can't be captured"
+        self.is_capturing = True
+
+    def _refuse_if_capturing(self):
+        if self.is_capturing:
+            self.is_spoilt = True
+            raise cupy.cuda.runtime.CUDARuntimeError(_CAPTURE_UNSUPPORTED)
 
     def end_capture(self):
-        captured, self.queue = self.queue, []
+        captured, self.queue, self.is_capturing = self.queue, [], False
+        if self.is_spoilt:
+            raise cupy.cuda.runtime.CUDARuntimeError(_CAPTURE_INVALIDATED)
 
         def launch(self, stream=None):
             stream.queue.append(lambda: [work() for work in captured])
@@ -100,6 +111,7 @@ class Stream:
         return imitating(cupy.cuda.Graph)(type("Graph", (), {"launch": launch}))()
 
     def synchronize(self):
+        self._refuse_if_capturing()
         self._run_until(len(self.queue))
 
     def _run_until(self, place):
@@ -157,7 +169,8 @@ class Machine:
 
     def getDeviceProperties(self, device):
         major, minor = self.capability
-        return {"name": b"Imaginary", "totalGlobalMem": Emulator.capacity, "major": major, "minor": minor}
+        sizes = {"totalGlobalMem": Emulator.capacity, "sharedMemPerBlockOptin": _MOST_SHARED_BYTES}
+        return {"name": b"Imaginary", "major": major, "minor": minor, **sizes}
 
     def deviceSynchronize(self):
         for stream in self.streams[self.thread.index]:
@@ -165,6 +178,8 @@ class Machine:
 
     def _queue(self, pointer, work):
         (stream,) = (stream for stream in self.streams[self.thread.index] if stream.ptr == pointer)
+        if stream.is_spoilt:
+            stream._refuse_if_capturing()
         stream.queue.append(work)
         return stream
 
@@ -250,6 +265,7 @@ class Machine:
 
     def funcSetAttribute(self, f, attribute, value):
         assert attribute == cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        assert value <= _MOST_SHARED_BYTES
         self.functions[f].allowed = value
 
     def launchKernel(self, f, blocks, *rest):
@@ -257,7 +273,7 @@ class Machine:
         function, gpu = self.functions[f], self.gpus[self.thread.index]
         _, needed_bytes, count = _compiled[function.source]
         assert function.index == self.thread.context, "the function's context is not current"
-        assert blocks > 0 and shape == [1, 1, function.source.threads, 1, 1] and not extra
+        assert 0 < blocks < 1 << 31 and shape == [1, 1, function.source.threads, 1, 1] and not extra
         assert needed_bytes <= shared_bytes <= function.allowed
         parameters = b"".join(
             ctypes.string_at(at, 8) for at in (ctypes.c_void_p * count).from_address(pointers)
@@ -275,6 +291,7 @@ class Machine:
         assert handle == 100 + self.thread.index and [
             scalar.from_address(x).value for x in (alpha, beta)
         ] == [1, 0]
+        assert not self.get_current_stream().is_capturing, "CuPy refuses to call cuBLAS during a capture"
         self.products.append(compute)
 
         def matrices(address, kind, leading, stride, rows, columns, operation=cublas.CUBLAS_OP_N):

@@ -52,6 +52,7 @@ class Runtime(ABC):
     """Work is queued in order. Memory lasts as long as its owner, which may go while work is queued."""
 
     name: str
+    most_shared_bytes: int  # that a block may have
 
     @abstractmethod
     def allocate(self, nbytes: int) -> tuple[Any, int]:
@@ -112,6 +113,13 @@ class Runtime(ABC):
         self.download(ctypes.addressof(word), address, WORD)
         self.wait()
         return word.value
+
+    def check_shared(self, source: Source, nbytes: int) -> None:
+        if nbytes > self.most_shared_bytes:
+            raise ValueError(
+                f"{source.name}: a block needs {nbytes:,} bytes of shared memory, but {self.name} gives at "
+                f"most {self.most_shared_bytes:,}; use smaller tiles"
+            )
 
     def out_of_memory(self, need: int | str) -> MemoryError:
         """`need` is a number of bytes, or what could not be done."""

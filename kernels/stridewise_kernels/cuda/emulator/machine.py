@@ -36,6 +36,7 @@ class _Allocation:
 class Emulator(Runtime):
     name = EMULATOR
     capacity = 8 << 30
+    most_shared_bytes = 99 << 10  # what every GPU from sm_80 on can give
     is_reversed = False  # whether blocks, warps and lanes run from the last to the first
 
     def __init__(self) -> None:
@@ -86,7 +87,7 @@ class Emulator(Runtime):
         Launch(source, parameters, ranges, self.is_reversed).run(blocks)
 
     def launcher(self, source: Source, blocks: int, packer: struct.Struct, constants: bytes) -> Run:
-        program_for(source)
+        self.check_shared(source, program_for(source).shared_bytes)
 
         def launch(*arguments: Any) -> int:
             self.run(source, blocks, packer.pack(*arguments, constants))

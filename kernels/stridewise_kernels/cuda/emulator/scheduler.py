@@ -22,7 +22,6 @@ from stridewise_kernels.cuda.runtime import WORD, Source
 from stridewise_kernels.jit import loader
 
 _MOST_RESIDENT = 64
-_MOST_SHARED_BYTES = 99 << 10  # what every GPU from sm_80 on can give a block
 _TWINS = list(TWINS.values())
 _FAULTS = {
     s.OUT_OF_BOUNDS: "touched {bytes} bytes at {address:#x}, out of the bounds of its operands' memory",
@@ -51,10 +50,8 @@ def _address(array: Any) -> int:
 class Launch:
     def __init__(self, source: Source, parameters: bytes, ranges: Sequence[int], is_reversed: bool) -> None:
         self.source, self.program, self.is_reversed = source, program_for(source), is_reversed
-        if len(parameters) != WORD * source.parameters or self.program.shared_bytes > _MOST_SHARED_BYTES:
-            raise KernelFault(
-                f"{source.name}: a GPU would refuse these parameters or this much shared memory"
-            )
+        if len(parameters) != WORD * source.parameters:
+            raise KernelFault(f"{source.name}: a GPU would refuse these parameters")
         # The sink is last, with room to align it.
         self.words = np.array([*np.frombuffer(parameters, np.int64), *ranges, 0, 0, 0], np.int64)
         self.context = context = (ctypes.c_int64 * s.CONTEXT_WORDS)()
@@ -71,6 +68,8 @@ class Launch:
         return items[::-1] if self.is_reversed else items
 
     def run(self, blocks: int) -> None:
+        if blocks < 1:
+            raise KernelFault(f"{self.source.name}: a GPU would refuse a launch of {blocks} blocks")
         for first in self._ordered(range(0, blocks, _MOST_RESIDENT)):
             self._run_resident(first, min(_MOST_RESIDENT, blocks - first))
 
