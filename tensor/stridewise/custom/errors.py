@@ -5,6 +5,8 @@ from __future__ import annotations
 import linecache
 from types import CodeType
 
+ONE_ELEMENT = "the function sees one element of each operand"
+
 
 class CompileError(TypeError):
     """Says what can't be compiled, and shows the line."""

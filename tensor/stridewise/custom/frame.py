@@ -15,7 +15,7 @@ import numpy as np
 from stridewise.custom import arithmetic, library, loops
 from stridewise.custom.arithmetic import Mask
 from stridewise.custom.bytecode import flow_of
-from stridewise.custom.errors import CompileError, NeedsConstant
+from stridewise.custom.errors import ONE_ELEMENT, CompileError, NeedsConstant
 from stridewise.custom.graph import Symbol, Type, is_number
 from stridewise.custom.guards import MISSING
 from stridewise.custom.loops import Path, Paths
@@ -161,6 +161,8 @@ class Frame:
             variables[statement.target.name] = self._value(statement.value, variables)
         elif kind == "SetItem" and isinstance(target := read(statement.target), Special):
             target.set(self.interpreter, read(statement.index), read(statement.value))
+        elif kind == "SetItem" and is_number(target):
+            raise CompileError(f"can't index a number: {ONE_ELEMENT}. Use `if`, and return the new value")
         else:
             raise CompileError(_UNSUPPORTED.get(kind, _UNSUPPORTED["SetAttr"]))
 
@@ -214,7 +216,7 @@ class Frame:
                 if isinstance(container, Special):
                     return container.get(interpreter, index)
                 if is_number(container):
-                    raise CompileError("can't index a number: the function sees one element of each operand")
+                    raise CompileError(f"can't index a number: {ONE_ELEMENT}")
                 return interpreter.outside(container)[constant_index(index)]
             case "exhaust_iter":
                 items = library.items_of(interpreter.outside(read(e.value)))

@@ -60,8 +60,10 @@ def is_number(x: Any) -> bool:
 
 
 def describe(x: Any) -> str:
+    if is_number(x) or x is None:
+        return "None" if x is None else "a number"
     name = type(x).__name__.replace("ListDisplay", "list")
-    return "a number" if is_number(x) else "None" if x is None else f"a value of type {name}"
+    return str(getattr(x, "_described_as", f"a value of type {name}"))
 
 
 def type_of(x: Any) -> Type:

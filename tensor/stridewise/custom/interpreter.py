@@ -17,12 +17,13 @@ import numpy as np
 from stridewise.base import TensorBase
 from stridewise.custom import library
 from stridewise.custom.arithmetic import Mask, apply
-from stridewise.custom.errors import CompileError
+from stridewise.custom.errors import ONE_ELEMENT, CompileError
 from stridewise.custom.frame import Frame
 from stridewise.custom.graph import Graph, Symbol, describe, is_number
 from stridewise.custom.guards import MISSING, Guards
 from stridewise.custom.values import ListDisplay, Special, has_symbols
 from stridewise.dtypes import dtype_of
+from stridewise.ops.elementwise import FUNCTIONS
 
 _MOST_DEPTH = 40
 _EQUALITIES = (operator.eq, operator.ne, operator.contains)
@@ -46,7 +47,8 @@ class Interpreter:
         if isinstance(function, Special):
             return function.call(self, *arguments, **keywords)
         if not callable(function) or not getattr(function, "__hash__", None):
-            raise CompileError(f"can't call {describe(function)}")
+            fix = f"; convert with np.{function}(x)" if isinstance(function, np.dtype) else ""
+            raise CompileError(f"can't call {describe(function)}{fix}")
         translate = library.STRUCTURAL.get(function) or library.conversion_for(function)
         if translate or function in library.NUMERIC:
             if function not in (operator.is_, operator.is_not):
@@ -79,8 +81,7 @@ class Interpreter:
         if python_function(function) is not function:
             return self.call(python_function(function), *arguments, **keywords)
         if not isinstance(function, FunctionType) or function.__module__ == "random":
-            name = getattr(function, "__name__", None) or type(function).__name__
-            raise CompileError(f"{name}() can't run in a kernel")
+            raise _cannot_run(function)
         return self._inline(function, arguments, keywords)
 
     def _inline(self, function: FunctionType, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -94,8 +95,8 @@ class Interpreter:
             return Frame(self, function, bound.arguments).result(mask)
         except CompileError as error:
             # A library's insides would tell the user nothing: point at the call instead.
-            if self.depth > 1 and "site-packages" in function.__code__.co_filename:
-                raise CompileError(f"{function.__name__}() can't run in a kernel") from error
+            if self.depth > 1 and _is_from_a_library(function):
+                raise _cannot_run(function) from error
             raise
         finally:
             self.mask, self.depth = mask, self.depth - 1
@@ -133,8 +134,9 @@ class Interpreter:
                 return partial(np.conj, owner)
             if name == "dtype" and owner.type.element:
                 return dtype_of(owner.type.element)
-            value = MISSING
-        elif isinstance(owner, Special | np.dtype):
+            fix = _fix_for_method(name)
+            raise CompileError(f"a number has no attribute {name!r} in a kernel: {ONE_ELEMENT}. {fix}")
+        if isinstance(owner, Special | np.dtype):
             value = getattr(owner, name, MISSING)
         else:
             value = self.guards.attribute(owner, name)
@@ -142,6 +144,27 @@ class Interpreter:
             what = owner.__name__ if isinstance(owner, ModuleType) else describe(owner)
             raise CompileError(f"{what} has no attribute {name!r} in a kernel")
         return value
+
+
+def _is_from_a_library(function: FunctionType) -> bool:
+    is_ours = function.__globals__.get("__name__", "").startswith("stridewise.")
+    return is_ours or "site-packages" in function.__code__.co_filename
+
+
+def _cannot_run(function: Any) -> CompileError:
+    name = getattr(function, "__name__", None) or type(function).__name__
+    return CompileError(
+        f"{name}() can't run in a kernel, which takes your own functions and the elementwise ones of math, "
+        "NumPy and sw. Write it out with those, or compute it first and pass the result as an argument"
+    )
+
+
+def _fix_for_method(name: str) -> str:
+    if name in FUNCTIONS:
+        return f"Write sw.{name}(x)"
+    if name in ("astype", "to"):
+        return "Convert with np.float32(x) and its kin"
+    return "Work on the whole tensor first, and pass the result as an argument"
 
 
 def _unseen(x: Any) -> CompileError:

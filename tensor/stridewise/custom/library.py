@@ -13,8 +13,18 @@ import numpy as np
 
 from stridewise.custom import arithmetic
 from stridewise.custom.arithmetic import apply, as_integer, choose, convert, truth
-from stridewise.custom.errors import CompileError, NeedsConstant
-from stridewise.custom.graph import BOOL, Graph, Symbol, Type, common_type, describe, strong, type_of
+from stridewise.custom.errors import ONE_ELEMENT, CompileError, NeedsConstant
+from stridewise.custom.graph import (
+    BOOL,
+    Graph,
+    Symbol,
+    Type,
+    common_type,
+    describe,
+    is_number,
+    strong,
+    type_of,
+)
 from stridewise.custom.values import Range
 from stridewise.dtypes import element_of, promote
 from stridewise.ops.elementwise import FUNCTIONS, clip, where
@@ -151,6 +161,8 @@ def _scaled(factor: float) -> Translation:
 def _length(graph: Graph, x: Any) -> Any:
     if isinstance(x, Range):
         return x.left if x.is_constant else apply(graph, "maximum", x.left, 0)
+    if is_number(x):
+        raise CompileError(f"a number has no len(): {ONE_ELEMENT}")
     return x.shape[0] if hasattr(x, "shape") else len(x)
 
 

@@ -5,7 +5,8 @@ from stridewise.lab.comparing import compare
 from stridewise.lab.contenders import on_numpy
 from stridewise.lab.drawing import layout
 from stridewise.lab.inspecting import inspect
-from stridewise.lab.registration import use, variant, variants
+from stridewise.lab.registration import variant
+from stridewise.lab.selecting import use, variants
 from stridewise.lab.tuning import forget_tuning, tune, tuned
 
 __all__ = [

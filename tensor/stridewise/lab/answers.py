@@ -16,10 +16,13 @@ def expected_by(reference: Callable[..., Any], operands: Sequence[Any]) -> list[
     wide = [widened(x) if isinstance(x, np.ndarray) else x for x in operands]
     is_narrow = any(a is not b for a, b in zip(wide, operands, strict=True))
     with np.errstate(all="ignore"):
-        return [
-            as_array(reference(*[x.copy() if isinstance(x, np.ndarray) else x for x in each]))
+        results = [
+            reference(*[x.copy() if isinstance(x, np.ndarray) else x for x in each])
             for each in (wide, operands)[: 1 + is_narrow]
         ]
+    if results[0] is None:
+        raise TypeError("the reference must return its result")
+    return list(map(as_array, results))
 
 
 def typical_size(arrays: Sequence[Array]) -> float:

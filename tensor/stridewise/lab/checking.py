@@ -36,14 +36,15 @@ class Verdict:
     fault: str | None = None
     inputs: Sequence[Array] = ()
     layouts: Sequence[str] = ()
+    refusal: str = ""  # why the last of the skipped cases was
 
     def __bool__(self) -> bool:
         return self.fault is None
 
     def __repr__(self) -> str:
         if self:
-            skipped = f", and {self.skipped} were refused by the reference or by `when`" * bool(self.skipped)
-            return f"✓ {self.name} passed {self.passed} cases{skipped}"
+            skipped = f", and {self.skipped} were refused by the reference or by `when`: {self.refusal}"
+            return f"✓ {self.name} passed {self.passed} cases{skipped if self.skipped else ''}"
         lines = [f"✗ {self.name} failed: {self.fault}", "The smallest failing input found:"]
         for x, layout in zip(self.inputs, self.layouts, strict=True):
             values = np.array2string(x, separator=", ", threshold=24, edgeitems=2, precision=8, prefix="    ")
@@ -114,6 +115,22 @@ class _Trial:
                 return case, fault
 
 
+def _usual_shapes(*functions: Any) -> str:
+    if count := count_operands(*functions):
+        return ", ".join(["m n"] * count)
+    raise TypeError("check: can't tell how many operands the kernel takes; pass `shapes`, as in 'm n, m n'")
+
+
+def _first_answer(reference: Callable[..., Any], sample: Case) -> Array:
+    try:
+        return expected_by(reference, sample.values)[0]
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"check: the reference failed on NumPy arrays of shapes {[x.shape for x in sample.arrays]}: "
+            f"{error}. Give `shapes` that suit it, or wrap a function of numbers in np.vectorize"
+        ) from error
+
+
 def check(
     kernel: Callable[..., Any],
     reference: Callable[..., Any],
@@ -134,6 +151,10 @@ def check(
     """
     check_callable(kernel, "check")
     check_callable(reference, "check")
+    if not isinstance(shapes, str | None):
+        raise TypeError("check: it makes its own inputs, and `shapes` names their axes, as in 'm k, k n'")
+    if values is not None and np.shape(values) != (2,):
+        raise TypeError(f"check: `values` is a pair (low, high), not {values!r}")
     if isinstance(kernel, Variant):
         shapes, device = shapes or FORMS[kernel.op].shapes, device or kernel.devices[0]
     if takes_arrays(kernel) and resolve(device) != CPU:
@@ -142,24 +163,22 @@ def check(
     dtypes = [
         dtype_of(element_of(d, "check")) for d in (dtype if isinstance(dtype, tuple | list) else [dtype])
     ]
-    generator = cases.Generator(
-        shapes or ",".join(["m n"] * count_operands(kernel, reference)), dtypes, values, seed
-    )
+    generator = cases.Generator(shapes or _usual_shapes(kernel, reference), dtypes, values, seed)
     trial = _Trial(kernel, reference, None if takes_arrays(kernel) else resolve(device), rtol, atol)
     samples = [generator.case([4] * len(generator.names)) for _ in range(8)]
-    answers = [expected_by(reference, sample.values)[0] for sample in samples]
+    answers = [_first_answer(reference, sample) for sample in samples]
     trial.scale = typical_size(answers)
     is_pointwise = (
         all(axes == generator.axes[0] for axes in generator.axes)
         and answers[0].shape == samples[0].arrays[0].shape
     )
 
-    passed, skipped, has_computed = 0, 0, False
+    passed, skipped, refusal, has_computed = 0, 0, "", False
     for case in generator.all(special and values is None, is_pointwise):
         try:
             fault = trial.fault(case)
-        except _Skip:
-            skipped += 1
+        except _Skip as skip:
+            skipped, refusal = skipped + 1, str(skip.__cause__)
             continue
         if fault:
             case, fault = trial.shrunk(case, fault, values is None or values[0] <= 1 <= values[1])
@@ -169,4 +188,4 @@ def check(
         raise ValueError(
             f"check: {name_of(kernel)} took none of the cases; check its `when`, `dtype` and `shapes`"
         )
-    return Verdict(name_of(kernel), passed, skipped)
+    return Verdict(name_of(kernel), passed, skipped, refusal=refusal)

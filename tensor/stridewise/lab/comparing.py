@@ -17,8 +17,9 @@ from stridewise.lab import contenders as calling
 from stridewise.lab.answers import find_fault
 from stridewise.lab.contenders import Entry, entry_for, median_seconds
 from stridewise.lab.forms import FORMS
-from stridewise.lab.registration import NotApplicable, Variant, full_name, use, variants
+from stridewise.lab.registration import NotApplicable, Variant
 from stridewise.lab.rooflines import limits_of
+from stridewise.lab.selecting import full_name, use, variants
 from stridewise_kernels.cuda.devices import EMULATOR
 from stridewise_kernels.measure.timing import FULL, QUICK
 
@@ -111,7 +112,6 @@ def _entry(contender: Any, operands: Sequence[Any], device: str) -> Entry | None
         if all(listed.name != name for listed in variants(name.partition(".")[0], device)):
             return None
         return entry_for(function, operands, device)._replace(setting=partial(use, name))
-    check_callable(contender, "compare")
     return (
         None if device != CPU and calling.takes_arrays(contender) else entry_for(contender, operands, device)
     )
@@ -120,10 +120,36 @@ def _entry(contender: Any, operands: Sequence[Any], device: str) -> Entry | None
 def _named(contenders: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
     if isinstance(contenders, Mapping):
         return {str(name): contender for name, contender in contenders.items()}
+    if isinstance(contenders, str) or callable(contenders):
+        contenders = [contenders]
     names = [c if isinstance(c, str) else name_of(c) for c in contenders]
     if len(set(names)) < len(names):
         raise ValueError(f"compare: the contenders {names} need different names; give them in a dict")
     return dict(zip(names, contenders, strict=True))
+
+
+def _default_inputs(contenders: Sequence[Any], size: Any) -> list[Any]:
+    """float32 operands of this length or shape."""
+    shape, count = np.atleast_1d(size), calling.count_operands(*contenders)
+    if count is None or shape.dtype.kind not in "iuf" or (shape % 1).any():
+        raise TypeError(
+            f"compare: can't make operands of size {size!r} for these contenders; "
+            "pass `inputs`, a function from a size to the operands"
+        )
+    return list(np.random.default_rng(0).random((count, *shape.astype(int)), np.float32) + np.float32(0.25))
+
+
+def _check_arguments(contenders: Iterable[Any], sizes: Any, **functions: Any) -> None:
+    for contender in contenders:
+        if isinstance(contender, str):
+            full_name(contender)
+        elif not isinstance(contender, tuple):
+            check_callable(contender, "compare")
+    if not isinstance(sizes, Iterable):
+        raise TypeError(f"compare: `sizes` is a list, such as [{sizes!r}]")
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"compare: `{name}` is a function of the size, not a {type(function).__name__}")
 
 
 def _with_best_limits(measurements: Sequence[Measurement], dtypes: Sequence[Any]) -> Comparison:
@@ -155,14 +181,11 @@ def compare(
     call takes over `give_up_after` seconds sits out the later sizes.
     """
     named, comparison, retired = _named(contenders), Comparison(), set()
+    _check_arguments(named.values(), sizes, inputs=inputs, flops=flops, nbytes=nbytes)
     places = list(dict.fromkeys(map(resolve, [devices] if isinstance(devices, str) else devices)))
     dtypes: list[Any] = []
     for size in sizes:
-        if inputs is None:
-            count = calling.count_operands(*named.values())
-            operands = list(np.random.default_rng(0).random((count, size), np.float32) + np.float32(0.25))
-        else:
-            operands = calling.as_operands(inputs(size))
+        operands = calling.as_operands(inputs(size)) if inputs else _default_inputs([*named.values()], size)
         entries: dict[tuple[str, str], Entry] = {}
         faults, first = {}, None
         for key in [(name, device) for device in places for name in named if (name, device) not in retired]:

@@ -49,8 +49,21 @@ def freshen(function: Any) -> None:
         briefly(vars(function).setdefault("_stridewise_watch", Watch(inner)).refresh)
 
 
-def count_operands(*functions: Any) -> int:
-    """How many arguments the first function that tells needs."""
+def can_take(function: Any, count: int) -> bool:
+    """Whether it accepts so many arguments, as far as its signature tells."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=hasattr(function, "py_func"))
+    except (TypeError, ValueError):
+        return True
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+def count_operands(*functions: Any) -> int | None:
+    """How many arguments are needed by the first function whose signature tells."""
     for function in functions:
         if isinstance(function, np.ufunc):
             return function.nin
@@ -60,7 +73,7 @@ def count_operands(*functions: Any) -> int:
             continue
         if count := sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters):
             return count
-    raise TypeError("can't tell how many operands the kernel takes; describe its inputs")
+    return None
 
 
 def as_array(x: Any) -> Array:

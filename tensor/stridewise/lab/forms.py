@@ -21,8 +21,13 @@ class Form(NamedTuple):
 
     family: str  # the op that the built-in kernels are registered for
     run: Callable[..., Tensor]
-    shapes: str | None = None  # for `check`
+    shapes: str  # for `check`
     takes: Callable[[Any], bool] = lambda parameters: True
+
+    @property
+    def operands(self) -> str:
+        """A letter for each."""
+        return "abc"[: len(self.shapes.split(","))]
 
 
 def _new(make: Callable[..., Tensor], shape: tuple[int, ...], result: Layout) -> Tensor:

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache, partial, update_wrapper
+from numbers import Integral
 from typing import Any
 
 from stridewise.custom import arithmetic
@@ -43,16 +44,13 @@ def _masked(interpreter: Interpreter, op: str, element: Element, *inputs: int) -
 class _Array(Special):
     """Strides are in bytes. An address is an int64 in global memory, and an int32 in shared."""
 
+    _described_as = "an array, which must be indexed"
+
     def __init__(
         self, element: Element, address: Symbol, shape: tuple[Any, ...], strides: tuple[Any, ...], size: Any
     ):
-        self.element, self.address, self.shape, self.strides, self.size = (
-            element,
-            address,
-            shape,
-            strides,
-            size,
-        )
+        self.element, self.address = element, address
+        self.shape, self.strides, self.size = shape, strides, size
         self.dtype, self.ndim, self.is_written = dtype_of(element), len(shape), False
 
     def _locate(self, interpreter: Interpreter, index: Any) -> int:
@@ -60,7 +58,7 @@ class _Array(Special):
         if len(indices) != self.ndim or any(
             isinstance(i, slice) or type_of(i).kind not in "iu" for i in indices
         ):
-            raise CompileError(f"this array takes {self.ndim} integer indices, and no slices")
+            raise CompileError(f"this array takes {self.ndim} integer indices at once, and no slices")
         node, width = self.address.node, graph.nodes[self.address.node].dtype
         for i, size, stride in zip(indices, self.shape, self.strides, strict=True):
             if not isinstance(i, Symbol) and i < 0:
@@ -83,6 +81,7 @@ class _Array(Special):
 class _Intrinsic(Special):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.__doc__ = function, function.__doc__
+        self._described_as = f"the function gpu.{function.__name__}, which must be called"
 
     def call(self, interpreter: Interpreter, *arguments: Any, **keywords: Any) -> Any:
         if not isinstance(interpreter, _ThreadInterpreter):
@@ -163,6 +162,12 @@ def _trace(
     return graph.finish_with(graph.constant(0, bool_), bool_, keeps_all=True), written
 
 
+def _renamed(error: Exception, name: str) -> Exception:
+    """To a device, all these kernels have one name."""
+    error.args = (str(error).replace(custom.user_kernel.__name__, name, 1),)
+    return error.with_traceback(None)
+
+
 def _rule(parameters: Any, *signatures: Signature) -> Plan:
     edition, blocks, threads, constants = parameters
     name = name_of(edition.function)
@@ -184,7 +189,10 @@ def _rule(parameters: Any, *signatures: Signature) -> Plan:
     def bind() -> Bound:
         if not blocks:
             return Bound(lambda *_: None)
-        launch = custom.prepare(device, expr, blocks, threads)
+        try:
+            launch = custom.prepare(device, expr, blocks, threads)
+        except ValueError as error:
+            raise _renamed(error, name) from None
 
         def run(*operands: Any) -> None:
             for i in written:
@@ -193,9 +201,8 @@ def _rule(parameters: Any, *signatures: Signature) -> Plan:
                 operands[i]._storage.writes += 1
             try:
                 launch(*[word for pair in zip(signatures, operands, strict=True) for word in words(*pair)])
-            except RuntimeError as fault:  # to the emulator, all these kernels have one name
-                fault.args = (str(fault).replace(custom.user_kernel.__name__, name, 1),)
-                raise fault.with_traceback(None) from None
+            except RuntimeError as fault:
+                raise _renamed(fault, name) from None
 
         return Bound(
             run, [Kernel(f"gpu.{name}", f"your launch of {blocks} blocks of {threads} threads", launch)]
@@ -218,8 +225,11 @@ class GpuKernel:
         raise TypeError(f"launch a GPU kernel as {name_of(self.py_func)}[blocks, threads](...)")
 
     def __getitem__(self, grid: tuple[int, int]) -> Callable[..., None]:
-        if not isinstance(grid, tuple) or len(grid) != 2:
-            self()
+        if not isinstance(grid, tuple) or len(grid) != 2 or not all(isinstance(n, Integral) for n in grid):
+            raise TypeError(
+                f"launch a GPU kernel as {name_of(self.py_func)}[blocks, threads](...), with two integers: "
+                f"grids and blocks have one axis. Got {grid!r}"
+            )
         blocks, threads = map(operator.index, grid)
         if blocks < 0 or not 0 < threads <= 1024 or threads % 32:
             raise ValueError(
@@ -230,6 +240,12 @@ class GpuKernel:
     def _launch(self, blocks: int, threads: int, /, *operands: Any, **constants: Any) -> None:
         if not self._edition.hold():
             self._edition = Edition(self.py_func)
+        for key, value in constants.items():
+            if not isinstance(value, Hashable):
+                raise TypeError(
+                    f"{name_of(self.py_func)}: keyword arguments are compiled in, so `{key}` can't be a "
+                    f"{type(value).__name__}; pass tensors by position, and sequences as tuples"
+                )
         # The repr tells apart 1 and 1.0, which are equal as keys.
         named = tuple([(key, value, repr(value)) for key, value in constants.items()])
         _primitive(name_of(self.py_func))((self._edition, blocks, threads, named), *operands)

@@ -16,7 +16,8 @@ from stridewise.device import CPU
 from stridewise.display import Table
 from stridewise.lab.contenders import as_operands, freshen, takes_arrays
 from stridewise.lab.jitted import Watch, briefly, is_jitted
-from stridewise.lab.registration import Variant, use
+from stridewise.lab.registration import Variant
+from stridewise.lab.selecting import use
 from stridewise_kernels.expr import Node
 from stridewise_kernels.jit import loader, target
 
@@ -143,9 +144,9 @@ def _built_code(build: Any, spec: Any, capability: tuple[int, int]) -> Code:
         ) from error
     ptx = toolchain.compile_to_ptx(spec, capability)[0]
     machine = toolchain.assemble(ptx, capability)
-    accesses = re.findall(r"(?:ld|st)\.global[.\w]*\.v(\d)\.[a-z](\d+)", ptx) + [("1", "128")] * (
-        "cp.async" in ptx
-    )
+    accesses = re.findall(r"(?:ld|st)\.global[.\w]*\.v(\d)\.[a-z](\d+)", ptx)
+    if "cp.async" in ptx:
+        accesses.append((1, 128))
     bits = max((int(count) * int(size) for count, size in accesses), default=0)
     source = _expression_in(spec.spec) + _source_of(spec.body)
     return Code(
@@ -164,12 +165,8 @@ def inspect(
     if takes_arrays(kernel):
         freshen(kernel)
         briefly(lambda: kernel(*as_operands(arguments), **keywords))
-        return Inspection(
-            map(
-                _jitted_code,
-                _jitted_in(getattr(kernel, "__wrapped__", 0) if not is_jitted(kernel) else kernel),
-            )
-        )
+        inner = kernel if is_jitted(kernel) else getattr(kernel, "__wrapped__", None)
+        return Inspection(map(_jitted_code, _jitted_in(inner)))
     built: dict[tuple[Any, Any], Any] = {}  # with the user's function that each came from, if any
     jitted: dict[Any, None] = {}
 

@@ -6,10 +6,11 @@ gets arrays that keep their memory alive, since it may well hold on to them, if 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import stridewise
 from stridewise import dispatch, runners
@@ -17,7 +18,7 @@ from stridewise.custom.ops import check_callable
 from stridewise.custom.tracing import name_of
 from stridewise.device import CPU, resolve
 from stridewise.dispatch import Bound, Plan, Primitive, Signature
-from stridewise.display import Table
+from stridewise.lab.contenders import can_take
 from stridewise.lab.forms import FORMS
 from stridewise.lab.jitted import Watch
 from stridewise.layout import Layout
@@ -25,8 +26,6 @@ from stridewise.ops import mapping
 from stridewise.tensor import Tensor
 from stridewise_kernels import registry
 from stridewise_kernels.cuda import devices
-
-_FAMILIES = ("elementwise", "reduce", "scan", "softmax", "gather", "scatter", "select", "matmul")
 
 
 class NotApplicable(ValueError):
@@ -45,7 +44,13 @@ class Variant:
         return f"<variant {self.op}.{self.__name__} for {', '.join(self.devices)}>"
 
     def takes(self, parameters: Any, signatures: Sequence[Signature]) -> bool:
-        return FORMS[self.op].takes(parameters) and (self.when is None or bool(self.when(*signatures)))
+        try:
+            return FORMS[self.op].takes(parameters) and (self.when is None or bool(self.when(*signatures)))
+        except (AttributeError, TypeError) as error:
+            raise TypeError(
+                f"{self.__name__}: its `when` raised {error!r}. It sees no values: a tensor has only the "
+                "attributes shape, ndim, size, dtype and is_contiguous, and a Python number has none of them"
+            ) from error
 
     def remove(self) -> None:
         """Leave the op to the other kernels again."""
@@ -59,7 +64,13 @@ class Variant:
             for x, array in zip(operands, arguments[1:], strict=True):
                 if type(x) is Tensor:
                     array.flags.writeable = False
-        returned = self.watched(*arguments)
+        try:
+            returned = self.watched(*arguments)
+        except RecursionError:
+            raise RecursionError(
+                f"{self.__name__} recurses without end. If it calls {self.op} on tensors, the dispatcher "
+                "picks it again: limit it with `when`, or pass automatic=False"
+            ) from None
         if returned is not None and returned is not arguments[0]:
             raise TypeError(f"{self.__name__}: a variant writes to its first argument, and returns nothing")
 
@@ -85,14 +96,14 @@ class Variant:
 
 
 _registered: list[tuple[Variant, str]] = []  # with a device, the latest first
-_forced: list[tuple[str, str]] = []  # an op or family and a name, the innermost first
+forced: list[tuple[str, str]] = []  # an op or family and a name, the innermost first
 
 
 def _is_among(device: str, names: Sequence[str]) -> bool:
     return device in names or device.partition(":")[0] in names
 
 
-def _serving(device: str) -> list[Variant]:
+def serving(device: str) -> list[Variant]:
     return [v for v, name in _registered if _is_among(device, [name])]
 
 
@@ -120,16 +131,16 @@ def _is_empty(result: Layout, signatures: Sequence[Signature]) -> bool:
 
 def _choose(op: str, parameters: Any, result: Layout, signatures: Sequence[Signature]) -> tuple[Any, str]:
     """A user's variant and the reason for it, or None for the built-in ones."""
-    candidates = [v for v in _serving(result.device) if v.op == op]
+    candidates = [v for v in serving(result.device) if v.op == op]
     if not candidates or _is_empty(result, signatures):
         return None, ""
-    for forced_op, name in _forced:
+    for forced_op, name in forced:
         for candidate in candidates:
             if (forced_op, name) == (op, candidate.__name__):
                 if not candidate.takes(parameters, signatures):
                     raise _refusal(candidate, result, signatures)
                 return candidate, "forced by sw.lab.use"
-        if forced_op == FORMS[op].family and name in _built_in(forced_op, result.device):
+        if forced_op == FORMS[op].family and name in built_in(forced_op, result.device):
             return None, ""
     for candidate in candidates:
         if candidate.automatic and candidate.takes(parameters, signatures):
@@ -178,15 +189,15 @@ def _is_custom(primitive: Primitive) -> bool:
     return getattr(primitive.rule, "__module__", "").startswith(("stridewise.custom", "stridewise.lab"))
 
 
-def _built_in(family: str, device: str) -> dict[str, registry.Variant]:
+def built_in(family: str, device: str) -> dict[str, registry.Variant]:
     return {v.name: v for v in registry.variants(family, device)}
 
 
-def _devices() -> list[str]:
+def devices_in_use() -> list[str]:
     return list(dict.fromkeys([CPU, devices.EMULATOR, *devices.in_use()]))
 
 
-def _op_name(op: Any, also: Sequence[str] = ()) -> str:
+def name_of_op(op: Any, also: Sequence[str] = ()) -> str:
     name = (
         op
         if isinstance(op, str)
@@ -213,19 +224,28 @@ def variant(
     each of the call's operands, with `shape`, `ndim`, `size`, `dtype` and `is_contiguous` for a tensor.
     Unless it is `automatic`, the kernel runs only under `use` or when it is called.
     """
-    op_name = _op_name(op)
+    if callable(op) and not getattr(op, "__module__", "").startswith("stridewise"):
+        raise TypeError("variant: name the op that the kernel is for, as in @sw.lab.variant('matmul')")
+    op_name = name_of_op(op)
+    operands = FORMS[op_name].operands
     places = tuple(
-        d if str(d).startswith("cuda") else resolve(d)
+        d if re.fullmatch(r"cuda(:[0-9]+)?", str(d)) else resolve(d)
         for d in ([device] if isinstance(device, str) else device)
     )
     if when is not None:
         check_callable(when, "variant")
+        if not can_take(when, len(operands)):
+            raise TypeError(f"variant: for {op_name}, `when` takes ({', '.join(operands)})")
 
     def register(kernel: Callable[..., Any]) -> Variant:
         check_callable(kernel, "variant")
         kernel = kernel.kernel if isinstance(kernel, Variant) else kernel
+        if not can_take(kernel, 1 + len(operands)):
+            raise TypeError(
+                f"variant: a kernel for {op_name} takes (out, {', '.join(operands)}), and writes to `out`"
+            )
         new = Variant(op_name, name or name_of(kernel), kernel, places, when, automatic)
-        if any(new.__name__ in _built_in(FORMS[op_name].family, d) for d in _devices()):
+        if any(new.__name__ in built_in(FORMS[op_name].family, d) for d in devices_in_use()):
             raise ValueError(f"variant: a built-in kernel is called {new.__name__!r}; give another `name`")
         _primitives(op_name)
         added = [(new, place) for place in places]
@@ -235,66 +255,3 @@ def variant(
         return new
 
     return register
-
-
-class Listed(NamedTuple):
-    name: str
-    device: str
-    origin: str
-
-
-class Listing(Table, list[Listed]):
-    def contents(self) -> tuple[Sequence[str], Sequence[Any], str]:
-        return ("variant", "device", "origin"), self, "On each device the first that applies is used."
-
-
-def variants(op: Any, device: str | None = None) -> Listing:
-    """An op's kernels in the order that they are tried, on one device or on all that are in use."""
-    name, listing = _op_name(op, _FAMILIES), Listing()
-    family = FORMS[name].family if name in FORMS else name
-    for place in _devices() if device is None else [resolve(device)]:
-        for v in _serving(place):
-            if name in (v.op, FORMS[v.op].family):
-                origin = "yours" if v.automatic else "yours, on request"
-                listing.append(Listed(f"{v.op}.{v.__name__}", place, origin))
-        listing += [Listed(f"{family}.{n}", place, "built in") for n in _built_in(family, place)]
-    return listing
-
-
-def _insisting(original: registry.Variant) -> registry.Variant:
-    def applies(problem: Any) -> str:
-        if not original.applies(problem):
-            raise NotApplicable(
-                f"{original.op}.{original.name} does not take these shapes, strides or dtypes"
-            )
-        return "forced by sw.lab.use"
-
-    return original._replace(priority=1000 + len(_forced), applies=applies)
-
-
-def full_name(name: str | Variant) -> str:
-    name = f"{name.op}.{name.__name__}" if isinstance(name, Variant) else name
-    known = sorted({listed.name for family in _FAMILIES for listed in variants(family)})
-    matches = [full for full in known if name in (full, full.partition(".")[2])]
-    if len(matches) != 1:
-        raise ValueError(f"{name!r} must name one variant of {', '.join(matches or known)}")
-    return matches[0]
-
-
-@contextmanager
-def use(name: str | Variant) -> Iterator[None]:
-    """Within the block, and for all threads, run an op with one variant on the devices that have it.
-
-    `name` is as `variants` lists it, or just its second part. A call that the variant can't take raises.
-    """
-    op, _, short = full_name(name).partition(".")
-    with ExitStack() as undo:
-        undo.callback(registry.notify)
-        _forced.insert(0, (op, short))
-        undo.callback(_forced.remove, (op, short))
-        for device in _devices():
-            if original := _built_in(op, device).get(short):
-                registry.register(_insisting(original))
-                undo.callback(registry.register, original)
-        registry.notify()
-        yield

@@ -60,6 +60,14 @@ class Tuning(Table, list[Trial]):
         return (*self.best, "time", "time / best", ""), rows, self.remark
 
 
+def _combinations(space: Any) -> list[Parameters]:
+    if not isinstance(space, Mapping) or not all(isinstance(each, Iterable) for each in space.values()):
+        raise TypeError("tune: the space lists each parameter's values, as in {'tile': [8, 16]}")
+    if found := [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]:
+        return found
+    raise ValueError("tune: every parameter of the space needs at least one value")
+
+
 def _with_progress(items: Sequence[Parameters], is_shown: bool) -> Iterable[Parameters]:
     if not is_shown:
         return items
@@ -134,9 +142,9 @@ def tune(
         raise TypeError("tune: `keep` takes a name of your own, under which sw.lab.tuned finds the winner")
     factory: Any = (lambda **_: matmul) if is_built_in else make
     check_callable(factory, "tune")
-    candidates = [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
-    if not candidates:
-        raise ValueError("tune: every parameter of the space needs at least one value")
+    if callable(inputs):
+        raise TypeError("tune: `inputs` are the operands themselves, not a function that makes them")
+    candidates = _combinations(space)
     if keep:
         tunings.check_storable(candidates)
     operands = as_operands(inputs)
