@@ -144,6 +144,14 @@ class Packet:
         return [self.read(i, pointers[i]) for i in range(1, len(pointers))]
 
 
+def read_leaf(leaf: Node, pointer: Value, offset: Value) -> Number:
+    """One element of a leaf of an epilogue."""
+    if leaf.op == SCALAR:
+        return pointer.bits_as(leaf.dtype)
+    place = moved(pointer, offset)
+    return load(place, leaf.dtype)[0] if leaf.op == MEMORY else place
+
+
 def evaluate_each(expr: Expr, inputs: Sequence[Sequence[Number]]) -> list[Number]:
     """From a packet of each leaf to a packet of results."""
     return [evaluate(expr, element.__getitem__) for element in zip(*inputs, strict=True)]

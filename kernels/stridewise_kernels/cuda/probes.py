@@ -125,10 +125,8 @@ def run_probe(device: Runtime, name: str) -> np.ndarray[Any, Any]:
         np.random.default_rng(0).integers(1 << 32, size=(threads, _WORDS_IN), dtype=np.uint32) & 0xEFFF_EFFF
     )
     results = np.empty((threads + 1, _WORDS_OUT), np.uint32)
-    (_out_owner, out), (_words_owner, address) = (
-        device.allocate(results.nbytes),
-        device.allocate(words.nbytes),
-    )
+    _out_owner, out = device.allocate(results.nbytes)
+    _words_owner, address = device.allocate(words.nbytes)
     device.clear(out, results.nbytes)
     device.upload(address, words.ctypes.data, words.nbytes)
     launcher(device, probe_instruction, name, "qq", _Extent(threads), _BLOCKS)(out, address)

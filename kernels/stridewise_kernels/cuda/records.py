@@ -53,11 +53,9 @@ def _reach(field: Any) -> int:
     if isinstance(field, list):
         spans = zip(*([axis.size * abs(step) for step in axis.strides] for axis in field), strict=True)
         return max(size_of(field), *map(sum, spans))
-    return (
-        max(map(_reach, field), default=0)
-        if isinstance(field, tuple)
-        else abs(field) * isinstance(field, int)
-    )
+    if isinstance(field, tuple):
+        return max(map(_reach, field), default=0)
+    return abs(field) if isinstance(field, int) else 0
 
 
 def _rebuilt(field: Any, convert: Callable[[Any], Any]) -> Any:

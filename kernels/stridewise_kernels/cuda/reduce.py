@@ -71,10 +71,8 @@ def reduce_groups(spec: Spec, arguments: Sequence[Value], work: Work) -> None:
     reducer, shares = reducer_for(spec.name, spec.expr[-1].dtype, spec.is_huge), work.shares
     across, along = (spec.walk, spec.walk.narrow) if spec.is_outer else (spec.walk.narrow, spec.walk)
     share, members = groups.share_of_thread(shares, work.grid), shares.group.members
-    pointers, results = (
-        shifted(across, arguments, work.offsets),
-        Packet(across, work.kept, share.line * across.width),
-    )
+    pointers = shifted(across, arguments, work.offsets)
+    results = Packet(across, work.kept, share.line * across.width)
     line = pointers if spec.is_outer else shifted(across, pointers, locate(work.kept, share.line))
 
     def absorb(walk: Walk, firsts: Sequence[Value], states: Sequence[State]) -> list[State]:
@@ -113,9 +111,8 @@ def reduce_groups(spec: Spec, arguments: Sequence[Value], work: Work) -> None:
     with when(share.is_real & (share.member == 0)):
         if spec.is_partial:
             for i, state in enumerate(states):
-                slot = ((share.line * across.width + i).to(int64)) * shares.chunks.to(int64) + share.chunk.to(
-                    int64
-                )
+                result = (share.line * across.width + i).to(int64)
+                slot = result * shares.chunks.to(int64) + share.chunk.to(int64)
                 for j, word in enumerate(hardware.to_words(state)):
                     store(arguments[0] + 4 * (slot * _state_words(reducer) + j), [word])
         else:

@@ -29,9 +29,7 @@ _SIDE = 64
 _BANK_BYTES = 4
 _RESIDENT = 6
 _MOST_STAGED_BYTES = 32  # for each element, over all staged inputs
-_LEAST_AREA = (
-    256  # smaller matrices would leave most of a block idle, and lie within a few cache lines anyway
-)
+_LEAST_AREA = 256  # smaller matrices would leave most of a block idle, and span few cache lines anyway
 
 
 class Spec(NamedTuple):

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from stridewise_kernels import registry
+from stridewise_kernels.cuda.access import read_leaf
 from stridewise_kernels.cuda.flow import either
 from stridewise_kernels.cuda.hardware import load, moved, store
 from stridewise_kernels.cuda.launch import formats_of, with_workspace
 from stridewise_kernels.cuda.records import Integer
 from stridewise_kernels.cuda.runtime import Runtime
 from stridewise_kernels.dtypes import DType, unsigned
-from stridewise_kernels.expr import MEMORY, SCALAR, Expr, conversion, evaluate, leaves
+from stridewise_kernels.expr import Expr, conversion, evaluate, leaves
 from stridewise_kernels.plan.axes import Axis, Strides, coalesce, padded, reorder, size_of
 from stridewise_kernels.plan.conv import BATCH, CHANNEL, DEPTH, LEAVES, OUT, Conv, X, sum_of_parts
 from stridewise_kernels.registry import Run
@@ -98,10 +99,8 @@ def load_if(condition: Value, address: Value, dtype: DType) -> Any:
 
 
 def finish(expr: Expr, total: Number, arguments: Sequence[Value], offsets: Sequence[Value]) -> None:
-    values = [total]
-    for i, leaf in enumerate(leaves(expr)[1:], LEAVES):
-        place = arguments[i].bits_as(leaf.dtype) if leaf.op == SCALAR else moved(arguments[i], offsets[i])
-        values.append(load(place, leaf.dtype)[0] if leaf.op == MEMORY else place)
+    others = enumerate(leaves(expr)[1:], LEAVES)
+    values = [total, *(read_leaf(leaf, arguments[i], offsets[i]) for i, leaf in others)]
     store(moved(arguments[OUT], offsets[OUT]), [evaluate(expr, values.__getitem__)])
 
 

@@ -146,9 +146,8 @@ def _run_warp(context: int, slot: int, warp: int, kind: int) -> int:
     set_word(context, s.SHADOW, word(context, s.ALL_SHADOWS) + slot * shadow_bytes)
     for i in range(WARP):
         thread = warp * WARP + _in_order(context, i, WARP)
-        frame = word(context, s.FRAMES) + (slot * word(context, s.THREADS) + thread) * word(
-            context, s.FRAME_BYTES
-        )
+        resident_thread = slot * word(context, s.THREADS) + thread
+        frame = word(context, s.FRAMES) + resident_thread * word(context, s.FRAME_BYTES)
         set_word(context, s.THREAD, thread)
         if word(frame, s.STOP) % s.KINDS == kind:
             set_word(context, s.FRAME, frame)

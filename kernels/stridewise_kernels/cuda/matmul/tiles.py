@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from stridewise_kernels import registry
-from stridewise_kernels.cuda.access import FLAT, Walk, walk_for
+from stridewise_kernels.cuda.access import FLAT, Walk, read_leaf, walk_for
 from stridewise_kernels.cuda.flow import when
-from stridewise_kernels.cuda.hardware import gpu, load, moved, store
+from stridewise_kernels.cuda.hardware import gpu, moved, store
 from stridewise_kernels.cuda.launch import with_workspace
 from stridewise_kernels.cuda.matmul.products import accumulator_for
 from stridewise_kernels.cuda.records import Integer, Nest, locate, nest_of
 from stridewise_kernels.cuda.runtime import Runtime
 from stridewise_kernels.dtypes import int64
-from stridewise_kernels.expr import MEMORY, SCALAR, Expr, conversion, evaluate, leaves
+from stridewise_kernels.expr import Expr, conversion, evaluate, leaves
 from stridewise_kernels.plan.axes import Axis, blocked, ceil_div, size_of
 from stridewise_kernels.plan.matmul import LEAVES, A, B, C, Matmul, refuse_epilogue
 from stridewise_kernels.plan.reduce import plan_reduction
@@ -96,11 +96,8 @@ class Tile:
         own, *others = leaves(self.epilogue)
         values = [cast(total, own.dtype)]
         for i, leaf in enumerate(others, LEAVES):
-            if leaf.op == SCALAR:
-                values.append(self.pointers[i].bits_as(leaf.dtype))
-            else:
-                place = moved(self.pointers[i], row * self.m.strides[i] + column * self.n.strides[i])
-                values.append(load(place, leaf.dtype)[0] if leaf.op == MEMORY else place)
+            offset = row * self.m.strides[i] + column * self.n.strides[i]
+            values.append(read_leaf(leaf, self.pointers[i], offset))
         return evaluate(self.epilogue, values.__getitem__)
 
     def write(self, walk: Walk, row: Value, column: Value, runs: Mapping[int, Sequence[Number]]) -> None:
