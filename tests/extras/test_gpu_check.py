@@ -135,7 +135,7 @@ def test_products_with_targets_come_first_and_then_families_take_turns():
 
 
 @pytest.mark.parametrize(
-    ("first", "counts"), [("pass", "1 passed, 0 failed"), ("1 / 0", "0 passed, 1 failed")]
+    ("first", "counts"), [("pass", "1 passed, 0 failed"), ("assert [1] == [2]", "0 passed, 1 failed")]
 )
 def test_tests_that_outlast_their_time_are_stopped_and_reported(tmp_path, monkeypatch, first, counts):
     started = tmp_path / "started"

@@ -77,7 +77,8 @@ def run_tests(command: list[str], seconds: float) -> tuple[Table, bool]:
     print(output)
     failed = re.findall(r"^(?:FAILED|ERROR) (\S+)", output, re.MULTILINE)
     # If pytest had to be killed, its lines of progress are all that there is.
-    marks = Counter("".join(re.findall(r"^([.FEsxX]+) *(?:\[ *\d+%\])?$", output, re.MULTILINE)))
+    progress = output.partition("\n=")[0]
+    marks = Counter("".join(re.findall(r"^([.FEsxX]+) *(?:\[ *\d+%\])?$", progress, re.MULTILINE)))
     has_failed = bool(failed or marks["F"] or marks["E"] or (process.returncode and not is_cut))
     counts = f"{marks['.']} passed, {marks['F'] + marks['E']} failed" + ", and then it was stopped" * is_cut
     outcome = flagged(f"FAILED: {counts}") if has_failed else Cell(counts, "plain" if is_cut else "good")
