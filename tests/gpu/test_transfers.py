@@ -60,7 +60,8 @@ def test_explain_shows_each_transfer_and_the_copy_that_it_needs(device):
     x = sw.ones(3, device=device)
     for call in (x.tolist, x[0].item, x.__repr__):
         assert launched(call)[1] == ["transfer.download"]
-    assert launched(sw.random.randn, 3, device=device)[1] == ["elementwise.contiguous", "transfer.upload"]
+    drawn_on_the_host = launched(sw.random.randn, 3)[1]
+    assert launched(sw.random.randn, 3, device=device)[1] == [*drawn_on_the_host, "transfer.upload"]
 
 
 def test_pinned_memory_is_copied_to_and_from_without_staging(device):
