@@ -1,7 +1,6 @@
 """The benchmarks' cases at their own size and at a multiple of it, on one thread and in CPU time.
 
-The job is the arithmetic, or else the bytes. A job that outgrows the cache may slow to the pace of a copy,
-and one whose result outgrows the pool to that of a copy into fresh pages.
+The job is the arithmetic, or else the bytes. A job that outgrows the cache may slow to the pace of a copy.
 """
 
 import re
@@ -30,7 +29,6 @@ class Cost(NamedTuple):
     seconds: float
     extra_bytes: int  # at the peak, over the operands and results
     nbytes: int
-    result_bytes: int
 
 
 def _seconds(call):
@@ -59,7 +57,7 @@ def _measure(case, is_checked):
     call()
     extra = max(resident_bytes("VmHWM") - before - result_bytes, 0)
     nbytes = result_bytes + sum(array.nbytes for array in arrays)
-    return Cost(_seconds(call), extra, nbytes, result_bytes)
+    return Cost(_seconds(call), extra, nbytes)
 
 
 def _enlarged(case, factor):
@@ -83,20 +81,15 @@ def _check(case, factor, slack, copy_seconds):
         f"and {before.extra_bytes >> 20} then {after.extra_bytes >> 20} MiB besides its results"
     )
     assert after.extra_bytes <= before.extra_bytes * more_bytes + _SCRATCH, "memory outgrows the job"
-    is_pooled = after.result_bytes <= sw.memory.stats().pool_limit_bytes
-    moving = (after.nbytes + after.result_bytes) * copy_seconds[is_pooled]  # a store first reads its line
-    assert after.seconds <= slack * max(before.seconds * job, moving), "time outgrows the job"
+    assert after.seconds <= slack * max(before.seconds * job, after.nbytes * copy_seconds), "time outgrows it"
 
 
 def run(factor, slack, only):
     sw.set_num_threads(1)
     source, target = np.ones((2, 1 << 27), "uint8")
-    copy_seconds = {
-        True: _seconds(partial(np.copyto, target, source)) / (2 * source.nbytes),
-        False: _seconds(source.copy) / source.nbytes,
-    }
+    copy_seconds = _seconds(partial(np.copyto, target, source)) / (2 * source.nbytes)
     del source, target
-    print(f"a copy moves {1e-9 / copy_seconds[True]:.1f} GB/s")
+    print(f"a copy moves {1e-9 / copy_seconds:.1f} GB/s")
     for case in [*SCOREBOARD, *named_cases(["fused", "nn", *_NETWORKS])]:
         if case.family != "small" and re.search(only, f"{case.family}: {case.name}"):
             try:
