@@ -137,6 +137,7 @@ def build(spec: Spec) -> Callable[..., Any]:
                 advance(block.pointers, block.row_strides, row), blend.finish(state), strict=False
             ):
                 simd.store(at + column * result.dtype.size, result, count)
+                simd.prefetch(at + column * result.dtype.size + 2 * rows * block.row_strides[0], write=True)
 
     last_operand, size = len(blend.results) + 2, held.size
 
