@@ -31,6 +31,7 @@ class Elementwise(NamedTuple):
     axes: list[Axis]
     offsets: Strides  # added to the operands' arguments
     size: int
+    is_new: bool = False  # whether each launch has a newly allocated output
 
     def is_dense(self, operand: int, axis: int = 0) -> bool:
         """Whether neighbours along the axis are neighbours in the operand's memory."""

@@ -62,6 +62,7 @@ def choose_kernel(
     signatures: Sequence[Signature],
     position: Strides = (),
     family: str = "elementwise",
+    is_new: bool = False,
 ) -> Kernel:
     """`position` gives the strides of a position leaf, which is the last operand."""
     strides = [out.strides]
@@ -72,14 +73,15 @@ def choose_kernel(
             strides += [(0,) * out.ndim] * (1 + (signature.kind == "c"))
     if position:
         strides[-1] = position
-    return registry.choose(family, out.device, plan_elementwise(expr, out.shape, strides))
+    plan = plan_elementwise(expr, out.shape, strides)
+    return registry.choose(family, out.device, plan._replace(is_new=True) if is_new else plan)
 
 
 def fresh(expr: Expr, out: Layout, signatures: Sequence[Signature], position: Strides = ()) -> Plan:
     def bind() -> Bound:
         if not out.size:
             return Bound(runners.allocator(out))
-        kernel = choose_kernel(expr, out, signatures, position)
+        kernel = choose_kernel(expr, out, signatures, position, is_new=True)
         return Bound(runners.allocating(out, kernel.run, signatures), [kernel])
 
     return Plan(out, bind, forms.Map(expr, out, position))

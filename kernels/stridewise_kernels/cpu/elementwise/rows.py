@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from stridewise_kernels import expr as expressions
-from stridewise_kernels.cpu import caches, simd
+from stridewise_kernels.cpu import buffers, caches, simd
 from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
 from stridewise_kernels.cpu.native import CACHE_LINE, by_vectors, least, stepping
@@ -117,8 +117,9 @@ def element_time(plan: Elementwise, accesses: tuple[Access, ...]) -> float:
 
 def streams(plan: Elementwise, out: Access, columns: int) -> bool:
     """Past the caches, an ordinary store first reads the line that it is about to overwrite."""
-    cache = caches.shared_bytes()
-    if plan.size * out.dtype.size < 1.5 * cache or out.step != 1:
+    cache, nbytes = caches.shared_bytes(), plan.size * out.dtype.size
+    has_fresh_pages = plan.is_new and nbytes > buffers.POOL_LIMIT_BYTES  # which are cached as they are zeroed
+    if nbytes < 1.5 * cache or out.step != 1 or has_fresh_pages:
         return False
     sizes = [size_of(axis for axis in plan.axes if axis.strides[i]) for i in plan.in_memory]
     touched = sum(size * plan.operands[i].dtype.size for i, size in zip(plan.in_memory, sizes, strict=True))
