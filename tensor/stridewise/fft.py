@@ -1,6 +1,6 @@
 """The array API standard's Fourier transforms. Single precision stays single.
 
-On the CPU our kernel takes large inputs whose lengths have only small factors. NumPy or CuPy takes the rest.
+On the CPU our kernel takes lines whose lengths have only small factors. NumPy or CuPy takes the rest.
 """
 
 from __future__ import annotations
@@ -9,8 +9,6 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from stridewise import interop
 from stridewise.device import Device
@@ -64,25 +62,6 @@ def _lengths(op: str, x: Layout, sizes: Integers, axes: Sequence[int]) -> list[i
     return lengths
 
 
-def _by_numpy(op: str, out: Layout, lengths: Sequence[int], axes: Sequence[int], norm: str) -> Any:
-    """An axis at a time, since NumPy's functions of several take longer over their arguments."""
-    along_last, along_others = (
-        getattr(np.fft, name) for name in (op.removesuffix("n"), fourier.complex_op(op))
-    )
-    steps = [
-        (along_last if axis == axes[-1] else along_others, length, axis)
-        for axis, length in fourier.in_turn(op, axes, lengths)
-    ]
-
-    @np.errstate(all="ignore")
-    def on_host(array: Any) -> list[Any]:
-        for transform, length, axis in steps:
-            array = transform(array, length, axis, norm)
-        return [np.asarray(array, out.dtype, order="C")]
-
-    return on_host
-
-
 def _rule(op: str, parameters: tuple[Integers, Sequence[int], str], x: Layout) -> Plan:
     sizes, axes, norm = parameters[0], as_axes(parameters[1], x.ndim, op), parameters[2]
     if norm not in ("backward", "ortho", "forward"):
@@ -106,8 +85,7 @@ def _rule(op: str, parameters: tuple[Integers, Sequence[int], str], x: Layout) -
             out, lambda: Bound(lambda signal: fourier.by_folding(op, signal, lengths[0], axes[0], step))
         )
     where = (tuple(lengths), axes) if op.endswith("n") else (lengths[0], axes[0])
-    on_host = _by_numpy(op, out, lengths, axes, norm)
-    work = Work(lambda xp, a: getattr(xp.fft, op)(a, *where, norm), [(out.shape, element)], on_host=on_host)
+    work = Work(lambda xp, array: getattr(xp.fft, op)(array, *where, norm), [(out.shape, element)])
     return borrowed_plan(op, work, [x])
 
 

@@ -150,6 +150,8 @@ class Generator:
     def shuffle(self, x: Any) -> None:
         """Put the first axis of a tensor, or a list, in random order, in place."""
         if isinstance(x, TensorBase):
+            if not x._layout.shape:
+                raise TypeError("shuffle: a tensor with no axes has nothing to put in order")
             as_tensor(x).copy_(self.permutation(x))
         else:
             x[:] = [
@@ -216,7 +218,7 @@ def _overwrite(x: Tensor, name: str, generator: Generator | None, a: Any, b: Any
 
 def default_rng(seed: Any = None) -> Generator:
     """A generator of its own, apart from the one behind this module's functions."""
-    return Generator(seed)
+    return seed if isinstance(seed, Generator) else Generator(seed)
 
 
 def seed(seed: Any = None) -> None:

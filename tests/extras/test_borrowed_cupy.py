@@ -10,7 +10,7 @@ import pytest
 
 import stridewise as sw
 from stridewise import dispatch
-from stridewise.ops import borrowed
+from stridewise.ops import borrowed, fourier
 from support.arrays import assert_same, small
 
 cupy = pytest.importorskip("cupy")
@@ -54,8 +54,8 @@ def test_every_call_fits_cupys_signatures(monkeypatch):
     library, arrays = standing_in(cupy), borrowed._arrays
     library.linalg, library.fft = standing_in(cupy.linalg, "linalg."), standing_in(cupy.fft, "fft.")
     monkeypatch.setattr(borrowed, "_arrays", lambda work, _, operands: arrays(work, library, operands))
-    on_cpu = borrowed._on_cpu
-    monkeypatch.setattr(borrowed, "_on_cpu", lambda work, *rest: on_cpu(work._replace(on_host=None), *rest))
+    monkeypatch.setattr(borrowed.Work, "on_host", None)
+    monkeypatch.setattr(fourier, "kernel_plan", lambda *_: None)
     dispatch.forget_plans()
     x = sw.eye(2)
     linalg = ["cholesky", "det", "eig", "eigh", "eigvals", "eigvalsh", "inv", "qr", "slogdet", "svd"]

@@ -54,6 +54,12 @@ def test_long_lines_are_folded(name):
     check(name, array.T, 70_000, norm="forward")
 
 
+@pytest.mark.parametrize("name", ["fft", "irfft", "rfft", "ifftn", "rfftn", "irfftn"])
+def test_a_few_short_lines(name):
+    for shape in [(2,), (65,), (1, 7), (3, 2), (2, 1, 9), (6, 7)]:
+        check(name, signal(shape, "complex64" if name.startswith("ir") else "float32"))
+
+
 def test_any_strides():
     array = signal((3, 400, 90), "complex64")
     for view in (array[:, ::-1, ::2], array.T, array[0].T, np.broadcast_to(array[0, 0], (300, 90))):
@@ -73,6 +79,6 @@ def test_a_hermitian_line_has_real_ends():
     assert np.array_equal(sw.fft.irfft(array).numpy(), expected)
 
 
-@pytest.mark.parametrize("shape", [(100, 257), (5, 257 * 64), (3, 8000), (10, 64)])
+@pytest.mark.parametrize("shape", [(100, 257), (5, 257 * 64), (3, 8000), (1, 129)])
 def test_numpy_takes_the_rest(shape):
     check("fft", signal(shape, "complex128"), kernel="numpy.fft")

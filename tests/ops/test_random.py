@@ -135,7 +135,7 @@ def test_reseeding_repeats_the_modules_stream_and_generators_leave_it_alone(devi
     sw.random.seed(1)
     first = sw.random.randn(2, 3, device=device)
     sw.random.seed(1)
-    sw.random.default_rng(2).rand(4, device=device)
+    sw.random.default_rng(sw.random.default_rng(2)).rand(4, device=device)
     assert_same(sw.random.randn((2, 3), device=device), read(first))
     assert (sw.random.randn(2, 3, device=device) != first).all()
 
@@ -171,6 +171,7 @@ def test_permutation_shuffles_a_copy_of_the_rows(device):
         (lambda: sw.random.integers(3, 3), ValueError),
         (lambda: sw.random.integers(2**31 + 1, dtype=sw.int32), ValueError),
         (lambda: sw.ones(2).normal_(0, -1), ValueError),
+        (lambda: sw.random.shuffle(sw.asarray(1)), TypeError),
         (lambda: sw.random.normal((2, 3)), TypeError),
         (lambda: sw.random.normal(0, -1), ValueError),
         (lambda: sw.random.rand(-1), ValueError),

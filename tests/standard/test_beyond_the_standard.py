@@ -11,8 +11,9 @@ from support.arrays import HALVES, assert_close, assert_same, launched
 def test_a_borrowed_op_shows_alone_with_no_copy(device):
     x = sw.eye(3, device=device).T
     library = "cupy" if device.startswith("cuda") else "numpy"
-    for function in (sw.sort, sw.linalg.svd, sw.fft.rfft):
-        (launch,) = sw.explain(function, x).launches
+    prime = sw.ones((257, 2), device=device).T  # too long a factor for the CPU's kernel
+    for function, operand in [(sw.sort, x), (sw.linalg.svd, x), (sw.fft.rfft, prime)]:
+        (launch,) = sw.explain(function, operand).launches
         assert (launch.kernel, launch.device) == (f"{library}.{function.__name__}", device)
     assert launched(sw.sort, x[:0])[1] == []
 
@@ -74,6 +75,7 @@ def test_cross_products_along_any_axis(dtype, device):
 def test_numpys_wider_forms(device):
     x = sw.asarray([1, 1, 4], device=device)
     assert sw.diff(x, prepend=0, append=[9]).tolist() == [1, 0, 3, 5]
+    assert sw.linalg.eigvalsh(np.array([[0.0, 1], [5, 0]]), UPLO="U").tolist() == [-1, 1]
     assert sw.diff(x > 1).tolist() == [False, True]
     assert sw.repeat(x, [1, 0, 2]).tolist() == [1, 4, 4]
     assert_same(sw.fft.irfft(x[:0], 4), np.zeros(4))

@@ -35,6 +35,7 @@ def array_function(x: Any, function: Any, types: Any, args: Any, kwargs: Any) ->
     return _module("functions").array_function(x, function, types, args, kwargs)
 
 
+@cache
 def numpy_name(path: str) -> Any:
     """What stands for NumPy's `dot` or `linalg.norm`, for example, in our namespace."""
     return _module("namespace").find(path)

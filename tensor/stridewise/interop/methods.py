@@ -29,9 +29,9 @@ def in_place(name: str) -> Any:
     return method
 
 
-def partition(x: Tensor, /, *args: Any, **kwargs: Any) -> None:
+def partition(x: Tensor, /, kth: Any, axis: int = -1, kind: Any = "introselect") -> None:
     """NumPy's `partition` in place, as for its arrays."""
-    host.numpy(x).partition(*args, **kwargs)
+    host.numpy(x).partition(kth, axis, kind)
     x._storage.writes += 1
 
 

@@ -59,7 +59,7 @@ __all__ = [
 globals().update(
     {
         name: interop.lenient(globals()[name], f"linalg.{name}")
-        for name in ("matrix_rank", "pinv", "qr", "svd")
+        for name in ("eigh", "eigvalsh", "matrix_rank", "pinv", "qr", "svd")
     }
 )
 

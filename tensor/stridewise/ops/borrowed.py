@@ -134,9 +134,20 @@ def borrowed_plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan:
             except np.linalg.LinAlgError as error:
                 raise failure(op, error, inputs[0], work) from None
 
+        def run_one_to_one(x: Tensor) -> Tensor:
+            """The commonest call, whose time is mostly Python's."""
+            try:
+                (array,) = work.on_host(host.exported.call(x))  # type: ignore[misc]
+            except np.linalg.LinAlgError as error:
+                raise failure(op, error, inputs[0], work) from None
+            return _adopted(array, host.address_of(array), outs[0])
+
+        is_one_to_one = device == CPU and work.on_host and len(inputs) == len(outs) == 1
         library = "NumPy" if device in (CPU, EMULATOR) else "CuPy"
         reason = f"{library} does this on the tensor's own memory"
-        return Bound(run, [Kernel(f"{library.lower()}.{op}", reason, lambda: 0)])
+        return Bound(
+            run_one_to_one if is_one_to_one else run, [Kernel(f"{library.lower()}.{op}", reason, lambda: 0)]
+        )
 
     return Plan(packed(outs), bind, Plain.SIZED_BY_DATA if work.is_sized_by_data else None)
 

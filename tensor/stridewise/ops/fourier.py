@@ -1,4 +1,4 @@
-"""Fourier transforms on the CPU's kernel, which takes many lines of moderate length."""
+"""Fourier transforms on the CPU's kernel, which takes lines of moderate length."""
 
 from __future__ import annotations
 
@@ -24,28 +24,18 @@ if TYPE_CHECKING:
 
 # A real signal of n points has n // 2 + 1 distinct frequencies, along the last axis that is transformed.
 FROM_REAL, TO_REAL = ("rfft", "rfftn", "ihfft"), ("irfft", "irfftn", "hfft")
-_LEAST_SIZE = 1 << 14  # below this NumPy has finished before a kernel has loaded
-
-
-def complex_op(op: str) -> str:
-    """The transform of complex lines in the same direction."""
-    return "ifft" if op.startswith("i") else "fft"
-
-
-def in_turn(op: str, axes: Sequence[int], lengths: Sequence[int]) -> list[tuple[int, int]]:
-    """The real side of a transform is at its last axis, so that comes first or last."""
-    return list(zip(axes, lengths, strict=True))[:: 1 if op in TO_REAL else -1]
+_LEAST_FOLDED_SIZE = 1 << 14  # below this NumPy beats the several steps of folding
 
 
 def kernel_plan(
     op: str, x: Layout, out: Layout, lengths: Sequence[int], axes: Sequence[int], norm: str
 ) -> Plan | None:
     """One launch for each axis, or None if the kernel doesn't suit them all."""
-    if x.device != CPU or out.size < _LEAST_SIZE:
+    if x.device != CPU:
         return None
     is_inverse, source, steps = op.startswith("i"), x, []
     power = 0.5 if norm == "ortho" else int(is_inverse == (norm == "backward"))
-    for axis, length in in_turn(op, axes, lengths):
+    for axis, length in list(zip(axes, lengths, strict=True))[:: 1 if op in TO_REAL else -1]:
         shape = (*source.shape[:axis], out.shape[axis], *source.shape[axis + 1 :])
         result = dense(shape, out.element if axis == axes[-1] else promote([x.element], "c"), CPU)
         pairs = (result.element, source.element), (shape, source.shape), (result.strides, source.strides)
@@ -74,7 +64,7 @@ def _middle_factor(n: int) -> int:
 
 def folds(x: Layout, length: int) -> bool:
     """Whether lines are too long for the kernel, but the rows and columns of `by_folding` are not."""
-    is_long = LONGEST_LINE < length <= LONGEST_LINE**2 and x.size >= _LEAST_SIZE and x.device == CPU
+    is_long = LONGEST_LINE < length <= LONGEST_LINE**2 and x.size >= _LEAST_FOLDED_SIZE and x.device == CPU
     return is_long and radices(length) is not None and length // _middle_factor(length) <= LONGEST_LINE
 
 

@@ -38,13 +38,15 @@ def _check_order(x: Layout, op: str) -> None:
         raise TypeError(f"{op}: {x.element} has no order; take its abs() or .real")
 
 
-def _widened(x: Tensor) -> Tensor:
-    return cast(x, x._layout.element.arithmetic)
-
-
-def _in_rows(x: Tensor, axis: int) -> Tensor:
-    """NumPy would copy each strided line in and out, and the result again into C's order."""
-    return x.contiguous() if x._layout.size > _FEW**2 and axis in (-1, x._layout.ndim - 1) else x
+def _as_lines(x: Any, axis: int | None) -> tuple[Tensor, int]:
+    """Flattened for no axis, and in the dtype to compare in."""
+    x, axis = (shapes.reshape(x, -1), 0) if axis is None else (as_tensor(x), operator.index(axis))
+    layout = x._layout
+    if layout.element.size == 2:
+        x = cast(x, layout.element.arithmetic)
+    if layout.size > _FEW**2 and axis in (-1, layout.ndim - 1):
+        x = x.contiguous()  # NumPy would copy each strided line in and out, far more slowly
+    return x, axis
 
 
 def _ties_differ(array: Array) -> bool:
@@ -98,21 +100,17 @@ def _sort_rule(op: str, parameters: tuple[int, bool, bool], x: Layout) -> Work:
 _sort, _argsort = (borrowed(op)(partial(_sort_rule, op)) for op in ("sort", "argsort"))
 
 
-def _lines(x: Any, axis: int | None) -> tuple[Tensor, int]:
-    return (shapes.reshape(x, -1), 0) if axis is None else (as_tensor(x), operator.index(axis))
-
-
 def sort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """A copy that is sorted along an axis, or flattened for None. NaN counts as the greatest value."""
-    x, axis = _lines(x, axis)
-    parameters = axis, bool(descending), bool(stable)
-    return cast(_sort.unary(parameters, _in_rows(_widened(x), parameters[0])), x._layout.element)
+    x = as_tensor(x)
+    lines, axis = _as_lines(x, axis)
+    return cast(_sort.unary((axis, bool(descending), bool(stable)), lines), x._layout.element)
 
 
 def argsort(x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """The positions that sort each line along an axis. If `stable`, ties keep their order."""
-    x, axis = _lines(x, axis)
-    return _argsort.unary((axis, bool(descending), bool(stable)), _widened(x))
+    x, axis = _as_lines(x, axis)
+    return _argsort.unary((axis, bool(descending), bool(stable)), x)
 
 
 def _argpartition_rule(parameters: tuple[tuple[int, ...], int], x: Layout) -> Plan:
@@ -139,7 +137,10 @@ def _argpartition_rule(parameters: tuple[tuple[int, ...], int], x: Layout) -> Pl
     def fill(array: Array, positions: Array) -> None:
         positions[...] = array.argpartition(kth, axis)
 
-    on_host = _by_lines(fill, x, int64, axis)
+    def at_once(array: Array) -> list[Array]:
+        return [np.asarray(array.argpartition(kth, axis), order="C")]
+
+    on_host = at_once if x.size <= _FEW else _by_lines(fill, x, int64, axis)
     work = Work(lambda xp, array: xp.argpartition(array, places, axis), [(x.shape, int64)], on_host=on_host)
     return borrowed_plan("argpartition", work, [x])
 
@@ -149,8 +150,8 @@ _argpartition = Primitive("argpartition", _argpartition_rule)
 
 def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
     """Positions that put each line's `kth` elements where a sort would, between lesser and greater."""
-    x, axis = _lines(a, axis)
-    return _argpartition.unary((integers(kth, "argpartition"), axis), _in_rows(_widened(x), axis))
+    x, axis = _as_lines(a, axis)
+    return _argpartition.unary((integers(kth, "argpartition"), axis), x)
 
 
 def _alike(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ with roots of unity rounded from float64. An inverse transform conjugates the po
 from __future__ import annotations
 
 import struct
+from array import array
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -151,12 +152,12 @@ def build(spec: Spec) -> Callable[..., Any]:
 
 
 @lru_cache(maxsize=64)
-def _roots(length: int, dtype: DType) -> np.ndarray[Any, Any]:
+def _roots(length: int, dtype: DType) -> array[int]:
     """Whole quarter turns are taken out of each angle, so those roots are exact and the others symmetric."""
     quarters = np.rint(4 * np.arange(length) / length).astype(int)
     rest = (4 * np.arange(length) - quarters * length) / length
     roots = np.array([1, -1j, -1, 1j])[quarters % 4] * np.exp(-0.5j * np.pi * rest)
-    return roots.astype(f"c{2 * dtype.size}")
+    return array("B", roots.astype(f"c{2 * dtype.size}").tobytes())
 
 
 def prepare(plan: Fourier) -> Run:
@@ -179,4 +180,4 @@ def prepare(plan: Fourier) -> Run:
     grid = grid_for(axes, (0, 0, 0), (1, points.lanes), time)
     launch = grid_launcher(build, Spec(ends[0], ends[1], points), *grid, detail)
     roots = _roots(length, dtype)
-    return lambda out, source: launch(out, source, roots.ctypes.data)
+    return lambda out, source: launch(out, source, roots.buffer_info()[0])
