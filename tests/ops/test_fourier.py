@@ -50,6 +50,8 @@ def test_several_axes(name):
 def test_long_lines_are_folded(name):
     array = signal((30_000, 2), "complex64" if name in ("irfft", "hfft") else "float32")
     check(name, array[:, 0].copy(), 2**15)
+    for length in (3 * 251, 1024):
+        check(name, array[:700], length, 0)
     check(name, array, 3**5 * 7 * 11, 0, "ortho")
     check(name, array.T, 70_000, norm="forward")
 
@@ -79,6 +81,6 @@ def test_a_hermitian_line_has_real_ends():
     assert np.array_equal(sw.fft.irfft(array).numpy(), expected)
 
 
-@pytest.mark.parametrize("shape", [(100, 257), (5, 257 * 64), (3, 8000), (1, 129)])
+@pytest.mark.parametrize("shape", [(100, 257), (5, 257 * 64), (1, 257)])
 def test_numpy_takes_the_rest(shape):
     check("fft", signal(shape, "complex128"), kernel="numpy.fft")

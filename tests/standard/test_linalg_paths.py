@@ -60,6 +60,15 @@ def test_failures_and_nans_are_numpys(name, size, fill):
             np.testing.assert_array_equal(ours, theirs)
 
 
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_batches_that_threads_share(name):
+    a = matrices((1501, 2, 3, 3), "float32", is_definite=True)
+    assert_near(getattr(sw.linalg, name)(a), getattr(np.linalg, name)(a), "float32", 0)
+    a[-1] = np.nan
+    with pytest.raises(np.linalg.LinAlgError, match="svd: SVD did not converge"):
+        sw.linalg.svd(a)
+
+
 def test_what_is_singular_only_in_single_precision_is_done_in_double():
     x = np.eye(40, dtype="float32")
     x[:2, :2] = [[1 + 2**-23, 1], [1, 1 - 2**-23]]
@@ -70,7 +79,7 @@ def test_what_is_singular_only_in_single_precision_is_done_in_double():
 @pytest.mark.parametrize("name", BATCHED)
 def test_batches_of_small_matrices(name, dtype):
     ours, theirs = getattr(sw.linalg, name), getattr(np.linalg, name)
-    for size in (1, 2, 3, 4, 7, 16):
+    for size in (1, 2, 3, 4, 7, 32):
         a = matrices((3, 67, size, size), dtype, is_definite=True)
         if name == "cholesky":
             a += np.triu(a, 1)  # which must not be read

@@ -11,7 +11,7 @@ from stridewise_kernels.plan.axes import Axis, Shape, Strides, axes_of, coalesce
 LONGEST_LINE = 8000  # two copies of a vector of lines must fit a thread's scratch
 _GREATEST_RADIX = 256  # the work for each point grows with it
 _LEAST_LINES, _ENOUGH_LINES = 4, 16
-_LONGEST_LONE_LINE = 128  # done before a library has checked its arguments, even with most lanes idle
+LONGEST_LONE_LINE = 512  # up to which a kernel with most lanes idle beats folding the line
 
 
 class Fourier(NamedTuple):
@@ -52,7 +52,7 @@ def plan_fourier(
     others = axes_of((*shapes[0][:axis], 1, *shapes[0][axis + 1 :]), strides)
     others = padded(coalesce(reorder(others, 1)), 2, 2)
     others.sort(key=lambda each: -min(each.size, _ENOUGH_LINES))  # lanes take the fastest that fills them
-    is_lone = length <= _LONGEST_LONE_LINE and size_of(others) < _ENOUGH_LINES
+    is_lone = length <= LONGEST_LONE_LINE and size_of(others) < _ENOUGH_LINES
     if (others[0].size < _LEAST_LINES and not is_lone) or length > LONGEST_LINE or radices(length) is None:
         return None
     read = min(shapes[1][axis], length if dtypes[0].kind == "c" else length // 2 + 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.plan.axes import Axis, Shape, Strides, axes_of, coalesce, padded
 
-MOST_ROWS = 16  # and columns of a right side
+MOST_ROWS = 32  # and columns of a right side
 
 
 class Matrices(NamedTuple):

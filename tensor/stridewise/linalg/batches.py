@@ -18,7 +18,7 @@ from stridewise.ops.launching import launched, launched_together
 from stridewise_kernels import registry
 from stridewise_kernels.plan.matrices import MOST_ROWS, plan_matrices
 
-_LEAST_BATCH = 64
+_LEAST_BATCH = 16
 _OPS = "cholesky", "det", "inv", "slogdet", "solve"
 
 

@@ -7,13 +7,16 @@ factor it. They stay the last word: they get any call that fails here, and all c
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from stridewise.dtypes import Element, dtype_of
 from stridewise.layout import Layout
+from stridewise.ops.sharing import by_pieces
 from stridewise_kernels.plan.axes import Shape
 
 Array = np.ndarray[Any, Any]
@@ -21,17 +24,31 @@ Function = Callable[..., Any]
 Results = Sequence[tuple[Shape, Element]]
 
 _UFUNCS = vars(import_module("numpy.linalg._umath_linalg"))
-_LEAST_SINGLE_SIZE = 32  # rows or columns; with fewer, double precision costs next to nothing more
+# With fewer rows and columns, double precision costs next to nothing more, and LAPACK uses no threads.
+_LEAST_LARGE_SIZE = 32
+_COST = 16  # of an element of a small matrix, as `by_pieces` counts it
+_MOST_THREADS = 4  # since they contend for OpenBLAS's buffers
 _DOUBLED = str.maketrans("fF", "dD")
 _raising_failure = np.errstate(all="ignore", invalid="raise")  # that flag is how the ufuncs report one
 
 
-def _or_else(direct: Function, public: Function, results: Results) -> Function:
-    direct, public = _raising_failure(direct), np.errstate(all="ignore")(public)
+def _or_else(fill: Function, public: Function, x: Layout, results: Results, threads: int) -> Function:
+    """`fill` takes the inputs, and then the results to write to. `threads` may share small matrices."""
+    fill, public = _raising_failure(fill), np.errstate(all="ignore")(public)
+    outs, (*batch, rows, columns) = (
+        [(shape, dtype_of(element)) for shape, element in results],
+        x.shape,
+    )
+    is_shared = batch and threads > 1 and max(rows, columns) < _LEAST_LARGE_SIZE
 
     def run(*arrays: Array) -> Any:
+        found = list(starmap(np.empty, outs))
         try:
-            return direct(*arrays)
+            if is_shared:
+                by_pieces(fill, (*arrays, *found), range(len(batch)), _COST, threads)
+            else:
+                fill(*arrays, *found)
+            return found
         except (FloatingPointError, ValueError):  # the second is for a workspace that float32 can't count
             found = public(*arrays)
         pairs = zip(found if len(results) > 1 else [found], results, strict=True)
@@ -45,36 +62,37 @@ def by_ufunc(name: str, public: Function, inputs: Sequence[Layout], results: Res
     """A function that gives `public`'s results in a list, in C's order and the given dtypes."""
     if (ufunc := _UFUNCS.get(name)) is None or not inputs[0].size:
         return None
-    outs = [(shape, dtype_of(element)) for shape, element in results]
-    loop = "".join([*(x.dtype.char for x in inputs), "->", *(dtype.char for _, dtype in outs)])
-    if max(inputs[0].shape[-2:]) < _LEAST_SINGLE_SIZE or loop not in ufunc.types:
+    loop = "".join(
+        [*(x.dtype.char for x in inputs), "->", *(dtype_of(element).char for _, element in results)]
+    )
+    if max(inputs[0].shape[-2:]) < _LEAST_LARGE_SIZE or loop not in ufunc.types:
         loop = loop.translate(_DOUBLED)
     needs_finite = name in ("eig", "eigvals")
 
-    def direct(*arrays: Array) -> list[Array]:
+    def fill(*arrays: Array) -> None:
         if needs_finite and not np.isfinite(arrays[0]).all():
             raise FloatingPointError
-        found = [np.empty(*out) for out in outs]
-        ufunc(*arrays, *found, signature=loop)
-        return found
+        ufunc(*arrays, signature=loop)
 
-    return _or_else(direct, public, results)
+    return _or_else(fill, public, inputs[0], results, _MOST_THREADS if len(inputs) == 1 else 1)
 
 
 def qr(mode: str, x: Layout, results: Results) -> Function | None:
-    """NumPy has this only in double precision."""
-    (q_shape, _), (r_shape, _) = results
+    """NumPy has this only in double precision, and threads slow it down."""
     rows, columns = x.shape[-2:]
     factor = _UFUNCS.get("qr_r_raw")
     expand = _UFUNCS.get("qr_complete" if mode == "complete" and rows > columns else "qr_reduced")
     if factor is None or expand is None or not x.size:
         return None
-    wide, row, column = x.dtype.char.translate(_DOUBLED), np.arange(r_shape[-2])[:, None], np.arange(columns)
+    wide, row, column = (
+        x.dtype.char.translate(_DOUBLED),
+        np.arange(results[1][0][-2])[:, None],
+        np.arange(columns),
+    )
 
-    def direct(array: Array) -> list[Array]:
-        packed, q, r = array.astype(wide), np.empty(q_shape, x.dtype), np.zeros(r_shape, x.dtype)
+    def fill(array: Array, q: Array, r: Array) -> None:
+        packed = array.astype(wide)
         expand(packed, factor(packed), q)
-        np.copyto(r, packed[..., : len(row), :], where=row <= column)
-        return [q, r]
+        r[...] = np.where(row <= column, packed[..., : len(row), :], 0)
 
-    return _or_else(direct, lambda array: np.linalg.qr(array, mode), results)  # type: ignore[arg-type]
+    return _or_else(fill, partial(np.linalg.qr, mode=mode), x, results, 1)

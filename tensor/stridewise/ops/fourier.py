@@ -17,14 +17,14 @@ from stridewise.layout import Layout, dense
 from stridewise.ops import creation, joining, views
 from stridewise.ops.host import as_tensor_on
 from stridewise_kernels import registry
-from stridewise_kernels.plan.fourier import LONGEST_LINE, plan_fourier, radices
+from stridewise_kernels.plan.fourier import LONGEST_LINE, LONGEST_LONE_LINE, plan_fourier, radices
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
 # A real signal of n points has n // 2 + 1 distinct frequencies, along the last axis that is transformed.
 FROM_REAL, TO_REAL = ("rfft", "rfftn", "ihfft"), ("irfft", "irfftn", "hfft")
-_LEAST_FOLDED_SIZE = 1 << 14  # below this NumPy beats the several steps of folding
+_LONGEST_TWIDDLE_TABLE = 1 << 14
 
 
 def kernel_plan(
@@ -58,27 +58,33 @@ def kernel_plan(
     return Plan(out, bind)
 
 
+@lru_cache(maxsize=256)
 def _middle_factor(n: int) -> int:
     return next(factor for factor in range(math.isqrt(n), 0, -1) if n % factor == 0)
 
 
 def folds(x: Layout, length: int) -> bool:
-    """Whether lines are too long for the kernel, but the rows and columns of `by_folding` are not."""
-    is_long = LONGEST_LINE < length <= LONGEST_LINE**2 and x.size >= _LEAST_FOLDED_SIZE and x.device == CPU
+    """Whether lines are too long or few for the kernel, which takes the rows and columns of `by_folding`."""
+    is_long = LONGEST_LONE_LINE < length <= LONGEST_LINE**2 and x.device == CPU
     return is_long and radices(length) is not None and length // _middle_factor(length) <= LONGEST_LINE
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def _twiddles(rows: int, columns: int, is_inverse: bool, dtype: Any) -> list[np.ndarray[Any, Any]]:
-    """Two small tables whose product is the matrix of the roots of unity to the power row * column."""
+    """Tables whose product is the matrix of the roots of unity to the power row * column.
+
+    Its rows are in groups. A large matrix has a small table for the groups, and one for the rows in a group.
+    """
     group, turn = _middle_factor(rows), (2j if is_inverse else -2j) * np.pi / (rows * columns)
-    powers = np.arange(0, rows, group)[:, None, None], np.arange(group)[:, None]
+    powers = [np.arange(0, rows, group)[:, None, None], np.arange(group)[:, None]]
+    if rows * columns <= _LONGEST_TWIDDLE_TABLE:
+        powers = [powers[0] + powers[1]]
     return [np.exp(turn * (row * np.arange(columns))).astype(dtype) for row in powers]
 
 
 def _resized(x: Tensor, length: int) -> Tensor:
     if x.shape[-1] >= length:
-        return x[..., :length]
+        return x if x.shape[-1] == length else x[..., :length]
     return joining.concat([x, creation.zeros((*x.shape[:-1], length - x.shape[-1]), x.dtype, device=CPU)], -1)
 
 
@@ -94,15 +100,15 @@ def by_folding(op: str, x: Tensor, length: int, axis: int, transform: Callable[.
 
     `transform(x, axis=)` is the complex one in the direction of `op`, with its scaling.
     """
-    x, columns = views.moveaxis(x, axis, -1), _middle_factor(length)
+    is_last, columns = axis == x.ndim - 1, _middle_factor(length)
+    x = x if is_last else views.moveaxis(x, axis, -1)
     x = _whole_hermitian(x, length) if op in TO_REAL else _resized(x, length)
     batch, rows = x.shape[:-1], length // columns
     y = transform(x.reshape(*batch, columns, rows).mT, axis=-1)
-    coarse, fine = _twiddles(rows, columns, op.startswith("i"), y.dtype)
-    y = y.reshape(*batch, len(coarse), len(fine), columns)
-    y *= as_tensor_on(coarse, CPU)
-    y *= as_tensor_on(fine, CPU)
+    y = y.reshape(*batch, -1, _middle_factor(rows), columns)
+    for table in _twiddles(rows, columns, op.startswith("i"), y.dtype):
+        y *= as_tensor_on(table, CPU)
     y = transform(y.reshape(*batch, rows, columns), axis=-2).reshape(*batch, length)
     y = y.real if op in TO_REAL else y[..., : length // 2 + 1] if op in FROM_REAL else y
-    y = views.moveaxis(y, -1, axis)
+    y = y if is_last else views.moveaxis(y, -1, axis)
     return y.copy() if op in FROM_REAL else y.contiguous()

@@ -56,11 +56,11 @@ def _ties_differ(array: Array) -> bool:
 
 def _by_lines(fill: Callable[[Array, Array], object], x: Layout, element: Element, axis: int) -> Any:
     """An `on_host` whose result has x's shape."""
-    dtype = dtype_of(element)
+    dtype, others = dtype_of(element), [i for i in range(x.ndim) if i != axis]
 
     def on_host(array: Array) -> list[Array]:
         out = np.empty(x.shape, dtype)
-        by_pieces(fill, array, out, axis)
+        by_pieces(fill, (array, out), others)
         return [out]
 
     return on_host
