@@ -26,6 +26,7 @@ LAYOUTS = [
     pytest.param((40, 9001), [0], marks=huge),
     pytest.param((1031, 13), [1], marks=huge),
     pytest.param((1031, 37), [1], marks=huge),
+    pytest.param((197, 277), [1], marks=huge),
 ]
 
 
@@ -64,6 +65,19 @@ def test_several_reductions_in_one_pass(shape, axes, device):
     p.store(p.reduce("argmin", x))
     p.store(p("negative", x))
     p.check(3e-7)
+
+
+@huge
+@pytest.mark.parametrize("shape", [(193, 128), (2, 301, 263), (200, 1536)])
+def test_passes_that_share_a_loop_keep_their_rows_apart(shape, device):
+    p = Program(shape, [len(shape) - 1], device)
+    x, gain = p.leaf(small(shape)), p("negative", p.leaf(small((shape[-2], 1), seed=1)))
+    centred = p("subtract", x, p.reduce("max", p("multiply", x, gain)))
+    total = p.reduce("sum", p("abs", centred))
+    p.store(p("multiply", p("divide", centred, total), p.leaf(small(shape[-1:], seed=2))), over=x)
+    p.store(p("add", total, gain))
+    p.store(p.reduce("argmin", centred))
+    assert p.check() == "fused.staggered" or device != "cpu"
 
 
 @pytest.mark.parametrize(
@@ -108,7 +122,8 @@ def test_nans_and_infinities(shape, axes, device):
 
 
 @pytest.mark.parametrize(
-    ("n", "m", "depth"), [(9, 37, 3), (7, 70, 19), (40, 5, 11), pytest.param(300, 517, 200, marks=huge)]
+    ("n", "m", "depth"),
+    [(9, 37, 3), (7, 70, 19), (5, 70, 33), (40, 5, 11), pytest.param(300, 517, 200, marks=huge)],
 )
 def test_pairwise_distances(n, m, depth, device):
     assert distances(n, m, depth, device).check() == "fused.pairs" or device != "cpu"
@@ -183,7 +198,7 @@ def test_the_thread_count_changes_no_bit(shape, axes, set_threads):
 
 @pytest.mark.cpu_only
 def test_a_small_problem_is_one_brief_launch_and_new_sizes_reuse_it():
-    p, larger = softmax((4, 20), [1], "cpu"), softmax((301, 1001), [1], "cpu")
+    p, larger = softmax((4, 20), [1], "cpu"), softmax((151, 2001), [1], "cpu")
     p.run()
     assert brief_launch(p.kernel.run)
     sw.zeros(1 << 20) + 1  # loads the threads' own kernels

@@ -39,6 +39,9 @@ def _problem(rng, most_elements):
     elif roll < 0.36:
         shape = (rng.randint(4, 9), some, few)
         return shape, [2], [(shape[0], 1, few), shape[1:]]
+    elif roll < 0.48 and most_elements > 50_000:
+        shape = (rng.randint(192, 400), rng.randint(128, 400))
+        return shape, [1], [shape, rng.choice([shape, shape[1:], (shape[0], 1)])]
     else:
         ndim = rng.randint(1, 4)
         while np.prod(shape := tuple(rng.choice(SIZES) for _ in range(ndim))) > most_elements:

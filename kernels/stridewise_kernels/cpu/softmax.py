@@ -7,9 +7,9 @@ from stridewise_kernels.plan.lines import Lines, softmax_as_fused
 
 
 def across_lines(plan: Lines) -> str | None:
-    """All forms but the last give each lane a line."""
+    """All forms but the last two give each lane a line."""
     fused = softmax_as_fused(plan)
-    return next(filter(None, (form.applies(fused) for form in registry.variants("fused", "cpu")[:-1])), None)
+    return next(filter(None, (form.applies(fused) for form in registry.variants("fused", "cpu")[:-2])), None)
 
 
 def prepare(plan: Lines) -> registry.Run:

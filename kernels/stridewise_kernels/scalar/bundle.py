@@ -29,6 +29,7 @@ class Bundle:
         ]
         self.dtypes = [dtype for reducer in self.reducers for dtype, _ in reducer.start]
         self.cost = sum(reducer.cost for reducer in self.reducers)
+        self.adds_up = any(reducer.adds_up for reducer in self.reducers)
         self.needs_positions = any(reducer.needs_positions for reducer in self.reducers)
         self.is_in_order = any(reducer.is_in_order for reducer in self.reducers)
 

@@ -1,12 +1,17 @@
-"""Each lane takes a row. A pass reads a span of elements of all the tile's rows before it moves on."""
+"""Each lane takes a row. A pass reads a span of elements of all the tile's rows before it moves on.
+
+Any strides are taken, and a tile's last vector is masked. A lane sums a span in the values' own dtype, and
+then adds that to its wide state.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stridewise_kernels.cpu.access import step_along
-from stridewise_kernels.cpu.fused.loops import each
+from stridewise_kernels.cpu.fused.loops import each, wide_vectors
 from stridewise_kernels.cpu.fused.packing import PackingTile
 from stridewise_kernels.cpu.fused.tile import Spec, task_for
 from stridewise_kernels.cpu.native import least, stepping, when
@@ -17,22 +22,14 @@ from stridewise_kernels.scalar.value import Value, splat
 
 class _Across(PackingTile):
     def run_pass(self, level: int) -> None:
-        lanes, wide, span = self.spec.lanes, self.spec.lanes * self.spec.vectors, self.detail.span
+        lanes, span = self.spec.lanes, self.detail.span
         states, identity = self.states(level, self.chunk), self.bundles[level].identity(lanes)
         stepping(0, self.rows, lanes, (), lambda row, _: states.store_all(row, identity, lanes))
 
         def sweep_run(_: object, start: Pointers, origin: Value, first: Value, stop: Value) -> None:
             def sweep_span(at: Value, _: object) -> None:
                 span_at = advance(start, self.detail.run_strides, at), origin + at, least(span, stop - at)
-                rest = self.rows & -wide
-                stepping(0, rest, wide, (), lambda row, _: self._sweep(level, *span_at, row, wide, None))
-                stepping(
-                    rest,
-                    self.rows,
-                    lanes,
-                    (),
-                    lambda row, _: self._sweep(level, *span_at, row, lanes, least(self.rows - row, lanes)),
-                )
+                wide_vectors(self.rows, lanes, self.spec.vectors, partial(self._sweep, level, *span_at))
 
             stepping(first, stop, span, (), sweep_span)
 

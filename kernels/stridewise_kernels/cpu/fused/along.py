@@ -1,4 +1,8 @@
-"""Vectors follow each row. A tile has up to a vector of rows, whose states are folded together."""
+"""Vectors follow each row. A tile has up to a vector of rows, whose states are folded together.
+
+Any strides are taken, and a run's last vector is masked. A lane sums a few steps in the values' own dtype,
+and then adds that to its wide state.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +13,51 @@ from typing import Any
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import step_along
 from stridewise_kernels.cpu.fused.loops import each
-from stridewise_kernels.cpu.fused.tile import Spec, Tile, task_for
-from stridewise_kernels.cpu.native import least, repeat, stepping
+from stridewise_kernels.cpu.fused.tile import Spec, Tile, Values, task_for
+from stridewise_kernels.cpu.native import Integer, least, repeat, stepping
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import int32, int64
 from stridewise_kernels.plan.stages import Scope
+from stridewise_kernels.scalar.bundle import Bundle
 from stridewise_kernels.scalar.value import Value, constant, select, splat
 
 _STEPS_IN_A_SPAN = 8  # before a sum is widened
 _ENDLESS = 1 << 60
+
+Compute = Callable[[Value, int, Value | None], Values]  # of a column, a number of lanes and how many count
+
+
+def sweep(
+    spec: Spec, bundle: Bundle, compute: Compute, state: Any, origin: Integer, first: Value, stop: Value
+) -> Any:
+    """Goes along a run's columns from `first` to `stop`, and gives the state that has absorbed them.
+
+    `origin` is the position of the run's first element in its row.
+    """
+    lanes, wide = spec.lanes, spec.lanes * spec.vectors
+    span = _STEPS_IN_A_SPAN * wide if bundle.adds_up else _ENDLESS
+    rest, tail = first + (stop - first & -wide), first + (stop - first & -lanes)
+
+    def feed(width: int, count: Value | None, column: Value, running: Any) -> Any:
+        values, index = compute(column, width, count), int64 if spec.is_huge else int32
+        terms = {i: simd.split(splat(values[i], width), lanes) for i in bundle.inputs}
+        positions: Any = []
+        if bundle.needs_positions:
+            positions = simd.split((origin + column).to(index) + simd.iota(index, width), lanes)
+        fed = bundle.feed(running, terms, positions)
+        return fed if count is None else select(simd.first_lanes(count, lanes), fed, tuple(running))
+
+    def take_span(at: Value, state: Any) -> Any:
+        running = stepping(at, least(at + span, rest), wide, bundle.open(state), partial(feed, wide, None))
+        return bundle.close(state, running)
+
+    def take_rest(_: Value, state: Any) -> Any:
+        running: Any = bundle.open(state)
+        if wide > lanes:
+            running = stepping(rest, tail, lanes, running, partial(feed, lanes, None))
+        return bundle.close(state, stepping(tail, stop, lanes, running, partial(feed, lanes, stop - tail)))
+
+    return stepping(rest, stop, wide, stepping(first, rest, span, state, take_span), take_rest)
 
 
 class _Along(Tile):
@@ -26,42 +66,20 @@ class _Along(Tile):
 
     def _sweep(self, level: int, row: Value) -> None:
         spec, stage, bundle = self.spec, self.schedule.passes[level], self.bundles[level]
-        lanes, wide, strides = spec.lanes, spec.lanes * spec.vectors, self.detail.run_strides
-        fixed = self.row_values(stage, row, 1)
+        fixed, strides = self.row_values(stage, row, 1), self.detail.run_strides
 
         def sweep_run(state: Any, start: Pointers, origin: Value, first: Value, stop: Value) -> Any:
-            def feed(width: int, count: Value | None, column: Value, running: Any) -> Any:
-                at, position = step_along(spec.accesses, start, strides, column), origin + column
-                self._prefetch(level, at, width)
-                place = row * self.detail.pitch + position
-                values = self.run_elements(stage, fixed, at, strides, place, width, count)
-                terms = {i: simd.split(splat(values[i], width), lanes) for i in bundle.inputs}
-                index = int64 if spec.is_huge else int32
-                positions = position.to(index) + simd.iota(index, width) if bundle.needs_positions else None
-                fed = bundle.feed(running, terms, [] if positions is None else simd.split(positions, lanes))
-                return fed if count is None else select(simd.first_lanes(count, lanes), fed, tuple(running))
+            def compute(column: Value, lanes: int, count: Value | None) -> Values:
+                at = step_along(spec.accesses, start, strides, column)
+                self._prefetch(level, at, lanes)
+                place = row * self.detail.pitch + origin + column
+                return self.run_elements(stage, fixed, at, strides, place, lanes, count)
 
-            rest, tail = first + (stop - first & -wide), first + (stop - first & -lanes)
+            return sweep(spec, bundle, compute, state, origin, first, stop)
 
-            def take_span(at: Value, state: Any) -> Any:
-                end = least(at + span, rest)
-                return bundle.close(
-                    state, stepping(at, end, wide, bundle.open(state), partial(feed, wide, None))
-                )
-
-            def take_rest(_: Value, state: Any) -> Any:
-                running: Any = bundle.open(state)
-                if wide > lanes:
-                    running = stepping(rest, tail, lanes, running, partial(feed, lanes, None))
-                return bundle.close(
-                    state, stepping(tail, stop, lanes, running, partial(feed, lanes, stop - tail))
-                )
-
-            return stepping(rest, stop, wide, stepping(first, rest, span, state, take_span), take_rest)
-
-        span = _STEPS_IN_A_SPAN * wide if any(reducer.adds_up for reducer in bundle.reducers) else _ENDLESS
-        state = self.over_runs(advance(self.pointers, self.strides, row), bundle.identity(lanes), sweep_run)
-        self.states(level, self.chunk).store_all(row * lanes, state, lanes)
+        start = advance(self.pointers, self.strides, row)
+        state = self.over_runs(start, bundle.identity(spec.lanes), sweep_run)
+        self.states(level, self.chunk).store_all(row * spec.lanes, state, spec.lanes)
 
     def _prefetch(self, level: int, at: Pointers, lanes: int) -> None:
         """So that memory is not idle between the first pass's loads and the last one's stores.

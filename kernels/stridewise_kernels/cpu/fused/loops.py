@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from stridewise_kernels.cpu import simd
-from stridewise_kernels.cpu.native import Integer, stepping, when
+from stridewise_kernels.cpu.native import Integer, least, stepping, when
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.scalar.value import Number, Value, splat
 
@@ -21,6 +21,14 @@ def vectors(columns: Value, lanes: int, step: Callable[[Value, Value | None], ob
     stepping(0, whole, lanes, (), lambda column, _: step(column, None))
     with when(whole < columns):
         step(whole, columns - whole)
+
+
+def wide_vectors(columns: Value, lanes: int, side_by_side: int, step: Callable[..., object]) -> None:
+    """`step(column, width, None)` for several vectors at once, then `step(column, lanes, count)` singly."""
+    wide = lanes * side_by_side
+    rest = columns & -wide
+    stepping(0, rest, wide, (), lambda column, _: step(column, wide, None))
+    stepping(rest, columns, lanes, (), lambda column, _: step(column, lanes, least(columns - column, lanes)))
 
 
 class Planes:

@@ -52,9 +52,8 @@ class PackingTile(Tile):
                 simd.prefetch(at + _PREFETCH_BYTES)
             if self.spec.expr[node].op == STORE:
                 turned = simd.transpose([self.packed.load(node, place, lanes) for place in places])
-                for at, x in zip(
-                    rows[::-1], turned[::-1], strict=True
-                ):  # the last row's own values come last
+                # Backwards, so that the last row's own values come last.
+                for at, x in zip(rows[::-1], turned[::-1], strict=True):
                     simd.store(at, x, count)
             else:
                 turned = simd.transpose([simd.load(at, dtype, lanes, count) for at in rows])

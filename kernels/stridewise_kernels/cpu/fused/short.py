@@ -56,10 +56,7 @@ class _Short(PackingTile):
         for i, node in bundle.nodes.items():
             values = terms[node.inputs[0]]
             is_plain = node.dtype is values[0].dtype and node.dtype.kind == "f" and not node.dtype.is_half
-            if is_plain and node.literal in (
-                "sum",
-                "mean",
-            ):  # the same bits, without the trip through float64
+            if is_plain and node.literal in ("sum", "mean"):  # the same bits, without a trip through float64
                 total = tree(operator.add, values) + 0
                 results[i] = total / depth if node.literal == "mean" else total
         return results

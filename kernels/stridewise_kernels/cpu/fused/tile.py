@@ -21,7 +21,7 @@ from stridewise_kernels.dtypes import DType, int64
 from stridewise_kernels.expr import MEMORY, Expr, evaluate_part
 from stridewise_kernels.jit.staging import procedure
 from stridewise_kernels.plan.axes import Strides
-from stridewise_kernels.plan.stages import Scope, Stage, schedule
+from stridewise_kernels.plan.stages import Schedule, Scope, Stage, schedule
 from stridewise_kernels.scalar.bundle import Bundle
 from stridewise_kernels.scalar.value import Number, Value, constant, select
 
@@ -45,6 +45,8 @@ class Spec(NamedTuple):
     has_runs: bool  # whether there are several reduced axes
     packed: tuple[int, ...] = ()  # operands that a block keeps in scratch, with a row in each lane
     dense: tuple[int, ...] = ()  # operands that are moved a whole row at a time
+    lag: int = 0  # rows from one pass to the next, where passes share a loop
+    is_one_span: bool = False  # whether a whole row may be summed in its own dtype
 
 
 class Detail(NamedTuple):
@@ -84,7 +86,7 @@ class Tile:
 
     def __init__(self, spec: Spec, grid: Any, detail: Any, origin: Pointers, scratch: Value) -> None:
         self.spec, self.detail, self.strides, self.scratch = spec, detail, grid.column_strides, scratch
-        expr, self.schedule = spec.expr, schedule(spec.expr, spec.scopes, spec.keeps)
+        expr, self.schedule = spec.expr, self.schedule_of(spec)
         self.operand_of = self.schedule.operand_of
         self.bundles = [Bundle(expr, stage.reductions, spec.is_huge) for stage in self.schedule.passes]
         leaves = {i: self._read_once(self.operand_of[i], origin) for i in self.schedule.uniform.given}
@@ -93,6 +95,10 @@ class Tile:
         self.packed = Planes(packed, scratch + HOME_BYTES, detail.kept_width)
         kept = saved_by(expr, self.schedule.passes)
         self.kept = Planes(kept, scratch + (HOME_BYTES + PACKED_BYTES), detail.kept_width)
+
+    @staticmethod
+    def schedule_of(spec: Spec) -> Schedule:
+        return schedule(spec.expr, spec.scopes, spec.keeps)
 
     def _read_once(self, operand: int, origin: Pointers) -> Number:
         access, at = self.spec.accesses[operand], origin[operand]
@@ -160,30 +166,33 @@ class Tile:
         stepping(1, self.detail.chunks, 1, (), merge_chunk)
 
     def _run_row_stage(self, level: int) -> None:
-        stage, lanes = self.schedule.rows[level], self.spec.lanes
-        follows_reductions = level and self.bundles[level - 1].reducers
+        lanes, follows_reductions = self.spec.lanes, level and self.bundles[level - 1].reducers
         if follows_reductions:
             self.collect(level - 1)
 
         def step(row: Value, count: Value | None) -> None:
-            at, given = step_along(self.spec.accesses, self.pointers, self.strides, row), dict(self.uniform)
+            at, reduced = step_along(self.spec.accesses, self.pointers, self.strides, row), {}
             if follows_reductions:
                 state = self.states(level - 1, 0).load_all(row, lanes)
-                given |= self.bundles[level - 1].finish(state, self.detail.elements * self.detail.siblings)
-            for i in stage.given:
-                if i not in given:
-                    is_leaf = i in self.operand_of
-                    given[i] = (
-                        self.read(i, at, self.strides, lanes, count)
-                        if is_leaf
-                        else self.saved.load(i, row, lanes)
-                    )
-            values = evaluate_part(self.spec.expr, stage.computed, given, count)
-            for i in stage.saved:
-                self.saved.store(i, row, values[i], lanes)
-            self.write(stage, values, at, self.strides, lanes, count)
+                reduced = self.bundles[level - 1].finish(state, self.detail.elements * self.detail.siblings)
+            self.run_rows(self.schedule.rows[level], reduced, at, row, lanes, count)
 
         self.for_row_vectors(step)
+
+    def run_rows(
+        self, stage: Stage, reduced: Values, at: Pointers, place: Value, lanes: int, count: Value | None
+    ) -> None:
+        """One vector of a row stage. `place` is its index among saved values."""
+        given = self.uniform | reduced
+        for i in stage.given:
+            if i not in given and i in self.operand_of:
+                given[i] = self.read(i, at, self.strides, lanes, count)
+            elif i not in given:
+                given[i] = self.saved.load(i, place, lanes)
+        values = evaluate_part(self.spec.expr, stage.computed, given, count)
+        for i in stage.saved:
+            self.saved.store(i, place, values[i], lanes)
+        self.write(stage, values, at, self.strides, lanes, count)
 
     def read(self, node: int, at: Pointers, strides: Any, lanes: int, count: Value | None) -> Number:
         operand = self.operand_of[node]
@@ -217,8 +226,10 @@ class Tile:
         """One vector of a pass. `place` is its index among kept and packed values."""
         given = dict(fixed)
         for i in stage.given:
-            if planes := next((held for held in (self.kept, self.packed) if i in held.dtypes), None):
-                given[i] = planes.load(i, place, lanes)
+            if i in self.kept.dtypes and i not in stage.saved:
+                given[i] = self.kept.load(i, place, lanes)
+            elif i in self.packed.dtypes:
+                given[i] = self.packed.load(i, place, lanes)
             elif i not in given:
                 given[i] = self.read(i, at, strides, lanes, count)
         values = evaluate_part(self.spec.expr, stage.computed, given, count)

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from stridewise_kernels.cpu.fused import across, along, short
+from stridewise_kernels.cpu.fused import across, along, pairs, short, staggered
 from stridewise_kernels.cpu.fused.launch import MOST_CHUNKS, ROW_MULTIPLE, ROW_TIME, Problem, bytes_of
 from stridewise_kernels.cpu.fused.tile import HOME_BYTES, KEPT_BYTES, PACKED_BYTES, Spec
 from stridewise_kernels.cpu.threads import TASK_TIME
-from stridewise_kernels.expr import MEMORY, POSITION, STORE, cost
+from stridewise_kernels.expr import CARRY, MEMORY, POSITION, STORE, cost
 from stridewise_kernels.plan import fused as layouts
 from stridewise_kernels.plan.axes import ceil_div, even_block, size_of
 from stridewise_kernels.plan.elementwise import SHORT_AXIS
@@ -24,6 +24,9 @@ _MOST_SHORT_COST = 640
 _LEAST_CHUNK = 128
 _NEAR, _FAR = 1024, 4096  # bytes ahead to prefetch
 _LEAST_TURNED_ROWS = 1024
+_STAGGERED_ROWS = 96  # in a tile, which wastes a few rows' work at each end
+_LEAST_STAGGERED, _MOST_STAGGERED_BYTES = 128, 6 << 10  # of a row, several of which share the first cache
+_MOST_STAGGERED_PASSES = 4
 
 
 def _padded(length: int) -> int:
@@ -57,14 +60,39 @@ def _prepare_along(plan: Fused) -> Run:
         "pitch": pitch,
     }
     ahead = [_FAR] * len(plan.operands)
-    if (
-        passes > 1 and chunks == 1 and row_bytes <= 4 * _SECOND_CACHE_BYTES
-    ):  # the next tile, and this one's results
+    if passes > 1 and chunks == 1 and row_bytes <= 4 * _SECOND_CACHE_BYTES:
+        # The next tile, and this one's results.
         ahead = [
             (x.op != STORE) * max(tile_rows * step, _FAR)
             for x, step in zip(plan.operands, rows.strides, strict=True)
         ]
     return problem.launch(along.build, spec, chunks, tile_rows=tile_rows, span=0, ahead=tuple(ahead), **sizes)
+
+
+def _staggered(plan: Fused) -> str | None:
+    if len(plan.reduced) > 1 or plan.kept[0].size < 2 * _STAGGERED_ROWS or plan.count < _LEAST_STAGGERED:
+        return None
+    problem = Problem(plan, plan.reduced[0])
+    fits = plan.count * max((a.dtype.size for a in problem.moved), default=0) <= _MOST_STAGGERED_BYTES
+    are_dense = all(a.kind == MEMORY and a.step == 1 for a in problem.moved)
+    may_not_end = any(node.op == CARRY for node in plan.expr)  # on what the first steps find in scratch
+    if 1 < len(problem.bundles) <= _MOST_STAGGERED_PASSES and fits and are_dense and not may_not_end:
+        return f"many rows of {plan.count} elements take several passes, which share a loop on different rows"
+    return None
+
+
+def _prepare_staggered(plan: Fused) -> Run:
+    problem, pitch = Problem(plan, plan.reduced[0]), _padded(plan.count)
+    # A second row between passes hides the wait for a fold, but takes more of the first cache.
+    lag = 2 if problem.kept_bytes or plan.count < 2 * _LEAST_STAGGERED else 1
+    spec = problem.spec(problem.unrolling, 1, True)._replace(dense=tuple(_moving(plan)), lag=lag)
+    tile_rows, kept_width = even_block(plan.kept[0].size, _STAGGERED_ROWS), staggered.kept_rows(spec) * pitch
+    if kept_width * (problem.kept_bytes + problem.element_bytes) > KEPT_BYTES:
+        return _prepare_along(plan)
+    width = _padded(tile_rows + 2 * lag * len(problem.bundles))
+    sizes = {"width": width, "state_width": 0, "kept_width": kept_width, "pitch": pitch}
+    ahead = (2 * _NEAR,) * len(plan.operands)
+    return problem.launch(staggered.build, spec, 1, tile_rows=tile_rows, span=0, ahead=ahead, **sizes)
 
 
 def _launch_across(
@@ -81,6 +109,8 @@ def _launch_across(
     sizes = {"width": width, "state_width": width, "kept_width": kept_width, "pitch": width}
     is_wide = width * plan.operands[plan.leader].dtype.size >= _FAR  # else the next span is what comes next
     ahead = tuple(_NEAR if is_wide else max(span * step, _FAR) for step in plan.reduced[0].strides)
+    if build is pairs.build:
+        ahead = tuple(2 * step for step in plan.kept[1].strides)
     return problem.launch(build, spec, chunks, tile_rows=tile_rows, span=span, ahead=ahead, **sizes)
 
 
@@ -172,7 +202,13 @@ def _pairs(plan: Fused) -> str | None:
 
 def _prepare_pairs(plan: Fused) -> Run:
     plan, packed = _pairing(plan) or (plan, ())
-    return _prepare_short(plan, packed) if _is_short(plan) else _prepare_across(plan, packed)
+    if _is_short(plan):
+        return _prepare_short(plan, packed)
+    problem = Problem(plan, plan.kept[0], packed)
+    if len(problem.bundles) > 1 or problem.schedule.passes[0].stores:
+        return _prepare_across(plan, packed)
+    spec = problem.spec(problem.unrolling, 1, False)._replace(is_one_span=plan.count <= pairs.SPAN)
+    return _launch_across(problem, pairs.build, spec, _FIRST_CACHE_BYTES // _packed_bytes(plan, packed), 0)
 
 
 def _turned(plan: Fused) -> str | None:
@@ -199,6 +235,7 @@ VARIANTS = {
         ("grouped", _grouped, lambda plan: _prepare_across(layouts.as_siblings(plan) or plan)),
         ("across", _side_by_side, _prepare_across),
         ("turned", _turned, lambda plan: _prepare_across(plan, tuple(_moving(plan)))),
+        ("staggered", _staggered, _prepare_staggered),
         ("along", layouts.end_to_end, _prepare_along),
     ]
 }
