@@ -6,8 +6,9 @@ from collections.abc import Callable, Container, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from stridewise_kernels.dtypes import DType, int32, int64
+from stridewise_kernels.dtypes import DType, float32, int32, int64
 from stridewise_kernels.scalar.casts import cast, widen
+from stridewise_kernels.scalar.division import divide_byte
 from stridewise_kernels.scalar.table import CONSTANT_ON, OPS
 from stridewise_kernels.scalar.value import Complex, Number, Value, constant, emitter, repeat_while, splat
 
@@ -182,7 +183,13 @@ class _Evaluation:
             return Complex(*arguments)
         if self.other and op not in OPS:
             return self.other(node, arguments)
+        if op == "divide" and self._is_widened_byte(node.inputs[0]):
+            return divide_byte(*arguments)
         return OPS[op].emit(*(arguments if OPS[op].takes_half else map(widen, arguments)))
+
+    def _is_widened_byte(self, i: int) -> bool:
+        node = self.expr[i]
+        return node.op == "cast" and node.dtype is float32 and self.expr[node.inputs[0]].dtype.size == 1
 
     def _loop(self, start: int, end: int) -> None:
         expr, values = self.expr, self.values

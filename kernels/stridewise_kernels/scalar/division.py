@@ -1,10 +1,36 @@
-"""Floored division and its remainder. Integer division by zero gives 0, and overflow wraps."""
+"""Division of pixels, and floored division. Integer division by zero gives 0, and overflow wraps."""
 
 from __future__ import annotations
 
 from stridewise_kernels.dtypes import float32, float64, int32, int64, uint64
 from stridewise_kernels.scalar.floats import largest_exponent, residual, rounder
-from stridewise_kernels.scalar.value import Value, copysign, floor, greater, libm, quotient, rarely, select
+from stridewise_kernels.scalar.value import (
+    Value,
+    copysign,
+    floor,
+    fma,
+    greater,
+    has_fma,
+    libm,
+    quotient,
+    rarely,
+    select,
+)
+
+
+def divide_byte(a: Value, b: Value) -> Value:
+    """a / b, rounded as a division rounds it, where a is a float32 that was cast from a byte.
+
+    A divisor that all lanes share is inverted once. The exact residual of the product then corrects it,
+    provided that no step can overflow or underflow.
+    """
+    if not (b.lanes == 1 < a.lanes and has_fma()):
+        return a / b
+    inverse = 1 / b
+    estimate = a * inverse
+    is_moderate = (abs(b) > 2.0**-60) & (abs(b) < 2.0**60)
+    quotients: Value = rarely(~is_moderate, lambda: a / b, fma(fma(-estimate, b, a), inverse, estimate))
+    return quotients
 
 
 def floor_divide(a: Value, b: Value) -> Value:
