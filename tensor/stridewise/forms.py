@@ -17,6 +17,7 @@ class Launch(NamedTuple):
     """One kernel fills the results. It takes their addresses, and then the operands."""
 
     kernel: Callable[[], Kernel]
+    may_overwrite: bool = False  # whether the result may take the place of an operand with its layout
 
 
 class Packed(NamedTuple):

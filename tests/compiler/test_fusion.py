@@ -224,3 +224,57 @@ def test_a_models_batch_norm_is_folded_and_its_weights_are_packed_once(device):
         assert [launch.op for launch in sw.explain(model, x).launches] == ["conv+batch_norm+relu"]
         assert report.graphs[0].count(": float32[8]") == 1
     assert packed[1] == 0
+
+
+NO_TEMPORARIES = {
+    "around a scan": lambda x, y: sw.cumulative_sum(x * y, axis=1) * 2,
+    "around two scans": lambda x, y: sw.cumulative_sum(sw.cumulative_sum(x - y, axis=0) + x, axis=1),
+    "two sets of axes": lambda x, y: ((squares := (x - y) ** 2).sum(axis=0), squares.max(axis=1)),
+}
+
+
+@pytest.mark.parametrize("name", NO_TEMPORARIES)
+def test_work_that_takes_several_launches_stores_nothing_between_them(name, device):
+    shape = (12, 40) if device == "emulator" else (130, 201)
+    x, y = (sw.asarray(small(shape, seed=seed), device=device) for seed in (0, 1))
+    assert explained(NO_TEMPORARIES[name], x, y).graphs[0].endswith("temporaries: 0 bytes")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (y := x * 2, sw.cumulative_sum(y, axis=1)),
+        lambda x: sw.cumulative_sum(y := sw.sort(x), axis=1) + y,
+        lambda x: sw.cumulative_sum((x * 2)[::-1], axis=0),
+        lambda x: (y := sw.cumulative_sum(x * 2, axis=1)) - y.T,
+        lambda x: (y := sw.cumulative_sum(x * 2, axis=1)) / y[:, -1:],
+    ],
+)
+def test_a_scan_overwrites_nothing_that_is_still_needed(function, device):
+    explained(function, normal(device, 20, 20))
+
+
+@pytest.mark.parametrize(
+    ("finish", "launches"),
+    [
+        (lambda y, out: out[1].copy_(y), 1),
+        (lambda y, out: sw.maximum(y, 0, out=out[1].T), 1),
+        (lambda y, out: out[:, 1].copy_(y[:2]), 2),
+        (lambda y, out: out[1].add_(y), 2),
+    ],
+)
+def test_a_product_is_written_straight_into_an_argument(finish, launches, device):
+    x, out, expected = (sw.asarray(small(s), device=device) for s in [(9, 9), (2, 9, 9), (2, 9, 9)])
+    report = sw.explain(sw.compile(lambda x, out: finish(x @ x, out)), x, out)
+    finish(x @ x, expected)
+    assert_same(out, read(expected))
+    assert len(report.launches) == launches
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_pixels_are_divided_with_a_divisions_rounding(dtype, device):
+    pixels, divide = np.arange(256).astype(dtype), sw.compile(lambda x, by: x.astype(sw.float32) / by)
+    edges = [255, -3, 1 - 2**-24, 0, -0.0, 1e-38, 1e-44, 3e38, np.inf, np.nan]
+    divisors = np.array([*edges, *np.random.default_rng(0).standard_normal(20)], "float32")[:, None]
+    with np.errstate(all="ignore"):
+        assert_same(divide(*(sw.asarray(x, device=device) for x in (pixels, divisors))), pixels / divisors)

@@ -124,6 +124,7 @@ class Launch(NamedTuple):
 
     kernel: Callable[[], Kernel]
     key: Hashable
+    may_overwrite: bool = False
 
 
 class Opaque(NamedTuple):

@@ -131,7 +131,8 @@ def lowered(
     if isinstance(form, forms.Product) and not primitive.writes_first:
         return [Node((op,), Weighted(form), tuple(_words(operands)), outputs, call)]
     if isinstance(form, forms.Launch | forms.Staged) and not primitive.writes_first:
-        node = Node((op,), Launch(form.kernel, call), tuple(_words(operands)), outputs, call)
+        launch = Launch(form.kernel, call, isinstance(form, forms.Launch) and form.may_overwrite)
+        node = Node((op,), launch, tuple(_words(operands)), outputs, call)
         return [_staged(node, form) if isinstance(form, forms.Staged) else node]
     if op == "empty" and not operands:
         return []

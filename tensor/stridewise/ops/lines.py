@@ -35,7 +35,8 @@ def _scan_rule(name: str, identity: float, parameters: tuple[int, Element | None
     axis, element = as_axis(axis, x.ndim, name), dtype or summed_as(x.element)
     if not include_initial:
         like = mapping.like_inputs(x.shape, element, [x], name)
-        plan = launched(like, [x], partial(_line_kernel, "scan", name, like, x, axis))
+        kernel = partial(_line_kernel, "scan", name, like, x, axis)
+        plan = launched(like, [x], kernel, forms.Launch(kernel, may_overwrite=True))
         return mapping.warning_of_lost_parts(plan, x, element)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     out = dense((*before, x.shape[axis] + 1, *after), element, x.device)

@@ -42,7 +42,7 @@ def _inlined(producer: Node, consumer: Node) -> Node | None:
     return node if loops.fits_a_kernel(node) and not clobbers else None
 
 
-def _is_worth_it(producer: Node, consumers: list[Node], is_foldable: bool) -> bool:
+def _is_worth_it(producer: Node, consumers: list[Node], is_foldable: bool, most_loads: float) -> bool:
     """Weighs the work that would be repeated against a launch and a trip through memory."""
     loop: Any = producer.work
     out, cost = producer.outputs[0], expressions.cost(loop.expr)
@@ -52,13 +52,18 @@ def _is_worth_it(producer: Node, consumers: list[Node], is_foldable: bool) -> bo
     if reads <= out.count:
         return True
     extra_loads = sum(x.count * x.element.size for x in set(producer.refs[:-1]) if x.buffer is not POSITIONS)
-    if len(consumers) > 1 and extra_loads > out.count * out.element.size * 1.25 + _LAUNCH_COST:
+    if len(consumers) > 1 and extra_loads > out.count * out.element.size * most_loads + _LAUNCH_COST:
         return False
     return (reads - out.count) * (cost - _TRIVIAL_COST) <= out.count * _ROUND_TRIP_COST + _LAUNCH_COST
 
 
-def inline(graph: Graph, most_consumers: int, only: set[Buffer] | None = None) -> None:
-    """From the last node back, so that branches which meet again have become one reader by then."""
+def inline(
+    graph: Graph, most_consumers: int, only: set[Buffer] | None = None, most_loads: float = 1.25
+) -> None:
+    """From the last node back, so that branches which meet again have become one reader by then.
+
+    `most_loads` bounds the bytes that a producer with several readers may read, for each that it would store.
+    """
     nodes: list[Any] = list(graph.nodes)
     foldable = constant_nodes(graph)
     constants = {place for place, node in enumerate(nodes) if node in foldable}
@@ -89,7 +94,8 @@ def inline(graph: Graph, most_consumers: int, only: set[Buffer] | None = None) -
             continue
         if any(is_written_between(buffer, place, places[-1]) for buffer in producer.reads):
             continue
-        if not _is_worth_it(producer, consumers, place in constants and not constants.issuperset(places)):
+        is_foldable = place in constants and not constants.issuperset(places)
+        if not _is_worth_it(producer, consumers, is_foldable, most_loads):
             continue
         merged = [_inlined(producer, consumer) for consumer in consumers]
         if all(merged):
@@ -104,6 +110,17 @@ def inline(graph: Graph, most_consumers: int, only: set[Buffer] | None = None) -
 
 def inline_producers(graph: Graph) -> None:
     inline(graph, most_consumers=1)
+
+
+def inline_into_crossing_reductions(graph: Graph) -> None:
+    """Reductions over different axes can't be joined. Joining one to the producer would keep its store."""
+
+    def cross(readers: list[Any]) -> bool:
+        are_reductions = all(isinstance(node.work, Loop) and node.work.axes for node in readers)
+        return are_reductions and len({(node.outputs[0].shape, node.work.axes) for node in readers}) > 1
+
+    if crossed := {buffer for buffer, readers in graph.readers().items() if cross(readers)}:
+        inline(graph, most_consumers=8, only=crossed, most_loads=3)
 
 
 def inline_shared_producers(graph: Graph) -> None:

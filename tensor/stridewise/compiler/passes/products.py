@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from stridewise.compiler import loops
-from stridewise.compiler.graph import Graph, Launch, Loop, Node, Ref, Weighted, fills_buffer, temporary
+from stridewise.compiler.graph import Graph, Launch, Loop, Node, Ref, Weighted, temporary
 from stridewise.compiler.passes.folding import constant_buffers
 from stridewise.compiler.spaces import Tiling
 from stridewise.layout import dense
@@ -77,7 +77,7 @@ def fuse_epilogues(graph: Graph) -> None:
         finisher = readers[made][0]
         if nodes[places[finisher]] != [finisher] or not loops.is_elementwise(finisher):
             return None
-        if not fills_buffer(out := finisher.outputs[0]) or out.buffer in finisher.reads | product.reads:
+        if finisher.outputs[0].buffer in finisher.reads | product.reads:
             return None
         between = chain.from_iterable(nodes[places[product] + 1 : places[finisher]])
         return None if any(map(product.must_precede, between)) else finisher
