@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
+from stridewise.ops import sharing
 from support.arrays import assert_same, extremes, launched
 
 pytestmark = pytest.mark.cpu_only
@@ -75,7 +76,9 @@ def test_sorting_a_transposed_matrix(axis):
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
 @pytest.mark.parametrize("descending", [False, True])
-def test_lines_that_threads_share(axis, descending):
+def test_lines_that_threads_share(axis, descending, monkeypatch):
+    monkeypatch.setattr(sharing, "_WORK_PER_HELPER", 1 << 16)
+    monkeypatch.setattr(sharing, "_SHARED_PIECE", 1 << 15)
     array = awkward((3, 301, 167), "float32")
     expected = np.argsort(np.flip(array, axis) if descending else array, axis, stable=True)
     expected = array.shape[axis] - 1 - np.flip(expected, axis) if descending else expected

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import stridewise as sw
+from stridewise.ops import sharing
 from support.arrays import assert_same, launched
 
 pytestmark = pytest.mark.cpu_only
@@ -61,7 +62,9 @@ def test_failures_and_nans_are_numpys(name, size, fill):
 
 
 @pytest.mark.parametrize("name", ["eigh", "svd"])
-def test_batches_that_threads_share(name):
+def test_batches_that_threads_share(name, monkeypatch):
+    monkeypatch.setattr(sharing, "_WORK_PER_HELPER", 1 << 16)
+    monkeypatch.setattr(sharing, "_SHARED_PIECE", 1 << 15)
     a = matrices((1501, 2, 3, 3), "float32", is_definite=True)
     assert_near(getattr(sw.linalg, name)(a), getattr(np.linalg, name)(a), "float32", 0)
     a[-1] = np.nan

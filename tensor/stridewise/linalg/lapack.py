@@ -26,7 +26,7 @@ Results = Sequence[tuple[Shape, Element]]
 _UFUNCS = vars(import_module("numpy.linalg._umath_linalg"))
 # With fewer rows and columns, double precision costs next to nothing more, and LAPACK uses no threads.
 _LEAST_LARGE_SIZE = 32
-_COST = 16  # of an element of a small matrix, as `by_pieces` counts it
+_COST = 64  # of an element of a small matrix, as `by_pieces` counts it
 _MOST_THREADS = 4  # since they contend for OpenBLAS's buffers
 _DOUBLED = str.maketrans("fF", "dD")
 _raising_failure = np.errstate(all="ignore", invalid="raise")  # that flag is how the ufuncs report one
@@ -35,10 +35,8 @@ _raising_failure = np.errstate(all="ignore", invalid="raise")  # that flag is ho
 def _or_else(fill: Function, public: Function, x: Layout, results: Results, threads: int) -> Function:
     """`fill` takes the inputs, and then the results to write to. `threads` may share small matrices."""
     fill, public = _raising_failure(fill), np.errstate(all="ignore")(public)
-    outs, (*batch, rows, columns) = (
-        [(shape, dtype_of(element)) for shape, element in results],
-        x.shape,
-    )
+    outs = [(shape, dtype_of(element)) for shape, element in results]
+    *batch, rows, columns = x.shape
     is_shared = batch and threads > 1 and max(rows, columns) < _LEAST_LARGE_SIZE
 
     def run(*arrays: Array) -> Any:
@@ -74,7 +72,7 @@ def by_ufunc(name: str, public: Function, inputs: Sequence[Layout], results: Res
             raise FloatingPointError
         ufunc(*arrays, signature=loop)
 
-    return _or_else(fill, public, inputs[0], results, _MOST_THREADS if len(inputs) == 1 else 1)
+    return _or_else(fill, public, inputs[0], results, _MOST_THREADS if name.startswith(("eig", "svd")) else 1)
 
 
 def qr(mode: str, x: Layout, results: Results) -> Function | None:
@@ -84,11 +82,8 @@ def qr(mode: str, x: Layout, results: Results) -> Function | None:
     expand = _UFUNCS.get("qr_complete" if mode == "complete" and rows > columns else "qr_reduced")
     if factor is None or expand is None or not x.size:
         return None
-    wide, row, column = (
-        x.dtype.char.translate(_DOUBLED),
-        np.arange(results[1][0][-2])[:, None],
-        np.arange(columns),
-    )
+    wide = x.dtype.char.translate(_DOUBLED)
+    row, column = np.ogrid[: rows if mode == "complete" else min(rows, columns), :columns]
 
     def fill(array: Array, q: Array, r: Array) -> None:
         packed = array.astype(wide)

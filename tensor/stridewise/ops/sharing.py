@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from stridewise_kernels.cpu.thread_count import get_num_threads
-from stridewise_kernels.plan.axes import ceil_div, even_block
+from stridewise_kernels.plan.axes import even_block
 
 Array = np.ndarray[Any, Any]
 
 _PIECE = 1 << 15  # elements whose temporaries stay in cache
-_LEAST_SHARED_WORK = 1 << 17  # which repays starting a thread
+# On a busy machine a thread that waits for the GIL loses milliseconds, so only long jobs are shared.
+_SHARED_PIECE, _WORK_PER_HELPER = 1 << 21, 1 << 23
 
 
 def by_pieces(
@@ -29,13 +30,13 @@ def by_pieces(
 
     `cost` weighs the work for an element of the first array against that of sorting it.
     """
-    shape, size = arrays[0].shape, arrays[0].size
-    if not axes or (size <= _PIECE and size * cost < _LEAST_SHARED_WORK):
+    shape, work = arrays[0].shape, arrays[0].size * cost
+    if not axes or (arrays[0].size <= _PIECE and work < _WORK_PER_HELPER):
         fill(*arrays)
         return
     cut = max(axes, key=lambda i: min(shape[i], 16))  # the outermost that gives enough pieces
-    helpers = min(get_num_threads(), most_threads, shape[cut], size * cost // _LEAST_SHARED_WORK + 1) - 1
-    step = even_block(shape[cut], min(_PIECE * shape[cut] // size, ceil_div(shape[cut], helpers + 1)))
+    helpers = min(get_num_threads(), most_threads, shape[cut], work // _WORK_PER_HELPER + 1) - 1
+    step = even_block(shape[cut], (_SHARED_PIECE if helpers else _PIECE * cost) * shape[cut] // work)
     before = (slice(None),) * cut
     pending = iter([(*before, slice(start, start + step)) for start in range(0, shape[cut], step)])
 
