@@ -9,8 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stridewise as sw
-from stridewise_kernels import registry
-from stridewise_kernels.cpu import threads
 from support.arrays import (
     DTYPES,
     PLAIN,
@@ -218,16 +216,23 @@ def test_products_keep_zeros_infinities_and_signs_wherever_they_lie(device, dtyp
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize(("shape", "axis"), [((3, 701), 1), ((701, 3), 0), ((701, 19), 0)])
-def test_a_complex_product_cut_for_ctrl_c_stays_in_order(device, monkeypatch, shape, axis):
-    """Pieces that were multiplied apart would overflow, and then meet the zero."""
-    monkeypatch.setattr(threads, "SLICE_TIME", 20)
-    registry.notify()
-    lines = np.exp(1j * np.random.default_rng(0).uniform(0, 6, (shape[1 - axis], 701)))
-    lines[0, 0], lines[0, 1:] = 0, 1e200
-    array = lines if axis else lines.T.copy()
-    assert_close(sw.asarray(array, device=device).prod(axis), lines.prod(1), "complex128", ulps=1000)
-    registry.notify()
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize(("lines", "length", "axis"), [(5, 20_011, 1), (5, 701, 0), (19, 701, 0)])
+def test_long_complex_products_overflow_only_if_the_result_does(device, dtype, lines, length, axis):
+    turns = np.exp(1j * np.random.default_rng(0).uniform(0, 6, (lines, length))).astype(dtype)
+    factors, expected, huge = turns.copy(), wide(turns).prod(1), 2.0 ** (np.finfo(dtype).maxexp - 30)
+    factors[:3, 1:301] *= huge
+    factors[0, 301:601] *= 1 / huge
+    factors[1, -1], factors[3, 7] = 0, np.nan
+    result = read(sw.asarray(factors if axis else factors.T.copy(), device=device).prod(axis))
+    assert result[1] == 0 and np.isinf(result[2]) and np.isnan(result[3])
+    rounding = 2 * np.finfo(dtype).eps + length * np.finfo(float).eps
+    np.testing.assert_allclose(result[[0, *range(4, lines)]], expected[[0, *range(4, lines)]], rounding)
+
+
+def test_short_complex_products_meet_infinities_in_order(device):
+    factors = np.array([2 + 1j, 1 + 1j, np.inf])
+    assert sw.asarray(factors, device=device).prod().item() == complex(np.inf, np.inf)
 
 
 def test_complex_products_and_variances(device):

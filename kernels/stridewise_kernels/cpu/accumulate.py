@@ -123,9 +123,7 @@ def to_words(state: State) -> Iterator[Value]:
             yield (real if real.dtype is bool_ else real.bits_as(unsigned(real.dtype.size))).to(uint64)
 
 
-def from_words(
-    reducer: Reducer, address: Value, plane_stride: Integer, lanes: int, count: Value | None
-) -> State:
+def from_words(reducer: Reducer, address: Value, plane_stride: Integer, lanes: int, count: Value) -> State:
     words = (simd.load(address + i * plane_stride, uint64, lanes, count) for i in range(state_words(reducer)))
 
     def real(dtype: DType) -> Value:

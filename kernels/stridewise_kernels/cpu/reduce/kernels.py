@@ -16,7 +16,7 @@ from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import Strides
 from stridewise_kernels.scalar.casts import cast, widen
 from stridewise_kernels.scalar.reducers import Reducer, State, reducer_for
-from stridewise_kernels.scalar.value import Number, Value, select, splat
+from stridewise_kernels.scalar.value import Number, Value, splat
 
 _INNER_PREFETCH = 4096  # bytes ahead
 
@@ -26,6 +26,7 @@ class Scale(NamedTuple):
 
     is_huge: bool
     is_few: bool
+    may_regroup: bool
 
 
 class Spec(NamedTuple):
@@ -86,19 +87,6 @@ def _deliver(reducer: Reducer, out: Access, is_partial: bool) -> Any:
     return deliver
 
 
-def _starter(spec: Spec, reducer: Reducer) -> Any:
-    @staged
-    def start(at: Value, detail: Any, position: Value) -> State:
-        """A reducer that must go in order takes up the state that the chunk before left in the output."""
-        state: State = reducer.identity(spec.lanes)
-        if spec.is_partial and reducer.is_in_order:
-            left = accumulate.from_words(reducer, at, detail.plane_stride, spec.lanes, None)
-            state = select(position == 0, state, left)
-        return state
-
-    return start
-
-
 def build_inner(spec: Spec) -> Callable[..., Any]:
     reducer, lanes, width = _reducer(spec), spec.lanes, spec.width
 
@@ -108,7 +96,7 @@ def build_inner(spec: Spec) -> Callable[..., Any]:
         )
 
     absorb = accumulate.run_absorber(reducer, read, lanes, width)
-    start = _starter(spec, reducer)
+    start = staged(lambda: reducer.identity(lanes))
     fold = staged(lambda state: simd.fold(state, reducer.merge_lanes, width))
     deliver = _deliver(reducer, spec.accesses[0], spec.is_partial)
     chunk_operand = len(spec.accesses) - 1
@@ -120,8 +108,7 @@ def build_inner(spec: Spec) -> Callable[..., Any]:
         first_run, first_column = divide(begin, detail.run_length)
         for row in range(block.rows):
             pointers = advance(block.pointers, block.row_strides, row)
-            state = start(pointers[0], detail, begin)
-            position, run, column = begin, first_run, first_column
+            state, position, run, column = start(), begin, first_run, first_column
             while position < end:
                 length = least(detail.run_length - column, end - position)
                 at = advance(locate(detail.nest, run, pointers), detail.run_strides, column)
@@ -151,7 +138,7 @@ def build_outer(spec: Spec) -> Callable[..., Any]:
         return staged(absorb)
 
     absorb_group, absorb_row = absorber(group), absorber(1)
-    start, spill = _starter(spec, reducer), staged(accumulate.spill)
+    start, spill = staged(lambda: reducer.identity(lanes)), staged(accumulate.spill)
     unspill = staged(lambda address: accumulate.unspill(address, reducer.identity(lanes)))
     to_column = staged(lambda block, at, column: step_along(spec.accesses, at, block.column_strides, column))
     deliver = _deliver(reducer, spec.accesses[0], spec.is_partial)
@@ -160,7 +147,7 @@ def build_outer(spec: Spec) -> Callable[..., Any]:
     def absorb_pass(block: Any, detail: Any, current: Any, column: int, count: Any, scratch: int) -> None:
         pointers, position, rows, is_first, is_last = current
         at, slot, row = to_column(block, pointers, column), scratch + column * bytes_per_lane, 0
-        state = start(at[0], detail, position) if is_first else unspill(slot)
+        state = start() if is_first else unspill(slot)
         while row + group <= rows:
             state = absorb_group(
                 state, advance(at, detail.run_strides, row), block, detail, position + row, count

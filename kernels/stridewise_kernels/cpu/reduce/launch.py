@@ -28,6 +28,7 @@ from stridewise_kernels.plan.axes import Axis, ceil_div, even_block, size_of
 from stridewise_kernels.plan.elementwise import LEAST_SPECIALISED_SIZE, SHORT_AXIS
 from stridewise_kernels.plan.reduce import Reduction
 from stridewise_kernels.registry import Run
+from stridewise_kernels.scalar.bundle import HUGE
 from stridewise_kernels.scalar.reducers import FEW, Reducer, reducer_for
 
 _ENOUGH_BLOCKS = 32  # to keep many cores busy
@@ -55,8 +56,10 @@ class _Form(NamedTuple):
 
 
 def _scale(plan: Reduction) -> Scale:
-    is_narrow = plan.expr[-1].dtype.kind in "biu" and plan.expr[-1].dtype.size <= 2
-    return Scale(plan.count >= 1 << 30, is_narrow and plan.count < FEW)
+    dtype = plan.expr[-1].dtype
+    is_few = dtype.kind in "biu" and dtype.size <= 2 and plan.count < FEW
+    may_regroup = dtype.kind == "c" and plan.name == "prod" and plan.count > SHORT_AXIS
+    return Scale(plan.count >= HUGE, is_few, may_regroup)
 
 
 def _plan_reducer(plan: Reduction) -> Reducer:
@@ -68,11 +71,9 @@ def _element_time(plan: Reduction, reducer: Reducer, accesses: tuple[Access, ...
     return nanoseconds_to_move(accesses[1:]) + instructions * threads.INSTRUCTION_TIME / lanes
 
 
-def _chunk_length(plan: Reduction, reducer: Reducer, form: _Form) -> int:
+def _chunk_length(plan: Reduction, form: _Form) -> int:
     count, columns = plan.count, form.axes[0].size
     time = count * min(columns, form.block_columns) * form.element_time
-    if reducer.is_in_order:  # its chunks can't run side by side, and serve only to let Ctrl-C in
-        return even_block(count, int(count * 2 * threads.SLICE_TIME / time))
     blocks = size_of(form.axes[1:]) * ceil_div(columns, form.block_columns)
     chunks = min(_ENOUGH_BLOCKS // blocks, int(time / threads.TASK_TIME), count // form.least_chunk)
     chunks = min(max(chunks, int(time / (4 * threads.SLICE_TIME))), _MOST_CHUNKS)
@@ -115,36 +116,35 @@ def _absorber(plan: Reduction, form: _Form, axes: list[Axis], detail: Detail) ->
         time += _FOLD_TIME * reducer.cost
     block = even_block(axes[1].size, int(threads.TASK_TIME / time / axes[0].size)), form.block_columns
     grid = grid_for(axes, (*plan.offsets, 0), block, time)
-    return grid_launcher(form.build, spec, *grid, detail, in_order=is_partial and reducer.is_in_order)
+    return grid_launcher(form.build, spec, *grid, detail)
 
 
-def _merger(plan: Reduction, kept: list[Axis], states: int, detail: Detail) -> Run:
+def _merger(plan: Reduction, kept: list[Axis], chunks: int, detail: Detail) -> Run:
     """The launch that merges each result's states. `kept` has the output's strides and the states'."""
     kept = [axis for axis in kept if axis.size > 1] + [Axis(1, (0, WORD))] * 2
     (out,) = accesses_for(plan.operands[:1], kept[0].strides, 0)
     spec = MergeSpec(plan.name, plan.expr[-1].dtype, out, _scale(plan))
-    time = states * _plan_reducer(plan).cost * threads.INSTRUCTION_TIME
-    detail = detail._replace(run_length=states, run_strides=(0, WORD * size_of(kept)), nest=[])
+    time = chunks * _plan_reducer(plan).cost * threads.INSTRUCTION_TIME
+    detail = detail._replace(run_length=chunks, run_strides=(0, WORD * size_of(kept)), nest=[])
     return grid_launcher(build_merge, spec, *grid_for(kept, (0, 0), row_block(kept, time), time), detail)
 
 
 def _launch(plan: Reduction, reducer: Reducer, form: _Form) -> Run:
-    chunk_length = _chunk_length(plan, reducer, form)
+    chunk_length = _chunk_length(plan, form)
     if chunk_length >= plan.count:
         axes = [Axis(size, (*strides, 0)) for size, strides in form.axes]
         return _absorber(plan, form, axes, _detail(plan, form, plan.count, 0))
 
     # A plane of the workspace holds one word of every state: for each chunk, a word for each result.
     chunks, chunk_bytes = ceil_div(plan.count, chunk_length), WORD * size_of(form.axes)
-    states = 1 if reducer.is_in_order else chunks
     axes, kept = [], []
     for i, (size, (out, *inputs)) in enumerate(form.axes):
         state_stride = WORD * size_of(form.axes[:i])
         axes.append(Axis(size, (state_stride, *inputs, 0)))
         kept.append(Axis(size, (out, state_stride)))
-    axes.append(Axis(chunks, (chunk_bytes * (states > 1), *[0] * len(plan.operands[1:]), chunk_length)))
-    detail = _detail(plan, form, chunk_length, chunk_bytes * states)
-    absorb, merge = _absorber(plan, form, axes, detail), _merger(plan, kept, states, detail)
+    axes.append(Axis(chunks, (chunk_bytes, *[0] * len(plan.operands[1:]), chunk_length)))
+    detail = _detail(plan, form, chunk_length, chunk_bytes * chunks)
+    absorb, merge = _absorber(plan, form, axes, detail), _merger(plan, kept, chunks, detail)
 
     def run(workspace: int, out: int, *inputs: float) -> int:
         absorb(workspace, *inputs)

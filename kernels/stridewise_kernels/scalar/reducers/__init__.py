@@ -12,7 +12,7 @@ from stridewise_kernels.dtypes import DType, int32, int64
 from stridewise_kernels.scalar.reducers.base import Reducer, State, tree, widest_of_kind
 from stridewise_kernels.scalar.reducers.extremes import ArgMax, ArgMin, LogSumExp, Max, Min
 from stridewise_kernels.scalar.reducers.spreads import Deviation, Variance
-from stridewise_kernels.scalar.reducers.totals import FEW, FloatProduct, Mean, Product, Sum
+from stridewise_kernels.scalar.reducers.totals import FEW, ComplexProduct, FloatProduct, Mean, Product, Sum
 
 __all__ = ["FEW", "Reducer", "State", "reducer_for", "tree", "widest_of_kind"]
 
@@ -27,14 +27,21 @@ _SUMS = {"sum": Sum, "mean": Mean}
 _SEARCHES = {"argmax": ArgMax, "argmin": ArgMin}
 
 
-def reducer_for(name: Any, dtype: DType, is_huge: bool = False, is_few: bool = False) -> Reducer:
-    """`is_huge` allows for 2**30 values or more, and `is_few` promises under `FEW`. Halves come widened."""
+def reducer_for(
+    name: Any, dtype: DType, is_huge: bool = False, is_few: bool = False, may_regroup: bool = False
+) -> Reducer:
+    """Halves come widened. `is_huge` allows for 2**30 values or more, and `is_few` promises under `FEW`.
+
+    `may_regroup` frees a complex product from NumPy's order, which decides what an infinite factor gives.
+    """
     if not isinstance(name, str):  # a `scalar.fold.Fold`
         return name.reducer()
     if name in _SUMS:
         return _SUMS[name](dtype, is_few)
     if name in _SEARCHES:
         return _SEARCHES[name](dtype, int64 if is_huge else int32)
+    if name == "prod" and dtype.kind == "c" and may_regroup:
+        return ComplexProduct(dtype)
     if name == "prod":
         return FloatProduct(dtype) if dtype.kind == "f" else Product(dtype)
     return _REDUCERS[name](dtype)

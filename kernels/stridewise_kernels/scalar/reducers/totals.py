@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
-from stridewise_kernels.dtypes import DType, bool_, float64, int32, signed
+from stridewise_kernels.dtypes import DType, bool_, complex128, float64, int32, signed
 from stridewise_kernels.scalar.casts import cast
+from stridewise_kernels.scalar.exponential import clamp
 from stridewise_kernels.scalar.reducers.base import Reducer, State, tree, widest_of_kind
 from stridewise_kernels.scalar.value import (
     Number,
@@ -91,43 +93,66 @@ class FloatProduct(Reducer):
     Both are float64, and the exponent is infinite after a zero or an infinity.
     """
 
-    start = ((float64, 1), (float64, 0))
+    start: tuple[tuple[DType, Any], ...] = ((float64, 1), (float64, 0))
     cost = 6
 
+    def _size(self, x: Number) -> Value:
+        size: Value = abs(x)
+        return size
+
+    def _split(self, x: Number) -> State:
+        return split_signed(x)
+
+    def _normalised(self, mantissa: Number, exponent: Value) -> State:
+        mantissa, excess = self._split(mantissa)
+        return mantissa, exponent + excess
+
     def absorb(self, state: State, values: Sequence[Number], positions: Sequence[Value]) -> State:
-        if self.dtype is float64:
+        if self.dtype.real is float64:
             return self._absorb_wide(state, values)
-        for factor in _products([x.to(float64) for x in values], 4):  # which stay within float64's range
-            state = _normalised(state[0] * factor, state[1])
+        widened = [cast(x, widest_of_kind(self.dtype)) for x in values]
+        for factor in _products(widened, 4):  # which stay within float64's range
+            state = self._normalised(state[0] * factor, state[1])
         return state
 
-    def _absorb_wide(self, state: State, values: Sequence[Value]) -> State:
+    def _absorb_wide(self, state: State, values: Sequence[Number]) -> State:
         """Factors of moderate size are simply multiplied. A pair can't pass through a subnormal unnoticed."""
         pairs = _products(values, 2)
         limit = 2.0 ** (1000 // len(pairs))
-        is_moderate = tree(operator.and_, [(abs(x) < limit) & (abs(x) > 1 / limit) for x in pairs])
+        is_moderate = tree(operator.and_, [(x < limit) & (x > 1 / limit) for x in map(self._size, pairs)])
         absorbed: State = rarely(
             ~is_moderate,
-            lambda: self.merge(state, tree(self.merge_lanes, list(map(split_signed, values)))),
-            _normalised(state[0] * tree(operator.mul, pairs), state[1]),
+            lambda: self.merge(state, tree(self.merge_lanes, list(map(self._split, values)))),
+            self._normalised(state[0] * tree(operator.mul, pairs), state[1]),
         )
         return absorbed
 
     def merge(self, a: State, b: State) -> State:
-        return _normalised(*self.merge_lanes(a, b))
+        return self._normalised(*self.merge_lanes(a, b))
 
     def merge_lanes(self, a: State, b: State) -> State:
         return a[0] * b[0], a[1] + b[1]
 
     def finish(self, state: State, divisor: Value) -> Number:
         mantissa, exponent = state
-        return select(exponent == exponent, scale(mantissa, greater(lesser(exponent, 2000), -2000)), math.nan)
+        product = by_part(lambda part: scale(part, clamp(exponent, 2000)), mantissa)
+        return select(exponent == exponent, product, math.nan)
 
 
-def _normalised(mantissa: Value, exponent: Value) -> State:
-    mantissa, excess = split_signed(mantissa)
-    return mantissa, exponent + excess
+class ComplexProduct(FloatProduct):
+    """The two parts share an exponent. Zeros, infinities and NaN stay in the mantissa."""
+
+    start = ((complex128, 1), (float64, 0))
+    cost = 24
+
+    def _size(self, x: Number) -> Value:
+        size: Value = abs(x.re) + abs(x.im)
+        return size
+
+    def _split(self, x: Number) -> State:
+        exponent = lesser(greater(split_signed(self._size(x))[1], -1100), 1025)
+        return by_part(lambda part: scale(part, -exponent), x), exponent
 
 
-def _products(factors: Sequence[Value], run: int) -> list[Value]:
+def _products(factors: Sequence[Number], run: int) -> list[Number]:
     return [tree(operator.mul, factors[i : i + run]) for i in range(0, len(factors), run)]
