@@ -235,6 +235,15 @@ def test_short_complex_products_meet_infinities_in_order(device):
     assert sw.asarray(factors, device=device).prod().item() == complex(np.inf, np.inf)
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("sum", "int8"), ("max", "uint64"), ("argmin", "int16"), ("mean", "int64"), ("all", "bool")],
+)
+def test_many_short_rows_of_integers_are_folded_together(device, name, dtype):
+    assert check(name, guarded((1031, 13), dtype, device), 1) == ["reduce.many_rows"]
+
+
 def test_complex_products_and_variances(device):
     x = guarded((3, 4), "complex128", device)
     check("prod", x, 1)

@@ -12,7 +12,7 @@ _LEAST_ROWS, _LONGEST_ROW = 1024, 256
 
 
 def applies(plan: Reduction) -> str | None:
-    is_built_in = isinstance(plan.name, str) and plan.expr[-1].dtype.kind == "f"
+    is_built_in = isinstance(plan.name, str) and plan.expr[-1].dtype.kind != "c"
     is_dense = plan.reduced[0].strides[plan.leader] == plan.operands[plan.leader].dtype.size
     are_many = SHORT_AXIS < plan.count <= _LONGEST_ROW and plan.kept[0].size >= _LEAST_ROWS
     if is_built_in and is_dense and are_many and len(plan.reduced) == 1 and not any(plan.offsets):
