@@ -116,7 +116,7 @@ def stats(device: Device | None = None) -> MemoryStats:
         return MemoryStats(*runtime_for(name).usage())
     with pool.lock:
         pool.collect()
-        return MemoryStats(pool.leased_bytes, pool.peak_bytes, pool.idle_bytes, buffers.POOL_LIMIT_BYTES)
+        return MemoryStats(pool.leased_bytes, pool.peak_bytes, pool.idle_bytes, pool.limit_bytes)
 
 
 def release(device: Device | None = None) -> None:
@@ -130,7 +130,7 @@ def set_pool_limit(nbytes: int) -> None:
     if operator.index(nbytes) < 0:
         raise ValueError(f"set_pool_limit: the limit can't be negative, but is {nbytes}")
     with pool.lock:
-        buffers.POOL_LIMIT_BYTES = operator.index(nbytes)
+        pool.limit_bytes = operator.index(nbytes)
         pool.collect()
 
 

@@ -85,6 +85,21 @@ def test_ctrl_c_that_lands_in_a_finaliser_arrives_however_much_is_leased():
     assert run(interrupt_while_freeing).split() == ["0"] * 4
 
 
+def hold_large_tensors_to_the_very_end():
+    import os
+    import sys
+
+    import stridewise as sw
+
+    globals()["held"] = [sw.empty(100 << 20, "uint8") for _ in range(2)]
+    sys.kept = list(sys.modules.values())  # so that their globals are cleared, from the last imported back
+    os.dup2(1, 2)
+
+
+def test_a_finaliser_that_outlives_the_modules_is_silent():
+    assert run(hold_large_tensors_to_the_very_end) == ""
+
+
 def test_slices_shrink_when_tasks_are_slower_than_their_estimate(monkeypatch):
     now, slices = [0], []
 

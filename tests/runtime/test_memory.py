@@ -43,7 +43,7 @@ def test_new_tensors_start_on_a_cache_line(size):
 
 
 def test_idle_buffers_stay_within_the_limit(monkeypatch):
-    monkeypatch.setattr(buffers, "POOL_LIMIT_BYTES", 8 * MIB)
+    monkeypatch.setattr(buffers.pool, "limit_bytes", 8 * MIB)
     tensors = [sw.empty(size * MIB, sw.uint8) for size in range(1, 11)]
     tensors.clear()
     assert sw.memory.stats().pooled_bytes <= 8 * MIB

@@ -16,8 +16,6 @@ from typing import Any
 from stridewise_kernels import interrupts
 
 ALIGNMENT = 64
-# The most that idle buffers may hold.
-POOL_LIMIT_BYTES = min(1 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)
 _MAPPED_FROM = 256 << 10
 _HUGE_PAGE = 2 << 20
 _MOST_WAITING_BYTES = 64 << 20
@@ -59,6 +57,7 @@ class Pool:
         self.lock = threading.Lock()
         self.idle: dict[int, list[Buffer]] = {}
         self.idle_bytes = self.leased_bytes = self.peak_bytes = 0
+        self.limit_bytes = min(1 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)  # of idle buffers
 
     def take(self, capacity: int) -> Buffer:
         """`capacity` comes from `capacity_for`."""
@@ -112,8 +111,8 @@ class Pool:
         self._keep_to_limit()
 
     def _keep_to_limit(self) -> None:
-        """Safe in a finaliser, which may interrupt any other method."""
-        if self.leased_bytes + self.idle_bytes > POOL_LIMIT_BYTES and not self.lock.locked():
+        """Safe in a finaliser, which may interrupt any other method, or outlive the module's globals."""
+        if self.leased_bytes + self.idle_bytes > self.limit_bytes and not self.lock.locked():
             with self.lock:
                 self.collect()
 
@@ -136,12 +135,12 @@ class Pool:
                 break
             capacity = buffer[1]
             self.leased_bytes -= capacity
-            if capacity <= POOL_LIMIT_BYTES:
+            if capacity <= self.limit_bytes:
                 self.idle[capacity] = buffers = self.idle.pop(capacity, [])
                 buffers.append(buffer)
                 self.idle_bytes += capacity
-        if self.idle_bytes > POOL_LIMIT_BYTES:
-            self._shrink_to(POOL_LIMIT_BYTES)
+        if self.idle_bytes > self.limit_bytes:
+            self._shrink_to(self.limit_bytes)
 
     def _shrink_to(self, limit: int) -> None:
         while self.idle and self.idle_bytes > limit:

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from stridewise_kernels import expr as expressions
-from stridewise_kernels.cpu import buffers, caches, simd
+from stridewise_kernels.cpu import caches, simd
 from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
+from stridewise_kernels.cpu.buffers import pool
 from stridewise_kernels.cpu.native import CACHE_LINE, by_vectors, least, stepping
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
@@ -118,7 +119,7 @@ def element_time(plan: Elementwise, accesses: tuple[Access, ...]) -> float:
 def streams(plan: Elementwise, out: Access, columns: int) -> bool:
     """Past the caches, an ordinary store first reads the line that it is about to overwrite."""
     cache, nbytes = caches.shared_bytes(), plan.size * out.dtype.size
-    has_fresh_pages = plan.is_new and nbytes > buffers.POOL_LIMIT_BYTES  # which are cached as they are zeroed
+    has_fresh_pages = plan.is_new and nbytes > pool.limit_bytes  # which are cached as they are zeroed
     if nbytes < 1.5 * cache or out.step != 1 or has_fresh_pages:
         return False
     sizes = [size_of(axis for axis in plan.axes if axis.strides[i]) for i in plan.in_memory]
