@@ -45,6 +45,14 @@ def test_kernels_assemble_without_stack_and_take_what_their_launch_packs(name, c
         assert not re.search(r"\bcall\b|\b(div|rem)\.[su](32|64)|\b(atom|red)\.\S*f(16|32|64)", ptx)
 
 
+@pytest.mark.parametrize("capability", [(10, 0), (12, 0)], ids=str)
+@pytest.mark.parametrize("name", ["sum None", "scatter", "matmul small tiles float16"])
+def test_kernels_also_assemble_for_blackwell(name, capability):
+    for launch in launches_of(name):
+        assembly = toolchain.assemble(compiled(launch.source, capability)[0], capability)
+        assert assembly.cubin.startswith(b"\x7fELF") and not assembly.spilled_bytes
+
+
 @pytest.mark.parametrize(
     "name",
     [

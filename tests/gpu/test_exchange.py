@@ -1,9 +1,10 @@
-"""Streams and shared memory with the real CuPy and PyTorch. These need a GPU."""
+"""Streams, graphs and shared memory with the real CuPy and PyTorch. These need a GPU."""
 
 import numpy as np
 import pytest
 
 import stridewise as sw
+from stridewise_kernels.cuda.devices import runtime_for
 from support.arrays import assert_same, small
 
 pytestmark = [pytest.mark.gpu_only, pytest.mark.hardware]
@@ -40,3 +41,12 @@ def test_work_is_ordered_with_cupys_on_its_current_stream(device):
             array.fill(1)
             x += x
         assert x.min().item() == x.max().item() == 2
+
+
+def test_launches_that_repeat_are_replayed_as_a_graph(device):
+    """A capture that fails gives right answers too, so only the count of runs can tell."""
+    x, runs = sw.zeros(1000, device=device), []
+    replay = runtime_for(device).replayer(lambda _: runs.append(x.add_(1).mul_(2)))
+    for _ in range(5):
+        replay([])
+    assert set(x.tolist()) == {62} and len(runs) == 2

@@ -58,7 +58,7 @@ class Variant:
         registry.notify()
 
     def _launch(self, out: Tensor, *operands: Any) -> None:
-        arguments = [out, *[x.contiguous() if type(x) is Tensor else x for x in operands]]
+        arguments: list[Any] = [out, *[x.contiguous() if type(x) is Tensor else x for x in operands]]
         if out.device == CPU:
             arguments = [x.numpy() if type(x) is Tensor else x for x in arguments]
             for x, array in zip(operands, arguments[1:], strict=True):
