@@ -25,8 +25,6 @@ from stridewise.ops.accumulating import gather_gradient, index_sums
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
-_FEW = 4096  # NumPy's one loop beats our several launches below this many elements
-
 
 def _counts(index: Tensor, length: int) -> Tensor:
     ones = views.broadcast_to(creation.ones((), int64, device=index.device), index.shape)
@@ -35,7 +33,6 @@ def _counts(index: Tensor, length: int) -> Tensor:
 
 def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     index = as_tensor(x)
-    refuse_if_few(index.size < _FEW, index, weights)
     is_valid = index.ndim == 1 and index._layout.element.is_integer and operator.index(minlength) >= 0
     refuse_unless(is_valid and index.size, "these are no positions to count")
     last = index.view(f"u{index.itemsize}").max().item()  # read as unsigned, a negative position is huge
@@ -50,7 +47,6 @@ def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
 
 def _histogram(a: Any, bins: Any = 10, range: Any = None) -> tuple[Tensor, Tensor]:
     x = as_tensor(a)
-    refuse_if_few(x.size < _FEW, x)
     refuse_unless(type(bins) is int and bins < 2**20, "our kernels count up to a million equal bins")
     refuse_unless(x.size and x.dtype.kind in "iuf" and x.dtype != np.float16, "our kernels don't take these")
     range = mapped(
@@ -95,3 +91,5 @@ def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
 
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {np.bincount: _bincount, np.histogram: _histogram}
+# NumPy's one loop beats our several launches below this many elements.
+FEW = dict.fromkeys(TRANSLATIONS, 4096)

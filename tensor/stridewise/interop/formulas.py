@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stridewise.base import TensorBase
 from stridewise.dtypes import float64
 from stridewise.interop.fallback import (
     along,
@@ -17,7 +15,6 @@ from stridewise.interop.fallback import (
     as_operand,
     as_tensor,
     is_readable,
-    leaves,
     promoted,
     refuse_if_few,
     refuse_unless,
@@ -28,8 +25,6 @@ from stridewise.ops.elementwise import where
 
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
-
-_FEW = 1 << 16  # up to here, the tens of microseconds that a formula's launches take outweigh their speed
 
 
 def _floats(*items: Any) -> list[Tensor]:
@@ -206,13 +201,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
     return chosen
 
 
-def _unless_few(formula: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    operands = [x for x in leaves((args, *kwargs.values())) if isinstance(x, TensorBase | np.ndarray)]
-    refuse_if_few(all(x.size < _FEW for x in operands), *operands)
-    return formula(*args, **kwargs)
-
-
-_FORMULAS: dict[Any, Callable[..., Any]] = {
+TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     np.convolve: _convolve,
     np.correlate: _correlate,
     np.interp: _interp,
@@ -233,4 +222,5 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     np.allclose: lambda *args, **kwargs: bool(_isclose(*args, **kwargs).all()),
     np.select: _select,
 }
-TRANSLATIONS = {function: partial(_unless_few, formula) for function, formula in _FORMULAS.items()}
+# Under so many elements, the tens of microseconds that a formula's launches take outweigh their speed.
+FEW = dict.fromkeys(TRANSLATIONS, 1 << 16)

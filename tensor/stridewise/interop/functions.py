@@ -5,15 +5,17 @@ A translation that meets an argument it doesn't name raises TypeError, and so th
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stridewise import dispatch
 from stridewise.base import TensorBase
 from stridewise.device import CPU
 from stridewise.interop import arranging, composing, counting, formulas, products, reducing
-from stridewise.interop.fallback import Untranslatable, answer, leaves, mapped
+from stridewise.interop.fallback import Untranslatable, answer, leaves, mapped, on_arrays, refuse_if_few
 from stridewise.ops import host
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 _COMPUTING = reducing.TRANSLATIONS | products.TRANSLATIONS | composing.TRANSLATIONS | formulas.TRANSLATIONS
 TRANSLATIONS = _COMPUTING | arranging.TRANSLATIONS | counting.TRANSLATIONS
+_FEW = counting.FEW | formulas.FEW
 
 _OMITTED = np._NoValue  # NumPy's default, which wrappers pass on
 _READ_NO_VALUES = {np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj}
@@ -38,6 +41,10 @@ def _stand_in(x: Any) -> Any:
 def _translated(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (translation := TRANSLATIONS.get(function)) is None:
         raise Untranslatable("we have no kernel for it")
+    if limit := _FEW.get(function):
+        given = leaves((args, *kwargs.values()))
+        operands: list[Any] = [x for x in given if isinstance(x, TensorBase | np.ndarray)]
+        refuse_if_few(all(x.size < limit for x in operands), *operands)
     if function in _COMPUTING:
         reducing.refuse_trapping()
     for x in args:
@@ -55,13 +62,30 @@ def _name_and_code(function: Any) -> tuple[str, Any]:
     return f"{function.__module__}.{function.__name__}", getattr(function, "_implementation", function)
 
 
+def _plainly_falls_back(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether NumPy is sure to get the call, and nothing need be counted, refused or reported first."""
+    limit = _FEW.get(function, 0) if function in TRANSLATIONS else math.inf
+    if not limit or dispatch.hooked or function in _WRITERS:
+        return False
+    for x in args:
+        if type(x) is dispatch.tensor_class:
+            layout = x._layout
+            if layout.size >= limit or layout.device != CPU or layout is not layout.plain:
+                return False
+        elif type(x) not in (int, float, str):
+            return False
+    return True
+
+
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function in _READ_NO_VALUES:
         return function(*map(_stand_in, args), **{key: _stand_in(value) for key, value in kwargs.items()})
+    name, theirs = _name_and_code(function)
+    if not kwargs and _plainly_falls_back(function, args):
+        return on_arrays(theirs, args, kwargs)
     written = [kwargs["out"]] if "out" in kwargs else []
     if function in _WRITERS:
         written.append(args[:1] or kwargs.get(_WRITERS[function]))
-    name, theirs = _name_and_code(function)
     return answer(name, lambda: _translated(function, args, kwargs), theirs, args, kwargs, written)
 
 
