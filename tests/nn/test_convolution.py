@@ -71,6 +71,31 @@ def test_winograd(method, packs_in_tasks, name):
         check_all((2, 32, 13, 10), (16, 32, 3, 3), {"padding": ((1, 2), (0, 1))}, "cpu", channels_last)
 
 
+@pytest.mark.parametrize("method", ["winograd2", "winograd4"])
+@pytest.mark.parametrize(
+    ("x_shape", "weight_shape", "keywords"),
+    [
+        ((2, 32, 4, 9, 6), (16, 32, 3, 3, 3), {"padding": 1}),
+        ((2, 9, 7, 5, 11), (70, 9, 2, 3, 3), {"stride": (2, 1, 1), "dilation": (3, 1, 1), "padding": 2}),
+        ((1, 200, 3, 5, 6), (8, 200, 3, 3, 3), {"padding": ((3, 0), (0, 1), (1, 1))}),
+        ((2, 16, 3, 6, 7), (9, 16, 1, 3, 3), {"padding": 1}),
+    ],
+)
+def test_winograd_in_volumes(method, x_shape, weight_shape, keywords):
+    with forced(method):
+        for arrange in (lambda _: Arrangement(), channels_last):
+            assert check_all(x_shape, weight_shape, keywords, "cpu", arrange) == f"conv.{method}"
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_inf_in_a_volume_reaches_only_the_results_that_read_it(stride):
+    x, weight, options = noise((2, 20, 5, 9, 10)), noise((70, 20, 3, 3, 3), 1), options_for(3, stride, 1)
+    x[1, 17, 3, 5, 6] = np.inf
+    with forced("winograd4"):
+        result = read(convolve(x, weight, None, options))
+    np.testing.assert_allclose(result, Exact(x, weight, options).result, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("shape", "taps", "options"),
     [

@@ -10,19 +10,20 @@ import math
 from stridewise_kernels.cpu.conv import finishing, transforms
 from stridewise_kernels.cpu.conv.patches import MOST_INTERLEAVED
 from stridewise_kernels.cpu.conv.products import lanes_of, panel_width
+from stridewise_kernels.cpu.conv.tiling import tile_pitch
 from stridewise_kernels.cpu.conv.transforms import Scheme
 from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
 from stridewise_kernels.dtypes import float32
 from stridewise_kernels.plan.axes import Shape, ceil_div
-from stridewise_kernels.plan.conv import CHANNEL, WIDTH, Conv, Window
+from stridewise_kernels.plan.conv import CHANNEL, WIDTH, Conv
 
 # For a vector, in multiplications: to move it, to move it through a transpose, and lane by lane.
 _MOVE, _TRANSPOSE, _GATHER = 5, 11, 28
 _CALL, _LAUNCH = 100, 30_000  # of a routine, and of a kernel
 _FETCH = 16  # to stream a vector of weights from memory or the shared cache
 _CACHED_VECTORS = 12 << 10  # that a core keeps to itself
-_MOST_WINOGRAD_CHANNELS = 2048
-_WINOGRAD_SIDES: dict[Shape, Shape] = {(1, 1, 1): (2, 4), (1, 2, 2): (4,)}  # for each stride
+_MOST_WINOGRAD_TERMS, _MOST_WINOGRAD_PLANES = 2048, 7
+_WINOGRAD_SIDES: dict[Shape, Shape] = {(1, 1): (2, 4), (2, 2): (4,)}  # for each stride in a plane
 _WINOGRAD_BYTES = 1500 << 10
 
 
@@ -110,39 +111,41 @@ def depthwise(conv: Conv, is_planar: bool) -> float:
     return vectors * (1.5 * conv.depth + writing) * INSTRUCTION_TIME
 
 
+def winograd_terms(conv: Conv) -> int:
+    """Of each point's sum. Tiles are flat, so each tap along the depth adds a plane's channels."""
+    return conv.taps[0] * conv.channels
+
+
 def winograd_sides(conv: Conv) -> Shape:
     """Those of the tiles that can make the convolution."""
-    first, *others = conv.windows
-    is_plain = first == Window() and conv.groups == 1 and all((w.taps, w.dilation) == (3, 1) for w in others)
-    if is_plain and conv.dtype.arithmetic is float32 and 8 <= conv.channels <= _MOST_WINOGRAD_CHANNELS:
-        return _WINOGRAD_SIDES.get(conv.steps, ())
+    is_plain = conv.groups == 1 and all((w.taps, w.dilation) == (3, 1) for w in conv.windows[1:])
+    fits = conv.taps[0] <= _MOST_WINOGRAD_PLANES and winograd_terms(conv) <= _MOST_WINOGRAD_TERMS
+    if is_plain and fits and conv.dtype.arithmetic is float32 and conv.channels >= 8:
+        return _WINOGRAD_SIDES.get(conv.steps[1:], ())
     return ()
 
 
 def has_winograd_gradient(conv: Conv) -> bool:
-    return conv.steps == (1, 1, 1) and 4 in winograd_sides(conv)
+    return conv.steps[1:] == (1, 1) and 4 in winograd_sides(conv)
 
 
 def count_tiles(conv: Conv, side: int) -> int:
-    return conv.batch * math.prod(ceil_div(size, side) for size in conv.sizes)
+    return conv.batch * conv.sizes[0] * math.prod(ceil_div(size, side) for size in conv.sizes[1:])
 
 
 def most_tiles(conv: Conv, side: int) -> int:
     """Whose transformed inputs, and sums for a panel, fit a thread's scratch."""
-    tile_bytes = (
-        Scheme(side, conv.steps[2]).products * (conv.channels + 16 + panel_width(float32)) * float32.size
-    )
+    row_bytes = tile_pitch(conv.channels, conv.taps[0]) + panel_width(float32) * float32.size
+    tile_bytes = Scheme(side, conv.steps[2]).products * row_bytes
     return min(_WINOGRAD_BYTES // tile_bytes, 64)
 
 
 def winograd(conv: Conv, side: int) -> float:
     tiles, points = count_tiles(conv, side), Scheme(side, conv.steps[2]).products
-    filters, channels = _filter_vectors(conv), ceil_div(conv.channels, lanes_of(conv.dtype))
-    pace = 1.3 if filters == 1 else 1.05
-    products = (
-        points * filters * conv.channels * max(tiles * pace, _FETCH * ceil_div(tiles, most_tiles(conv, side)))
-    )
-    moving = side * side * (channels * _reading(conv) * math.prod(conv.steps) + filters * _writing(conv))
+    filters, channels = _filter_vectors(conv), conv.taps[0] * ceil_div(conv.channels, lanes_of(conv.dtype))
+    pace, fetching = 1.3 if filters == 1 else 1.05, _FETCH * ceil_div(tiles, most_tiles(conv, side))
+    products = points * filters * winograd_terms(conv) * max(tiles * pace, fetching)
+    moving = side * side * (channels * _reading(conv) * math.prod(conv.steps[1:]) + filters * _writing(conv))
     return (products + tiles * (points * (channels + filters) * _MOVE + moving)) * INSTRUCTION_TIME
 
 
@@ -150,13 +153,13 @@ def packing(conv: Conv, side: int) -> float:
     _, filter_stride, channel_stride, *_, tap_stride = conv.weight_strides
     size = conv.dtype.size
     reading = _moving(filter_stride, size if size in (channel_stride, tap_stride) else 0, size)
-    row = conv.depth * (reading + _MOVE) + conv.channels * transforms.points(side) * 2 * _MOVE
+    row = conv.depth * (reading + _MOVE) + winograd_terms(conv) * transforms.points(side) * 2 * _MOVE
     return _filter_vectors(conv) * row * INSTRUCTION_TIME
 
 
 def packing_launch(conv: Conv, side: int) -> float:
     """Weights that outgrow a core's cache go out to the shared one, or further, and come back."""
-    vectors = _filter_vectors(conv) * (conv.depth + conv.channels * transforms.points(side))
+    vectors = _filter_vectors(conv) * (conv.depth + winograd_terms(conv) * transforms.points(side))
     return packing(conv, side) + (_LAUNCH + max(vectors - _CACHED_VECTORS, 0) * _FETCH) * INSTRUCTION_TIME
 
 
@@ -166,7 +169,7 @@ def winograd_packing(conv: Conv, side: int) -> float:
 
 
 def winograd_gradient(conv: Conv) -> float:
-    vectors = _filter_vectors(conv) * conv.channels
+    vectors = _filter_vectors(conv) * winograd_terms(conv)
     return winograd(conv, 4) + vectors * transforms.points(4) * 4 * _MOVE * INSTRUCTION_TIME
 
 

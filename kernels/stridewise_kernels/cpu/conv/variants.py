@@ -38,17 +38,22 @@ _REASONS = {
 }
 
 
+def _fits(conv: Conv, side: int) -> bool:
+    return weights.transformed_bytes(conv, side) <= _MOST_WORKSPACE_BYTES
+
+
 def _times_with_packing(conv: Conv) -> dict[str, float]:
     if conv.is_depthwise:
         return {"depthwise": costs.depthwise(conv, False)} if depthwise.takes(conv, False) else {}
-    sides = costs.winograd_sides(conv)
+    sides = [side for side in costs.winograd_sides(conv) if conv.taps[0] == 1 or _fits(conv, side)]
     return {"pixels": costs.pixels(conv)} | {f"winograd{side}": costs.winograd(conv, side) for side in sides}
 
 
 def _packs_in_tasks(conv: Conv, side: int) -> bool:
-    if weights.transformed_bytes(conv, side) > _MOST_WORKSPACE_BYTES:
-        return True
-    return side > 0 and costs.winograd_packing(conv, side) < costs.packing_launch(conv, side)
+    """Only Winograd's tasks can, and only where the taps are flat."""
+    if not side or conv.taps[0] > 1:
+        return False
+    return not _fits(conv, side) or costs.winograd_packing(conv, side) < costs.packing_launch(conv, side)
 
 
 @lru_cache(maxsize=8)

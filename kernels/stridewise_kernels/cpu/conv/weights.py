@@ -1,7 +1,7 @@
 """Packs weights into panels of filters, in the order in which a task reads them.
 
 A panel has a row of filters for each tap and channel. For Winograd's method the taps are the points of a
-transformed tile, and the plain panels follow all the transformed ones.
+transformed tile, each with the channels of every plane, and the plain panels follow the transformed ones.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ class Work(NamedTuple):
     tasks: Table  # gives the group, the panel, and the block of channels and of taps
     packer: Table
     panels: int
-    points: int
+    points: int  # times the taps along the depth
     plain_offset: int
 
 
@@ -114,21 +114,23 @@ def _build_packer(spec: tuple[DType, Scheme]) -> Callable[..., Any]:
     ) -> None:  # fmt: skip
         """The block at a filter, channel and tap goes to each destination that is not 0.
 
-        `stride` is from one tap or point to the next there.
+        `stride` is from one tap to the next there, or from one plane of a point to the next.
         """
         packer = _read_packer(record)
         strides, most, counts, row = packer.strides, packer.block, packer.counts, packer.row_bytes
         filters, channels = least(most[0], counts[0] - first), least(most[1], counts[1] - channel)
         at = weights + packer.weight_offset + group * strides[0] + first * strides[1] + channel * strides[2]
         taps = least(most[2], counts[2] - tap)
+        planes = taps // 9 if transformed else 0
         _fetch(packer, at, tap, (filters, channels, taps), buffer)
         for c in range(channels):
             for v in range(0, filters * size, lanes * size):
                 fetched = buffer + c * taps * row + v
                 for t in range(taps if plain else 0):
                     move(plain + t * stride + c * row + v, fetched + t * row)
-                if transformed:
-                    transform(transformed + c * row + v, stride, fetched, row)
+                for plane in range(planes):
+                    to = transformed + plane * stride + c * row + v
+                    transform(to, planes * stride, fetched + plane * 9 * row, row)
 
     return pack
 
@@ -141,7 +143,7 @@ def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
     out, stride = fixed_word(arguments, 0) + corner[2] * packer.row_bytes, packer.counts[1] * packer.row_bytes
     number = group * work.panels + panel
     plain = out + work.plain_offset + (number * packer.counts[2] + corner[3]) * stride
-    destinations = plain, out + number * work.points * stride, stride
+    destinations = plain, out + number * work.points * stride if work.points else 0, stride
     call(work.packer, fixed_word(arguments, 1), corner, destinations, scratch)
 
 
@@ -151,7 +153,7 @@ def build(_: None) -> Callable[..., Any]:
 
 def transformed_bytes(conv: Conv, side: int) -> int:
     panels = panels_of(conv)
-    return panels.groups * panels.number * transforms.points(side) * panels.tap_bytes
+    return panels.groups * panels.number * transforms.points(side) * conv.taps[0] * panels.tap_bytes
 
 
 def packer_for(conv: Conv, side: int) -> Packer:
@@ -179,7 +181,8 @@ def packing_for(conv: Conv, side: int) -> Packing:
     panels, packer, plain_offset = panels_of(conv), packer_for(conv, side), transformed_bytes(conv, side)
     counts = [panels.groups, *map(ceil_div, packer.counts, packer.block)]
     tasks = tables.counters(counts, (3, 2, 1, 0))
-    work = Work(tasks, tables.words_of(packer), panels.number, transforms.points(side), plain_offset)
+    points = transforms.points(side) * conv.taps[0]
+    work = Work(tasks, tables.words_of(packer), panels.number, points, plain_offset)
     run = tables.launcher(build, None, work, math.prod(counts), costs.packing(conv, side))
     key = "conv", side, conv.steps, panels, conv.taps, conv.weight_strides, conv.offsets[WEIGHTS]
     return Packing(key, plain_offset + panels.groups * panels.number * panels.nbytes, run)

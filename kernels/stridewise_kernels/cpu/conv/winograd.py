@@ -1,8 +1,9 @@
 """Winograd's method for 3 x 3 taps: F(4x4) multiplies 4 times less than the direct sum, and F(2x2) 2.25.
-With a stride of 2, tiles of 4 x 4 multiply 1.8 times less.
+With a stride of 2, tiles of 4 x 4 multiply 1.8 times less. In a volume, each tap along the depth adds the
+channels of another plane to the sum.
 
 A task transforms a run of tiles of x, multiplies them by panels of transformed weights point by point, and
-transforms the sums back. Weights come packed, or the task packs them, a few channels at a time.
+transforms the sums back. Weights come packed, or for flat taps the task packs a few channels at a time.
 
 The transforms would spread an inf or NaN over a tile, and may overflow where the direct sum does not. So a
 tile with a result that is not finite is summed again directly.
@@ -29,10 +30,10 @@ from stridewise_kernels.cpu.conv import (
 from stridewise_kernels.cpu.conv.patches import read_image, stage_pixels
 from stridewise_kernels.cpu.conv.products import multiply, set_run, start_chain
 from stridewise_kernels.cpu.conv.tables import Table, Triple, call
-from stridewise_kernels.cpu.conv.tiling import MOST_RUN, SIZE, read_tiler, run_at
+from stridewise_kernels.cpu.conv.tiling import MOST_RUN, SIZE, plane_read, read_tiler, run_at
 from stridewise_kernels.cpu.conv.transforms import Scheme
 from stridewise_kernels.cpu.native import CACHE_LINE, fixed_word, least
-from stridewise_kernels.cpu.records import locate
+from stridewise_kernels.cpu.records import divide, locate
 from stridewise_kernels.dtypes import float32
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import ceil_div
@@ -62,7 +63,8 @@ class Work(NamedTuple):
     sizes: Triple
     task_tiles: int
     channels: int
-    block_channels: int
+    planes: int  # taps along the depth
+    block_terms: int
     filters: int
     panels: int
     task_panels: int
@@ -82,22 +84,22 @@ def _panel_multiplier(scheme: Scheme) -> Any:
     @compiled
     def multiply_panel(work: Any, given: int, panel: int, filters: int, tiles: int, scratch: int) -> None:
         row, inputs_stride = work.row_bytes, read_tiler(work.tiler).point_stride
-        for channel in range(0, work.channels, work.block_channels):
-            channels = least(work.block_channels, work.channels - channel)
-            b, stride = given + (panel * points * work.channels + channel) * row, work.channels * row
+        terms = work.planes * work.channels
+        for first in range(0, terms, work.block_terms):
+            count = least(work.block_terms, terms - first)
+            b, stride = given + (panel * points * terms + first) * row, terms * row
             if fixed_word(work.packer, 0):
-                b, stride = scratch + _PACKED, channels * row | CACHE_LINE
-                for i in range(0, channels, _BLOCK):
-                    corner = 0, panel * work.width, channel + i, 0
+                b, stride = scratch + _PACKED, count * row | CACHE_LINE
+                for i in range(0, count, _BLOCK):
+                    corner = 0, panel * work.width, first + i, 0
                     call(work.packer, given, corner, (0, b + i * row, stride), scratch + _FETCHED)
             start_chain(scratch + _CHAIN, 1, stride)
-            set_run(scratch + _CHAIN, 0, channel * SIZE, 0, channels)
+            set_run(scratch + _CHAIN, 0, first * SIZE, 0, count)
             for point in range(span * span):
-                weight = least(point // span, last) * (last + 1) + least(
-                    point % span, last
-                )  # odd pixels share theirs
+                # At a stride of 2, the odd pixels share their weights.
+                weight = least(point // span, last) * (last + 1) + least(point % span, last)
                 a = scratch + work.inputs_offset + point * inputs_stride, work.tile_rows, tiles, SIZE
-                c = scratch + _SUMS + point * work.sums_stride, row, least(channel, 1)
+                c = scratch + _SUMS + point * work.sums_stride, row, least(first, 1)
                 multiply(work.multiply, filters, a, (b + weight * stride, row, scratch + _CHAIN), c)
 
     return multiply_panel
@@ -108,15 +110,21 @@ def _direct_summer(scheme: Scheme) -> Any:
 
     @compiled
     def sum_directly(work: Any, arguments: int, tile: Any, panel: Any, out: Any, scratch: int) -> None:
-        """The tile is (image, row, column), the panel (number, filters), and `out` (address, row pitch)."""
-        image, padding, row = read_image(work.image), read_tiler(work.tiler).padding, work.row_bytes
-        given = fixed_word(arguments, WEIGHTS)
-        origin = 0, tile[1] * step - padding[1], tile[2] * step - padding[2]
-        for channel in range(0, work.channels, _BLOCK):
+        """The tile is (image, depth, row, column), the panel (number, filters), `out` (address, pitch)."""
+        image, tiler, row = read_image(work.image), read_tiler(work.tiler), work.row_bytes
+        given, blocks = fixed_word(arguments, WEIGHTS), (work.channels + _BLOCK - 1) // _BLOCK
+        h, w = tile[2] * step - tiler.padding[1], tile[3] * step - tiler.padding[2]
+        for part in range(work.planes * blocks):
+            plane, block = divide(part, blocks)
+            channel, origin = block * _BLOCK, (plane_read(tiler, tile[1], plane), h, w)
             channels = least(_BLOCK, work.channels - channel)
             x = fixed_word(arguments, X) + tile[0] * image.image_stride + channel * image.channel_stride
             stage_pixels(image, x, origin, (1, span, span), channels, scratch + _PATCH, (0, line, _PIXEL))
-            b = given + work.plain_offset + (panel[0] * 9 * work.channels + channel) * row
+            b = (
+                given
+                + work.plain_offset
+                + ((panel[0] * work.planes + plane) * 9 * work.channels + channel) * row
+            )
             stride = work.channels * row
             if fixed_word(work.packer, 0):
                 b, stride = scratch + _PACKED, _BLOCK * row
@@ -127,7 +135,7 @@ def _direct_summer(scheme: Scheme) -> Any:
                 set_run(scratch + _CHAIN, tap, tap // 3 * line + tap % 3 * _PIXEL, tap * stride, channels)
             for i in range(side):
                 a = scratch + _PATCH + i * step * line, work.pixel_rows, side, SIZE
-                c = out[0] + i * out[1], row, least(channel, 1)
+                c = out[0] + i * out[1], row, least(part, 1)
                 multiply(work.multiply, panel[1], a, (b, row, scratch + _CHAIN), c)
 
     return sum_directly
@@ -146,16 +154,26 @@ def build(scheme: Scheme) -> Callable[..., Any]:
 
     def task(arguments: int, constants: int, index: int, scratch: int) -> None:
         work = _read_work(constants)
-        (block, k), grid = locate(work.tasks, index, (0, 0)), read_tiler(work.tiler).grid
+        block, k = locate(work.tasks, index, (0, 0))
+        grid = read_tiler(work.tiler).grid
         first, pitch, results = block * work.task_tiles, work.row_bytes, scratch + tiling.PATCH
         last = least(first + work.task_tiles, grid[0] * grid[1] * grid[2])
         inputs = scratch + work.inputs_offset
-        call(work.tiler, fixed_word(arguments, X), first, last, work.channels, inputs, scratch)
+        call(
+            work.tiler,
+            fixed_word(arguments, X),
+            (first, last),
+            (0, work.planes),
+            work.channels,
+            inputs,
+            scratch,
+        )
         for panel in range(k * work.task_panels, least((k + 1) * work.task_panels, work.panels)):
             filters, tile = least(work.width, work.filters - panel * work.width), first
             multiply_panel(work, fixed_word(arguments, WEIGHTS), panel, filters, last - first, scratch)
             while tile < last:
-                n, row, column, count = run_at(grid, tile, last, MOST_RUN)
+                plane, row, column, count = run_at(grid, tile, last, MOST_RUN)
+                n, d = divide(plane, work.sizes[0])
                 h, w, line = row * side, column * side, count * side * pitch
                 for each in range(count):
                     sums, out = scratch + _SUMS + (tile - first + each) * pitch, results + each * side * pitch
@@ -163,11 +181,10 @@ def build(scheme: Scheme) -> Callable[..., Any]:
                     for offset in range(0, filters * SIZE, vector_bytes):
                         failed |= transform(sums + offset, work.sums_stride, out + offset, line, pitch)
                     if failed:
-                        sum_directly(
-                            work, arguments, (n, h, w + each * side), (panel, filters), (out, line), scratch
-                        )
+                        place = n, d, h, w + each * side
+                        sum_directly(work, arguments, place, (panel, filters), (out, line), scratch)
                 box = 1, filters, 1, least(side, work.sizes[1] - h), least(count * side, work.sizes[2] - w)
-                corner = n, panel * work.width, 0, h, w
+                corner = n, panel * work.width, d, h, w
                 call(work.finish, arguments, (results, pitch, count * side), corner, box)
                 tile += count
 
@@ -186,7 +203,8 @@ def _share_out(conv: Conv, side: int, panels: weights.Panels, is_packed: bool) -
         shares = (tiles, share[0]), (conv.filters, share[1] * panels.width)
         return costs.finish_time(ceil_div(tiles, share[0]), *shares, overheads, workers)
 
-    cached = _CACHED_BYTES // (Scheme(side, conv.steps[2]).products * (conv.channels + panels.width) * SIZE)
+    row_bytes = (costs.winograd_terms(conv) + panels.width) * SIZE
+    cached = _CACHED_BYTES // (Scheme(side, conv.steps[2]).products * row_bytes)
     blocks = costs.shares_of(tiles, min(most, max(cached, _LEAST_TILES)) if is_packed else most, workers)
     return min(product(blocks, costs.shares_of(panels.number, 16, workers)), key=finish_time)
 
@@ -194,7 +212,7 @@ def _share_out(conv: Conv, side: int, panels: weights.Panels, is_packed: bool) -
 def prepare(conv: Conv, side: int, is_packed: bool) -> Run:
     panels, points, scheme = weights.panels_of(conv), transforms.points(side), Scheme(side, conv.steps[2])
     tiles, task_panels = _share_out(conv, side, panels, is_packed)
-    tiler = tiling.tiler_for(conv, side, tiles, conv.channels)
+    tiler = tiling.tiler_for(conv, side, (tiles, conv.taps[0], conv.channels))
     sums_stride = tiling.point_stride(tiles * panels.row_bytes)
     counts = [ceil_div(math.prod(tiler.grid), tiles), ceil_div(panels.number, task_panels)]
     work = Work(
@@ -209,6 +227,7 @@ def prepare(conv: Conv, side: int, is_packed: bool) -> Run:
         conv.sizes,
         tiles,
         conv.channels,
+        conv.taps[0],
         products.MOST_CHAINED if is_packed else _PACKED_ROWS // points // _BLOCK * _BLOCK,
         conv.filters,
         panels.number,

@@ -32,7 +32,7 @@ _CHAIN, _INPUTS, _GRADIENTS, _SUMS = (tiling.END + (at << 10) for at in (0, 1, 3
 
 
 class Work(NamedTuple):
-    tasks: Table  # gives the chunk, the block of channels and the panel
+    tasks: Table  # gives the chunk, the tap along the depth, the block of channels and the panel
     inputs: Table
     gradients: Table
     multiply: Table
@@ -66,7 +66,7 @@ def build(_: None) -> Callable[..., Any]:
     def task(arguments: int, constants: int, index: int, scratch: int) -> int:
         work = _read_work(constants)
         inputs, gradients, row = read_tiler(work.inputs), read_tiler(work.gradients), work.row_bytes
-        chunk, block, panel = locate(work.tasks, index, (0, 0, 0))
+        chunk, tap, block, panel = locate(work.tasks, index, (0, 0, 0, 0))
         channel, first, start = block * work.block_channels, panel * work.width, chunk * work.chunk_tiles
         channels = least(work.block_channels, work.channels - channel)
         filters = least(work.width, work.filters - first)
@@ -74,8 +74,8 @@ def build(_: None) -> Callable[..., Any]:
         dy = fixed_word(arguments, GRADIENT) + first * read_image(gradients.image).channel_stride
         for tile in range(start, least(start + work.chunk_tiles, work.tiles), work.block_tiles):
             last = least(tile + work.block_tiles, work.tiles)
-            call(work.inputs, x, tile, last, channels, scratch + _INPUTS, scratch)
-            call(work.gradients, dy, tile, last, filters, scratch + _GRADIENTS, scratch)
+            call(work.inputs, x, (tile, last), (tap, 1), channels, scratch + _INPUTS, scratch)
+            call(work.gradients, dy, (tile, last), (0, 1), filters, scratch + _GRADIENTS, scratch)
             start_chain(scratch + _CHAIN, 1, gradients.point_stride)
             set_run(scratch + _CHAIN, 0, 0, 0, last - tile)
             for point in range(_POINTS):
@@ -99,7 +99,7 @@ def build(_: None) -> Callable[..., Any]:
                     scratch + _SUMS + i * row + at, work.sums_stride, taps + 9 * i * row + at, row
                 )
         set_word(scratch, OUT, fixed_word(arguments, OUT) + chunk * work.chunk_stride)
-        call(work.finish, scratch, (taps, row, 3), (channel, first, 0, 0, 0), (channels, filters, 1, 3, 3))
+        call(work.finish, scratch, (taps, row, 3), (channel, first, tap, 0, 0), (channels, filters, 1, 3, 3))
         return least(failed, 1)
 
     return task
@@ -108,13 +108,14 @@ def build(_: None) -> Callable[..., Any]:
 def prepare(conv: Conv) -> Run:
     panels, tiles, time = panels_of(conv), costs.count_tiles(conv, 4), costs.winograd_gradient(conv)
     channels = min(even_block(conv.channels, _MOST_CHANNELS, 16), conv.channels)
-    block_tiles, shares = even_block(tiles, _MOST_TILES), [ceil_div(conv.channels, channels), panels.number]
+    block_tiles = even_block(tiles, _MOST_TILES)
+    shares = [conv.taps[0], ceil_div(conv.channels, channels), panels.number]
     chunks = gradient.chunks_for(conv, ceil_div(tiles, block_tiles), math.prod(shares), time)
     counts = [chunks.number, *shares]
     work = Work(
-        tables.counters(counts, (2, 1, 0)),
-        tables.words_of(tiling.tiler_for(conv, 4, block_tiles, channels)),
-        tables.words_of(tiling.tiler_for(conv, 4, block_tiles, panels.width, is_gradient=True)),
+        tables.counters(counts, (3, 2, 1, 0)),
+        tables.words_of(tiling.tiler_for(conv, 4, (block_tiles, 1, channels))),
+        tables.words_of(tiling.tiler_for(conv, 4, (block_tiles, 1, panels.width), is_gradient=True)),
         products.routines(float32, [conv.filters], streams_b=True),
         chunks.finish,
         [i * SIZE for i in range(channels)],
