@@ -22,6 +22,7 @@ from stridewise_kernels.cpu.conv.weights import panels_of
 from stridewise_kernels.cpu.native import CACHE_LINE, WORD, fixed_word, least, repeat, when
 from stridewise_kernels.cpu.records import advance, locate
 from stridewise_kernels.dtypes import DType, uint64
+from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import staged
 from stridewise_kernels.plan.axes import Strides, ceil_div, even_block
 from stridewise_kernels.plan.conv import CHANNEL, DEPTH, HEIGHT, LEAVES, OUT, WEIGHTS, WIDTH, Conv, X, dot
@@ -30,6 +31,7 @@ from stridewise_kernels.scalar.casts import widen
 from stridewise_kernels.scalar.value import Number, Value, constant, fma, quotient, select
 
 _TILES, _MOST_UNROLLED_TAPS, _LINE_WORDS = (8, 7, 4, 1), 7, 4
+_LONG_TILE = 14  # for channels-last, with 32 registers
 _TILE_OVERHEAD = 3  # a tile takes as much longer as with so many more results
 _LEAST_AHEAD = 4 << 10
 _TASK_TIME = 8 * threads.TASK_TIME
@@ -161,7 +163,7 @@ def build(spec: Spec) -> Callable[..., Any]:
                 simd.prefetch(x + second * geometry.ahead[1], level=2)
             x = simd.opaque(x + geometry.unit * along_tile[X])
         for i, total in enumerate(sums):
-            simd.prefetch(pointers[OUT] + geometry.ahead[2], level=2)
+            simd.prefetch(pointers[OUT] + geometry.ahead[2], write=True)
             with when(left > i):
                 spec.writer.write(total, _written(pointers), _written(along_lanes), mask)
             pointers = advance(pointers, along_tile, 1)
@@ -195,10 +197,11 @@ def _spec(conv: Conv, is_planar: bool) -> Spec:
         window.dilation == 1 and window.stride <= min(window.taps, 2) and window.taps <= _MOST_UNROLLED_TAPS
     )
     expr, leaf_strides = conv.epilogue
+    tiles = _TILES if is_planar or target.current().registers < 32 else (_LONG_TILE, *_TILES)
     return Spec(
         conv.dtype,
         is_planar,
-        min(_TILES, key=lambda results: ceil_div(window.size, results) * (results + _TILE_OVERHEAD)),
+        min(tiles, key=lambda results: ceil_div(window.size, results) * (results + _TILE_OVERHEAD)),
         *((window.taps, window.stride) if is_unrolled else (1, 1)),
         min(conv.steps[2 if is_planar else 1], 2),
         is_planar or conv.groups % lanes_of(conv.dtype) > 0,
