@@ -138,6 +138,26 @@ def test_other_dtypes_round_each_sum_once(dtype, name, device):
         )
 
 
+@pytest.mark.parametrize(
+    ("x_shape", "weight_shape", "keywords"),
+    [
+        ((2, 38, 5, 7), (70, 38, 1, 1), {}),
+        ((2, 4, 9, 37), (9, 4, 3, 2), {"padding": 2, "stride": (2, 1)}),
+        ((1, 12, 6, 7), (8, 6, 5, 5), {"padding": 2, "groups": 2}),
+        ((1, 1030, 3, 4), (8, 1030, 2, 2), {"padding": 1}),
+        ((2, 3, 9, 37), (9, 3, 2, 3), {}),
+        ((1, 6, 200), (8, 6, 150), {}),
+    ],
+)
+def test_pairs_of_bfloat16_channels(x_shape, weight_shape, keywords):
+    x, weight = small(x_shape, "bfloat16"), small(weight_shape, "bfloat16", 1)
+    options = options_for(x.ndim - 2, **keywords)
+    with forced("pixels"):
+        for arrangement in (Arrangement(), channels_last(x.ndim), Arrangement(steps=(-2,) * x.ndim)):
+            a, b = (Guarded(each, "cpu", arrangement).tensor for each in (x, weight))
+            assert_same(convolve(a, b, None, options), Exact(x, weight, options).result.astype("bfloat16"))
+
+
 def test_a_long_weight_gradient_is_summed_in_pieces(device):
     for filters in (2, 8):
         x, gradient = small((3, 2, 20, 21), "float16"), small((3, filters, 20, 21), "float16", 1) / 8

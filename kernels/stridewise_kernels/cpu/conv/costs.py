@@ -9,7 +9,7 @@ import math
 
 from stridewise_kernels.cpu.conv import finishing, transforms
 from stridewise_kernels.cpu.conv.patches import MOST_INTERLEAVED
-from stridewise_kernels.cpu.conv.products import lanes_of, panel_width
+from stridewise_kernels.cpu.conv.products import direct_steps, lanes_of, pairing, panel_width
 from stridewise_kernels.cpu.conv.tiling import tile_pitch
 from stridewise_kernels.cpu.conv.transforms import Scheme
 from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
@@ -52,7 +52,8 @@ def _writing(conv: Conv) -> int:
 def needs_staging(conv: Conv) -> bool:
     """For vectors along the filters."""
     is_dense = conv.channels == 1 or conv.x_strides[CHANNEL] == conv.dtype.size
-    return conv.dtype.is_half or not is_dense or any(w.is_padded for w in conv.windows)
+    is_converted = conv.dtype.is_half if pairing(conv) == 1 else conv.channels % 2 == 1
+    return is_converted or not is_dense or any(w.is_padded for w in conv.windows)
 
 
 def _filter_vectors(conv: Conv) -> int:
@@ -72,7 +73,7 @@ def planes(conv: Conv) -> float:
     return conv.batch * depth * conv.groups * (image + 4 * _CALL) * INSTRUCTION_TIME
 
 
-def _by_filters(conv: Conv, for_each_vector: float, is_staged: bool) -> float:
+def _by_filters(conv: Conv, steps: int, for_each_vector: float, is_staged: bool) -> float:
     lanes, vectors = lanes_of(conv.dtype), _filter_vectors(conv)
     staged = vectors if conv.is_depthwise else conv.groups * ceil_div(conv.channels, lanes)
     reading: float = _reading(conv)
@@ -84,17 +85,16 @@ def _by_filters(conv: Conv, for_each_vector: float, is_staged: bool) -> float:
         reading = _MOVE * conv.channels / lanes
     staging = staged * math.prod(min(step, 4) for step in conv.steps) * reading * is_staged
     pace = 1.3 if conv.filters <= lanes else 1
-    return conv.pixels * (vectors * (conv.depth * pace + for_each_vector) + staging) * INSTRUCTION_TIME
+    return conv.pixels * (vectors * (steps * pace + for_each_vector) + staging) * INSTRUCTION_TIME
 
 
 def pixels(conv: Conv) -> float:
-    return _by_filters(conv, _writing(conv), needs_staging(conv))
+    return _by_filters(conv, direct_steps(conv), _writing(conv), needs_staging(conv))
 
 
 def pixels_gradient(conv: Conv) -> float:
-    return _by_filters(
-        conv, _moving(conv.out_strides[CHANNEL], conv.out_strides[WIDTH], conv.dtype.size), True
-    )
+    reading = _moving(conv.out_strides[CHANNEL], conv.out_strides[WIDTH], conv.dtype.size)
+    return _by_filters(conv, conv.depth, reading, True)
 
 
 def planes_gradient(conv: Conv) -> float:
@@ -159,7 +159,8 @@ def packing(conv: Conv, side: int) -> float:
 
 def packing_launch(conv: Conv, side: int) -> float:
     """Weights that outgrow a core's cache go out to the shared one, or further, and come back."""
-    vectors = _filter_vectors(conv) * (conv.depth + winograd_terms(conv) * transforms.points(side))
+    rows = conv.depth + winograd_terms(conv) * transforms.points(side) if side else direct_steps(conv)
+    vectors = _filter_vectors(conv) * rows
     return packing(conv, side) + (_LAUNCH + max(vectors - _CACHED_VECTORS, 0) * _FETCH) * INSTRUCTION_TIME
 
 

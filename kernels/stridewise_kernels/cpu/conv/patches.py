@@ -108,14 +108,14 @@ class Image(NamedTuple):
 read_image = record_reader(Image)
 
 
-def _build_interleaver(spec: tuple[DType, int]) -> Callable[..., Any]:
-    """A copier for a few planes, which would fill little of a transposing tile."""
-    (dtype, channels), lanes = spec, lanes_of(spec[0])
+def _build_interleaver(spec: tuple[DType, int, int]) -> Callable[..., Any]:
+    """A copier for a few planes, which would fill little of a transposing tile. Spare slots get zeros."""
+    (dtype, channels, slots), lanes = spec, lanes_of(spec[0])
 
     @staged
     def move(at: Value, stride: Value, count: Value | None, out: Value) -> None:
         planes = [widen(simd.load(at + i * stride, dtype, lanes, count)) for i in range(channels)]
-        simd.store(out, simd.interleave(planes))
+        simd.store(out, simd.interleave(planes + [constant(0, dtype.arithmetic, lanes)] * (slots - channels)))
 
     def interleave(at: int, step: int, stride: int, pixels: int, _: int, out: int, pitch: int) -> None:
         whole = pixels - pixels % lanes
@@ -133,9 +133,9 @@ def in_place_table(extents: Shape, strides: Strides) -> Table:
 
 def image_table(dtype: DType, extents: Shape, strides: Strides, channels: int, pitch: int) -> Table:
     """For patches of up to so many `channels`, whose pixels lie `pitch` apart."""
-    is_tight = pitch == channels * dtype.arithmetic.size
-    if is_tight and channels < min(MOST_INTERLEAVED + 1, lanes_of(dtype)) and strides[WIDTH] == dtype.size:
-        copy_row = loader.address_of(_build_interleaver, (dtype, channels))
+    slots = pitch // dtype.arithmetic.size
+    if channels <= slots < min(MOST_INTERLEAVED + 1, lanes_of(dtype)) and strides[WIDTH] == dtype.size:
+        copy_row = loader.address_of(_build_interleaver, (dtype, channels, slots))
     else:
         copy_row = copier(dtype, strides[CHANNEL] if channels > 1 else dtype.size, strides[WIDTH])
     return [copy_row, *in_place_table(extents, strides)[1:]]

@@ -1,7 +1,7 @@
 """Convolution with vectors along the filters, which suits channels-last. Weights come packed.
 
 Each row of the tile is a pixel, so a block of any shape fills its tiles. x is read in place if it needs no
-padding, conversion or transposing.
+padding, conversion or transposing. It stays bfloat16 where the tile takes pairs of channels.
 """
 
 from __future__ import annotations
@@ -20,12 +20,14 @@ from stridewise_kernels.cpu.conv.tables import Table, Triple, call
 from stridewise_kernels.cpu.conv.weights import Panels, panels_of
 from stridewise_kernels.cpu.native import fixed_word, least, set_word
 from stridewise_kernels.cpu.records import locate
+from stridewise_kernels.dtypes import raw
 from stridewise_kernels.jit.staging import compiled
 from stridewise_kernels.plan.axes import Shape, Strides, ceil_div, even_block
-from stridewise_kernels.plan.conv import BATCH, CHANNEL, DEPTH, WEIGHTS, Conv, X
+from stridewise_kernels.plan.conv import BATCH, CHANNEL, DEPTH, HEIGHT, OUT, WEIGHTS, Conv, X
 from stridewise_kernels.registry import Run
 
-_ROWS, _SUMS = PATCH_BYTES + (256 << 10), 2 * PATCH_BYTES  # in scratch, after the patch
+# In scratch, after the patch.
+_ROWS, _RESULT_ROWS, _SUMS = PATCH_BYTES + (256 << 10), PATCH_BYTES + (262 << 10), 2 * PATCH_BYTES
 _MOST_CHANNELS, _MOST_PANELS, _MOST_TAPS = 1024, 16, 512
 _MOST_PIXELS, _MOST_COLUMNS = 128, 64
 _OVERHEADS = 4, 8  # a task takes as much longer as with so many more pixels and filters
@@ -61,6 +63,10 @@ class Work(NamedTuple):
     width: int
     row_bytes: int
     panel_bytes: int
+    result_offset: int
+    result_pitches: Triple  # along images, rows and columns
+    result_depth_pitch: int
+    result_size: int  # 0 unless the result's channels are neighbours
     sums_stride: int  # from one panel's to the next, which is 0 if each is finished at once
 
 
@@ -68,15 +74,13 @@ _read_work, _read_stage = tables.record_reader(Work), tables.record_reader(Stage
 
 
 @compiled
-def _list_rows(work: Any, images: int, rows: int, columns: int, table: int) -> int:
-    count = 0
-    for image in range(images):
-        for i in range(rows):
-            start = image * work.image_pitch + i * work.steps[1] * work.pitches[1]
-            for j in range(columns):
-                set_word(table, count, start + j * work.steps[2] * work.pitches[2])
-                count += 1
-    return count
+def _list_rows(box: Any, pitches: Any, table: int) -> None:
+    """The offset of each pixel in a box of images, rows and columns."""
+    for image in range(box[0]):
+        for i in range(box[1]):
+            start, first = image * pitches[0] + i * pitches[1], (image * box[1] + i) * box[2]
+            for j in range(box[2]):
+                set_word(table, first + j, start + j * pitches[2])
 
 
 def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
@@ -86,7 +90,12 @@ def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
     n, h, w, first_panel = m * work.block[0], i * work.block[1], j * work.block[2], k * work.task_panels
     images, rows = least(work.block[0], work.batch - n), least(work.block[1], work.sizes[1] - h)
     columns = least(work.block[2], work.sizes[2] - w)
-    pixels = _list_rows(work, images, rows, columns, scratch + _ROWS)
+    pixels, apart = images * rows * columns, work.result_pitches
+    spacing = work.image_pitch, steps[1] * work.pitches[1], steps[2] * work.pitches[2]
+    _list_rows((images, rows, columns), spacing, scratch + _ROWS)
+    _list_rows((images, rows, columns), apart, scratch + _RESULT_ROWS)
+    out = fixed_word(arguments, OUT) + work.result_offset + d * work.result_depth_pitch
+    out += n * apart[0] + h * apart[1] + w * apart[2]
     for number in range(stages):
         stage = _read_stage(work.stages + fixed_word(work.stages, 1 + number))
         channel, reach = group * work.channels + stage.first_channel, stage.reach
@@ -112,9 +121,9 @@ def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
             b = fixed_word(arguments, WEIGHTS) + (group * work.panels + panel) * work.panel_bytes
             sums, pitch = scratch + _SUMS + (panel - first_panel) * work.sums_stride, work.row_bytes
             a_rows = a, scratch + _ROWS, pixels, work.a_step
-            multiply(
-                work.multiply, filters, a_rows, (b, pitch, stage.chains), (sums, pitch, least(number, 1))
-            )
+            results = out + first * work.result_size if work.result_size else 0, scratch + _RESULT_ROWS
+            b_rows, c_rows = (b, pitch, stage.chains), (sums, pitch, least(number, 1))
+            multiply(work.multiply, filters, a_rows, b_rows, c_rows, results)
             if number == stages - 1:
                 box = images, filters, 1, rows, columns
                 call(work.finish, arguments, (sums, pitch, columns), (n, first, d, h, w), box)
@@ -149,11 +158,12 @@ def tap_offset(conv: Conv, tap: Shape, pitches: Strides) -> int:
 def _chains(conv: Conv, part: Part, panels: Panels, pitches: Strides, a_step: int) -> Table:
     """Taps whose channels follow on from the last tap's, in both x and the weights, extend its run."""
     runs: list[products.Run] = []
-    b_step = panels.row_bytes
+    b_step, pairing = panels.row_bytes, products.pairing(conv)
+    tap_rows = ceil_div(conv.channels, pairing)
     for tap in part.each_tap():
         d, h, w = map(sum, zip(part.first_taps, tap, strict=True))
-        row = ((d * conv.taps[1] + h) * conv.taps[2] + w) * conv.channels + part.first_channel
-        run = products.Run(tap_offset(conv, tap, pitches), row * b_step, part.channels)
+        row = ((d * conv.taps[1] + h) * conv.taps[2] + w) * tap_rows + part.first_channel // pairing
+        run = products.Run(tap_offset(conv, tap, pitches), row * b_step, ceil_div(part.channels, pairing))
         if runs and (last := runs[-1])[:2] == (run.a - last.steps * a_step, run.b - last.steps * b_step):
             run = runs.pop()._replace(steps=last.steps + run.steps)
         runs.append(run)
@@ -188,18 +198,20 @@ def _share_out(conv: Conv, panels: Panels, box: Shape, pixel_bytes: int) -> tupl
 
 
 def prepare(conv: Conv) -> Run:
-    panels, is_staged = panels_of(conv), costs.needs_staging(conv)
-    channels = even_block(conv.channels, _MOST_CHANNELS) if is_staged else conv.channels
-    pixel_bytes = patches.pixel_pitch(conv.dtype, channels) * is_staged
+    panels, is_staged, pairing = panels_of(conv), costs.needs_staging(conv), products.pairing(conv)
+    channels = even_block(conv.channels, _MOST_CHANNELS, pairing) if is_staged else conv.channels
+    source = raw(conv.dtype) if pairing > 1 else conv.dtype  # which staging then doesn't widen
+    pixel_bytes = patches.pixel_pitch(source, channels) * is_staged
     box = tap_box(conv, pixel_bytes, _MOST_TAPS) if is_staged else conv.taps
     parts, (block, task_panels) = parts_of(conv, channels, box), _share_out(conv, panels, box, pixel_bytes)
     if is_staged:
         pitches, a_step = patch_pitches(conv, block, box, pixel_bytes), conv.dtype.arithmetic.size
     else:
-        pitches, a_step = (conv.x_strides[BATCH], *conv.x_strides[DEPTH:]), conv.x_strides[CHANNEL]
+        pitches, a_step = (conv.x_strides[BATCH], *conv.x_strides[DEPTH:]), conv.x_strides[CHANNEL] * pairing
     counts = [*_count_blocks(conv, block), ceil_div(panels.number, task_panels)]
     # Each thread takes a range of tasks, which should need its own part of the larger operand.
     is_weight_heavy = conv.filters * math.prod(conv.taps) > conv.pixels
+    result_size = conv.epilogue.expr[-1].dtype.size
 
     def stage(part: Part) -> Stage:
         reach, chains = patch_shape(conv, (1, 1, 1), part.taps), _chains(conv, part, panels, pitches, a_step)
@@ -208,10 +220,10 @@ def prepare(conv: Conv) -> Run:
     work = Work(
         tables.counters(counts, (4, 3, 2, 0, 5, 1) if is_weight_heavy else (5, 1, 4, 3, 2, 0)),
         tables.list_table(list(map(stage, parts))),
-        patches.image_table(conv.dtype, conv.extents, conv.x_strides, conv.channels, pixel_bytes)
+        patches.image_table(source, conv.extents, conv.x_strides, conv.channels, pixel_bytes)
         if is_staged
         else patches.in_place_table(conv.extents, conv.x_strides),
-        products.routines(conv.dtype.arithmetic, [conv.filters], streams_b=True),
+        products.routines(conv.dtype.arithmetic, [conv.filters], streams_b=True, is_paired=pairing > 1),
         finishing.result_table(conv),
         conv.batch,
         conv.sizes,
@@ -226,7 +238,11 @@ def prepare(conv: Conv) -> Run:
         task_panels,
         panels.width,
         panels.row_bytes,
-        panels.nbytes,
+        products.direct_steps(conv) * panels.row_bytes,
+        conv.offsets[OUT],
+        (conv.out_strides[BATCH], *conv.out_strides[HEIGHT:]),
+        conv.out_strides[DEPTH],
+        result_size * (conv.out_strides[CHANNEL] == result_size),
         math.prod(block) * panels.row_bytes * (len(parts) > 1),
     )
     return tables.launcher(build, None, work, math.prod(counts), costs.pixels(conv))

@@ -6,6 +6,7 @@ up before its sum goes to memory.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,13 +15,14 @@ from stridewise_kernels.cpu.access import Access
 from stridewise_kernels.cpu.conv.tables import Table, call_with
 from stridewise_kernels.cpu.matmul import blocking
 from stridewise_kernels.cpu.matmul.tile import Tile, add_products
-from stridewise_kernels.cpu.native import WORD, fixed_word, repeat, set_word, when, word
+from stridewise_kernels.cpu.native import CACHE_LINE, WORD, fixed_word, repeat, set_word, when, word
 from stridewise_kernels.cpu.records import divide
-from stridewise_kernels.dtypes import DType
+from stridewise_kernels.dtypes import DType, bfloat16, int64, uint32
 from stridewise_kernels.expr import MEMORY
 from stridewise_kernels.jit import loader, target
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import ceil_div, even_block
+from stridewise_kernels.plan.conv import Conv
 from stridewise_kernels.scalar.value import Number, Value, constant, fma
 
 MOST_CHAINED = 512  # steps of k in a chain: rounding error grows with their number
@@ -45,6 +47,20 @@ class Spec(NamedTuple):
 
 def lanes_of(dtype: DType) -> int:
     return target.current().lanes(dtype.arithmetic)
+
+
+def pairing(conv: Conv) -> int:
+    """The channels in a step of the direct sum: two where one instruction multiplies pairs of bfloat16.
+
+    The third of three colours is paired with zeros.
+    """
+    has_pairs = conv.channels % 2 == 0 or conv.channels == 3
+    return 2 if has_pairs and conv.dtype is bfloat16 and target.current().has_bfloat16_dot else 1
+
+
+def direct_steps(conv: Conv) -> int:
+    """Of k, in the whole of the direct sum."""
+    return ceil_div(conv.channels, pairing(conv)) * math.prod(conv.taps)
 
 
 def panel_width(dtype: DType) -> int:
@@ -100,7 +116,7 @@ def _emit_tile(spec: Spec, height: int, a: Any, b: Any, chain: Value, c: Any) ->
 
     def step(_: Value, state: list[Number]) -> list[Number]:
         offset, b_row, next_line, *sums = state
-        b_values = [simd.load(b_row + at, dtype, tile.lanes) for at in vectors]
+        b_values = [simd.load(b_row + at, tile.b.dtype, tile.lanes) for at in vectors]
         for line in range(fetches):
             simd.prefetch(next_line + line * tile.lanes * dtype.size, level=2)
         places = [row + offset for row in a_rows]
@@ -137,10 +153,16 @@ def build(spec: Spec) -> Callable[..., Any]:
             with when(height == each):
                 _emit_tile(spec, each, *arguments)
 
+    @staged
+    def claim(at: Value) -> None:
+        for line in range(0, spec.tile.vectors * vector_bytes, CACHE_LINE):
+            simd.prefetch(at + line, write=True)
+
     def multiply_rows(
         a: int, rows: int, count: int, a_step: int,
         b: int, b_step: int, chains: int,
         c: int, pitch: int, adds: int,
+        results: int, result_rows: int,
     ) -> None:  # fmt: skip
         tiles = (count + most - 1) // most
         height, taller = divide(count, tiles)
@@ -152,6 +174,9 @@ def build(spec: Spec) -> Callable[..., Any]:
             ahead, share = b + word(chain, _CHAIN_WORDS + 1) + nbytes, divide(nbytes, b_step)[0] * pace
             for tile in range(tiles):
                 own = height + 1 if tile < taller else height
+                if results and not adds:
+                    for i in range(row, row + own):
+                        claim(results + word(result_rows, i))
                 b_side, c_side = (b, b_step, ahead + tile * share, pace), (c + row * pitch, pitch, adds)
                 run_tile(own, (a, rows + row * WORD, a_step), b_side, chain, c_side)
                 row += own
@@ -162,7 +187,11 @@ def build(spec: Spec) -> Callable[..., Any]:
 
 
 def routines(
-    a_dtype: DType, columns: Sequence[int], is_lanewise: bool = False, streams_b: bool = False
+    a_dtype: DType,
+    columns: Sequence[int],
+    is_lanewise: bool = False,
+    streams_b: bool = False,
+    is_paired: bool = False,
 ) -> Table:
     """The lanes of a vector, and then the routine for each width that a panel of so many `columns` has."""
     sizes, dtype, lanes = blocking.blocking(target.current()), a_dtype.arithmetic, lanes_of(a_dtype)
@@ -170,18 +199,20 @@ def routines(
     needed = [ceil_div(count, lanes) for count in columns]
     for vectors in {(count - 1) % most + 1 for count in needed} | {min(max(needed), most)}:
         rows = min(sizes.tile_rows * most // vectors, blocking.MOST_TILE_ROWS)
-        access = Access(MEMORY, dtype, 1)
-        tile = Tile(rows, vectors, lanes, a_dtype, access, access)
+        a, b = (uint32, uint32) if is_paired else (a_dtype, dtype)
+        tile = Tile(rows, vectors, lanes, a, Access(MEMORY, b, 1), Access(MEMORY, dtype, 1), is_paired)
         table[vectors] = loader.address_of(build, Spec(tile, is_lanewise, streams_b))
     return table
 
 
 @staged
-def multiply(table: Value, columns: Value, a: Any, b: Any, c: Any) -> None:
+def multiply(table: Value, columns: Value, a: Any, b: Any, c: Any, results: Any = None) -> None:
     """Calls one of the `routines`.
 
     A is (address, table of its rows' offsets, rows, step), B is (address, step, chains), and C is (address,
-    pitch, 1 if it already holds sums and else 0).
+    pitch, 1 if it already holds sums and else 0). `results` is (address or 0, table of the rows' offsets) of
+    the memory that the sums are bound for. Claiming it meanwhile hides the wait for another core's cache.
     """
     lanes = fixed_word(table, 0)
-    call_with(fixed_word(table, divide(columns + lanes - 1, lanes)[0]), a, b, c)
+    routine = fixed_word(table, divide(columns + lanes - 1, lanes)[0])
+    call_with(routine, a, b, c, results or (constant(0, int64),) * 2)

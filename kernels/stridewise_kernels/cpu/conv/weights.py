@@ -2,6 +2,7 @@
 
 A panel has a row of filters for each tap and channel. For Winograd's method the taps are the points of a
 transformed tile, each with the channels of every plane, and the plain panels follow the transformed ones.
+Where the direct sum takes pairs of channels, a row has a pair of bfloat16 values for each filter.
 """
 
 from __future__ import annotations
@@ -17,13 +18,13 @@ from stridewise_kernels.cpu.conv.tables import Table, Triple, call
 from stridewise_kernels.cpu.conv.transforms import Scheme
 from stridewise_kernels.cpu.native import call_address, fixed_word, least
 from stridewise_kernels.cpu.records import locate
-from stridewise_kernels.dtypes import DType
+from stridewise_kernels.dtypes import DType, uint32
 from stridewise_kernels.jit import loader
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import ceil_div
 from stridewise_kernels.plan.conv import WEIGHTS, Conv, dot
 from stridewise_kernels.registry import Run
-from stridewise_kernels.scalar.value import Value
+from stridewise_kernels.scalar.value import Value, select
 
 FETCHED_ROWS = 144  # of filters at a time, which stay in L1
 
@@ -37,7 +38,7 @@ class Panels(NamedTuple):
     width: int  # filters
     row_bytes: int
     tap_bytes: int
-    nbytes: int  # of a plain panel
+    nbytes: int  # of a plain panel, unless its channels are paired
 
 
 class Packing(NamedTuple):
@@ -70,6 +71,8 @@ class Packer(NamedTuple):
     block: Triple  # of the same
     run_stride: int
     row_bytes: int
+    channel_bytes: int  # in a panel
+    tap_bytes: int
 
 
 class Work(NamedTuple):
@@ -96,9 +99,17 @@ def _fetch(packer: Any, at: int, tap: int, block: Any, buffer: int) -> None:
             call_address(packer.copy, start, strides[2], strides[1], channels, filters, out, taps * row)
 
 
-def _build_packer(spec: tuple[DType, Scheme]) -> Callable[..., Any]:
-    (dtype, scheme), lanes = spec, products.lanes_of(spec[0])
-    move, size = staged(lambda to, at: simd.store(to, simd.load(at, dtype, lanes))), dtype.size
+def _build_packer(spec: tuple[DType, Scheme, int]) -> Callable[..., Any]:
+    dtype, scheme, pairing = spec
+    lanes, size = products.lanes_of(dtype), dtype.size
+
+    @staged
+    def move(to: Value, at: Value, channel_stride: Value, has_second: Value) -> None:
+        if pairing == 1:
+            simd.store(to, simd.load(at, dtype, lanes))
+        else:  # a widened bfloat16 is the upper half of its float32
+            first, second = patches.load_rows(at, channel_stride, uint32, 2, lanes)
+            simd.store(to, first >> 16 | select(has_second, second, 0))
 
     @staged
     def transform(to: Value, point_stride: Value, at: Value, tap_stride: Value) -> None:
@@ -123,11 +134,12 @@ def _build_packer(spec: tuple[DType, Scheme]) -> Callable[..., Any]:
         taps = least(most[2], counts[2] - tap)
         planes = taps // 9 if transformed else 0
         _fetch(packer, at, tap, (filters, channels, taps), buffer)
-        for c in range(channels):
+        for c in range(0, channels, pairing):
             for v in range(0, filters * size, lanes * size):
                 fetched = buffer + c * taps * row + v
                 for t in range(taps if plain else 0):
-                    move(plain + t * stride + c * row + v, fetched + t * row)
+                    to = plain + t * stride + c * packer.channel_bytes + v
+                    move(to, fetched + t * row, taps * row, c + 1 < channels)
                 for plane in range(planes):
                     to = transformed + plane * stride + c * row + v
                     transform(to, planes * stride, fetched + plane * 9 * row, row)
@@ -140,7 +152,8 @@ def _task(arguments: int, constants: int, index: int, scratch: int) -> None:
     packer = _read_packer(work.packer)
     group, panel, i, j = locate(work.tasks, index, (0, 0, 0, 0))
     corner = group, panel * packer.block[0], i * packer.block[1], j * packer.block[2]
-    out, stride = fixed_word(arguments, 0) + corner[2] * packer.row_bytes, packer.counts[1] * packer.row_bytes
+    out = fixed_word(arguments, 0) + corner[2] * packer.channel_bytes
+    stride = packer.tap_bytes
     number = group * work.panels + panel
     plain = out + work.plain_offset + (number * packer.counts[2] + corner[3]) * stride
     destinations = plain, out + number * work.points * stride if work.points else 0, stride
@@ -161,19 +174,23 @@ def packer_for(conv: Conv, side: int) -> Packer:
     panels, (group_stride, filter_stride, channel_stride, *tap_strides) = panels_of(conv), conv.weight_strides
     filter_stride = group_stride if conv.is_depthwise else filter_stride
     offsets = [dot(tap, tap_strides) for tap in product(*map(range, conv.taps))]
-    size, taps = conv.dtype.size, len(offsets)
+    size, taps, pairing = conv.dtype.size, len(offsets), 1 if side else products.pairing(conv)
     are_taps_dense = offsets == list(range(0, taps * size, size))
     is_one_run = are_taps_dense and (conv.channels == 1 or channel_stride == taps * size)
+    is_one_run &= pairing == 1 or taps <= FETCHED_ROWS
+    scheme = Scheme(side, conv.steps[2] if side else 1)
     return Packer(
-        loader.address_of(_build_packer, (conv.dtype.arithmetic, Scheme(side, conv.steps[2] if side else 1))),
+        loader.address_of(_build_packer, (conv.dtype.arithmetic, scheme, pairing)),
         offsets,
         patches.copier(conv.dtype, filter_stride, size if is_one_run else channel_stride),
         conv.offsets[WEIGHTS],
         (group_stride, filter_stride, channel_stride),
         (panels.filters, conv.channels, taps),
-        (panels.width, max(FETCHED_ROWS // taps, 1), min(taps, FETCHED_ROWS)),
+        (panels.width, max(FETCHED_ROWS // taps // pairing, 1) * pairing, min(taps, FETCHED_ROWS)),
         size * is_one_run,
         panels.row_bytes,
+        panels.row_bytes // pairing,
+        panels.row_bytes * ceil_div(conv.channels, pairing),
     )
 
 
@@ -184,5 +201,6 @@ def packing_for(conv: Conv, side: int) -> Packing:
     points = transforms.points(side) * conv.taps[0]
     work = Work(tasks, tables.words_of(packer), panels.number, points, plain_offset)
     run = tables.launcher(build, None, work, math.prod(counts), costs.packing(conv, side))
-    key = "conv", side, conv.steps, panels, conv.taps, conv.weight_strides, conv.offsets[WEIGHTS]
-    return Packing(key, plain_offset + panels.groups * panels.number * panels.nbytes, run)
+    key = "conv", side, conv.dtype, conv.steps, panels, conv.taps, conv.weight_strides, conv.offsets[WEIGHTS]
+    plain_bytes = panels.groups * panels.number * math.prod(conv.taps) * packer.tap_bytes
+    return Packing(key, plain_offset + plain_bytes, run)
