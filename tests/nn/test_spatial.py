@@ -254,6 +254,17 @@ def test_bad_input_is_refused(device, call, error, message):
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("size", "stride"), [(2, 2), (3, 1), (3, 7), (2, 40)])
+def test_signals_are_read_in_place_up_to_their_ends(dtype, size, stride):
+    x = guarded((2, 5, 2203), dtype, "cpu", PLAIN)
+    views = sliding_window_view(x.array, size, 2)[:, :, ::stride]
+    assert_same(F.max_pool1d(x.tensor, size, stride), views.max(-1))
+    assert_close(F.avg_pool1d(x.tensor, size, stride), wide(views).mean(-1), dtype, scale=9)
+    summed = F.avg_pool2d(x.tensor[:, :, None], (1, size), stride, divisor_override=-2)
+    assert_close(summed[:, :, 0], wide(views).sum(-1) / -2, dtype, scale=9)
+
+
 def test_a_few_long_windows_take_vectors_across_the_channels():
     values = small((2, 19, 200))
     found, kernels = launched(F.adaptive_max_pool1d, sw.asarray(values), 2)

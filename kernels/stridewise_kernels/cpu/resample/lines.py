@@ -3,6 +3,7 @@
 A block of rows takes two passes. The first combines each row's source lines into one line of scratch. The
 second gives each vector of results its taps from there: a table says where a window of a few registers
 starts, and which of its elements each lane picks. Where lanes lie further apart, they are loaded one by one.
+If the first pass would only copy, the second reads the source in place.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from stridewise_kernels.cpu.resample.tables import (
     Tap,
     fold_entries,
     fold_taps,
+    only_offset,
     row_table,
     table_of,
     with_counters,
@@ -44,6 +46,7 @@ _BLOCK_BYTES = 16 << 10  # of scratch, to stay in the first cache
 _MOST_SPAN = SCRATCH_BYTES // (2 * _ROWS_AT_ONCE * 2 * WORD)
 _VECTOR_TIME = 0.5
 _LONG_WINDOW = 16
+_MOST_ROWS = 1 << 12  # that channels may become, since each takes room in a table
 
 
 class Spec(NamedTuple):
@@ -53,6 +56,7 @@ class Spec(NamedTuple):
     vectors: int  # that the first pass takes at once
     rows: int  # that the second pass takes at once
     registers: int  # in a window; 0 loads lane by lane
+    in_place: bool
 
 
 class Detail(NamedTuple):
@@ -80,7 +84,7 @@ def _picked(address: Value, picks: Value, dtype: DType, registers: int) -> Value
 
 
 def build(spec: Spec) -> Callable[..., Any]:
-    blend, source, lanes, vectors, rows, registers = spec
+    blend, source, lanes, vectors, rows, registers, in_place = spec
     held, parts, group = blend.held, len(blend.parts), lanes * vectors
     vector_bytes = lanes * held.size
 
@@ -110,23 +114,28 @@ def build(spec: Spec) -> Callable[..., Any]:
     ) -> None:
         """Past the block's last row, that one is done again."""
         chosen = [least(row + i, block.rows - 1) for i in range(rows)]
+        *_, address, first_row, _ = block.pointers
+        if in_place:
+            lines = [address + only_offset(detail.rows, first_row + row) for row in chosen]
+        else:
+            lines = [scratch + row * parts * detail.pitch for row in chosen]
 
         def absorb(entry: Value, states: list[State]) -> list[State]:
             picks = simd.load(entry, blend.position, lanes, fixed=True)
             weights = simd.load(entry + vector_bytes, held, lanes, fixed=True)
-            start = scratch + fixed_word(entry + 2 * vector_bytes, 0)
+            start = fixed_word(entry + 2 * vector_bytes, 0)
 
-            def read(row: Value) -> State:
+            def read(line: Value) -> State:
                 return [
-                    _picked(start + (row * parts + j) * detail.pitch, picks, dtype, registers)
+                    _picked(line + start + j * detail.pitch, picks, dtype, registers)
                     for j, dtype in enumerate(blend.parts)
                 ]
 
             if blend.kind == COPY:  # only lanes past the end have no tap
-                return list(map(read, chosen))
+                return list(map(read, lines))
             return [
-                select(picks >= 0, tuple(blend.merge(state, read(row), weights)), tuple(state))
-                for row, state in zip(chosen, states, strict=True)
+                select(picks >= 0, tuple(blend.merge(state, read(line), weights)), tuple(state))
+                for line, state in zip(lines, states, strict=True)
             ]
 
         vector = (block.pointers[-1] + column) >> lanes.bit_length() - 1
@@ -146,7 +155,7 @@ def build(spec: Spec) -> Callable[..., Any]:
         tile = block.pointers[last_operand] // detail.tile_columns
         first, span = fixed_word(detail.tiles, 2 * tile), fixed_word(detail.tiles, 2 * tile + 1)
         whole = span - span % group
-        for row in range(block.rows):
+        for row in range(0 if in_place else block.rows):
             line = scratch + row * parts * detail.pitch
             for at in range(0, whole, group):
                 combine_lines(block, detail, line + at * size, row, first + at, None)
@@ -193,33 +202,65 @@ def applies(plan: Resampling) -> str | None:
     return f"lines of {width.length * channels} results are dense, so vectors run along them"
 
 
-def _window_table(taps: Taps, origins: Array, blend: Blend, lanes: int) -> tuple[bytes, int, int]:
-    """The table, its number of entries and the registers in a window. `origins` start each tap's tile."""
+def _reads_in_place(plan: Resampling, source: Access, line: int, lanes: int) -> bool:
+    """Whether each row has one source line, which needs no change and is long enough for any window."""
+    blend = plan.blend
+    is_plain = blend.kind != PEAK and blend.stored is blend.held and source.step == 1
+    is_single = all(np.array_equal(taps.results, np.arange(taps.length)) for taps in plan.taps[:2])
+    is_unweighted = all((taps.weights == 1).all() for taps in plan.taps[:2])
+    return is_plain and is_single and is_unweighted and line >= _MOST_WINDOW_REGISTERS * lanes
+
+
+def _window_table(taps: Taps, origins: Array | None, blend: Blend, lanes: int) -> tuple[bytes, int, int]:
+    """The table, its number of entries and the registers in a window.
+
+    `origins` start each tap's tile in scratch. Without them the windows lie in the source, and end with it.
+    """
     bounds = taps.bounds
     counts = np.maximum.reduceat(np.diff(bounds), np.arange(0, taps.length, lanes))
     vector_bounds = np.append(0, np.cumsum(counts))
     vector, lane = np.divmod(taps.results, lanes)
     entry = vector_bounds[vector] + np.arange(len(vector)) - bounds[taps.results]
-    starts, positions = np.full(vector_bounds[-1], taps.size), taps.positions - origins
+    positions = taps.positions if origins is None else taps.positions - origins
+    starts = np.full(vector_bounds[-1], taps.size)
     np.minimum.at(starts, entry, positions)
-    picks = positions - starts[entry]
+    registers = 1 << (int((positions - starts[entry]).max(initial=0)) // lanes).bit_length()
+    registers *= registers <= _MOST_WINDOW_REGISTERS
+    if origins is None:
+        starts = np.minimum(starts, taps.size - registers * lanes)
     fields = [("picks", blend.position.name, lanes), ("weights", blend.held.name, lanes), ("start", "i8")]
     entries = np.zeros(len(starts), fields)
     entries["picks"], entries["start"] = -1, starts * blend.held.size
-    entries["picks"][entry, lane], entries["weights"][entry, lane] = picks, taps.weights
-    registers = 1 << (int(picks.max(initial=0)) // lanes).bit_length()
-    return table_of(vector_bounds, entries), len(entries), registers * (registers <= _MOST_WINDOW_REGISTERS)
+    entries["picks"][entry, lane], entries["weights"][entry, lane] = positions - starts[entry], taps.weights
+    return table_of(vector_bounds, entries), len(entries), registers
+
+
+def _with_channels_as_rows(plan: Resampling) -> Resampling:
+    """A signal has just one row, but neighbouring rows share the reading of the table of windows."""
+    channels, (depth, height, width) = plan.channels, plan.taps
+    is_signal = all(taps.size == taps.length == len(taps.results) == 1 for taps in (depth, height))
+    if not is_signal or plan.blend.kind == PEAK or _interleaved(plan) > 1 or channels.size > _MOST_ROWS:
+        return plan
+    rows = identity(channels.size)._replace(weights=np.full(channels.size, height.weights[0]))
+    return plan._replace(
+        channels=channels._replace(size=1),
+        taps=(depth, rows, width),
+        strides=(plan.strides[0], channels.strides, plan.strides[2]),
+    )
 
 
 def prepare(plan: Resampling) -> Run:
+    plan = _with_channels_as_rows(plan)
     blend, channels, lanes = plan.blend, _interleaved(plan), target.current().lanes(plan.blend.held)
     taps = crossed(plan.taps[2], identity(channels))
     stride = plan.channels.strides[-1] if channels > 1 else plan.strides[2][-1]
     tile_columns, firsts, spans = _tiles(taps, lanes)
-    windows, entries, registers = _window_table(taps, firsts[taps.results // tile_columns], blend, lanes)
+    source = access_for(Node(MEMORY, blend.stored), stride, shuffles=False)
+    in_place = _reads_in_place(plan, source, taps.size, lanes)
+    origins = None if in_place else firsts[taps.results // tile_columns]
+    windows, entries, registers = _window_table(taps, origins, blend, lanes)
     rows, row_taps, taps_in_row = row_table(plan)
     span, parts = int(spans.max()), len(blend.parts)
-    source = access_for(Node(MEMORY, blend.stored), stride, shuffles=False)
     vectors = 1 if source.is_gathered or span <= lanes else 2 if span <= 2 * lanes else _MOST_VECTORS // parts
     at_once = _ROWS_AT_ONCE // parts if rows.size > 1 and registers else 1
     pitch = (ceil_div(span + 1, lanes * vectors) * vectors | 1) * lanes * blend.held.size
@@ -231,4 +272,5 @@ def prepare(plan: Resampling) -> Run:
     planes = coalesce([*[plan.channels] * (channels == 1), *plan.batches])
     grid = grid_for([columns, rows, *map(with_counters, planes)], (0,) * len(columns.strides), block, time)
     detail = Detail(stride, pitch, tile_columns, np.stack([firsts, spans], 1).tobytes(), row_taps, windows)
-    return grid_launcher(build, Spec(blend, source, lanes, vectors, at_once, registers), *grid, detail)
+    spec = Spec(blend, source, lanes, vectors, at_once, registers, in_place)
+    return grid_launcher(build, spec, *grid, detail)

@@ -14,21 +14,22 @@ from stridewise_kernels.cpu import simd, threads
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
 from stridewise_kernels.cpu.native import fixed_word
 from stridewise_kernels.cpu.records import advance
-from stridewise_kernels.cpu.resample.tables import fold_taps, row_table, with_counters
+from stridewise_kernels.cpu.resample.tables import only_offset, row_table, with_counters
+from stridewise_kernels.dtypes import DType
 from stridewise_kernels.jit import target
-from stridewise_kernels.jit.staging import compiled, procedure, staged
+from stridewise_kernels.jit.staging import compiled, procedure
 from stridewise_kernels.plan.axes import Axis, coalesce, even_block
 from stridewise_kernels.plan.resample import Resampling
 from stridewise_kernels.plan.taps import Taps
 from stridewise_kernels.registry import Run
-from stridewise_kernels.scalar.blends import COPY, Blend
+from stridewise_kernels.scalar.blends import COPY
 
 _LONGEST_LINE = 1 << 14  # a task takes whole lines
 _MOVE_TIME = 0.6
 
 
 class Spec(NamedTuple):
-    blend: Blend
+    dtype: DType
     lanes: int
 
 
@@ -44,8 +45,7 @@ class Detail(NamedTuple):
 
 
 def build(spec: Spec) -> Callable[..., Any]:
-    blend, dtype, step = spec.blend, spec.blend.stored, spec.lanes * spec.blend.stored.size
-    offset_of = staged(lambda rows, row: fold_taps(rows, row, blend, [], lambda tap, _: [tap.offset])[0])
+    dtype, step = spec.dtype, spec.lanes * spec.dtype.size
     move_vector = procedure(lambda out, source: simd.store(out, simd.load(source, dtype, spec.lanes)))
     move_one = procedure(lambda out, source: simd.store(out, simd.load(source, dtype, 1)))
 
@@ -53,7 +53,7 @@ def build(spec: Spec) -> Callable[..., Any]:
     def copy_lines(block: Any, detail: Any, scratch: int) -> int:
         for row in range(block.rows):
             out, plane, number, _ = advance(block.pointers, block.row_strides, row)
-            source = plane + offset_of(detail.rows, number)
+            source = plane + only_offset(detail.rows, number)
             run, source_run = out + detail.start, source + detail.source_start
             for at in range(0, detail.last_vector, step):
                 move_vector(run + at, source_run + at)
@@ -93,4 +93,4 @@ def prepare(plan: Resampling) -> Run:
     time = (len(run) / lanes + len(singles) + 2) * _MOVE_TIME
     axes = [Axis(1, (0,) * 4), rows, *map(with_counters, coalesce([plan.channels, *plan.batches]))]
     grid = grid_for(axes, (0,) * 4, (even_block(rows.size, int(threads.TASK_TIME / time)), 1), time)
-    return grid_launcher(build, Spec(plan.blend, lanes), *grid, detail)
+    return grid_launcher(build, Spec(plan.blend.stored, lanes), *grid, detail)

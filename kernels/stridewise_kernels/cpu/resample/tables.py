@@ -10,6 +10,7 @@ import numpy as np
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.native import WORD, fixed_word, repeat
 from stridewise_kernels.dtypes import DType
+from stridewise_kernels.jit.staging import staged
 from stridewise_kernels.plan.axes import Axis, Strides
 from stridewise_kernels.plan.resample import Resampling
 from stridewise_kernels.plan.taps import Array, Taps, crossed
@@ -61,6 +62,13 @@ def fold_taps(
         return Tap(fixed_word(at, 0), fixed_word(at, 1), simd.load(at + 2 * WORD, blend.held, 1, fixed=True))
 
     return fold_entries(table, index, _TAP_BYTES, blend, states, lambda at, current: step(read(at), current))
+
+
+@staged
+def only_offset(table: Value, index: Value) -> Value:
+    """That of a result's tap, where each has just one."""
+    offset: Value = fixed_word(table + fixed_word(table, 0) + index * _TAP_BYTES, 0)
+    return offset
 
 
 def _tap_table(taps: Taps, offsets: Array, positions: Array, held: DType) -> bytes:
