@@ -10,3 +10,4 @@ from stridewise.nn.functional.padding import *
 from stridewise.nn.functional.pooling import *
 from stridewise.nn.functional.regularisation import *
 from stridewise.nn.functional.resampling import *
+from stridewise.nn.functional.shuffling import *

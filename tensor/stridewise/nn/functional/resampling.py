@@ -1,9 +1,8 @@
-"""Resizing, and trading channels for pixels. A result is channels-last if its input is."""
+"""Resizing. A result is channels-last if its input is."""
 
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 from stridewise.dispatch import Plan, Primitive, as_tensor
@@ -11,7 +10,6 @@ from stridewise.layout import Layout
 from stridewise.nn.functional.mapped import (
     Maps,
     forward_plan,
-    in_order_of,
     linear_gradient,
     per_axis,
     remembered,
@@ -23,7 +21,7 @@ from stridewise_kernels.plan.axes import Shape
 from stridewise_kernels.plan.taps import Adaptive, Border, Scaling
 from stridewise_kernels.scalar.blends import COPY, SUM
 
-__all__ = ["interpolate", "pixel_shuffle", "pixel_unshuffle"]
+__all__ = ["interpolate"]
 
 _FILTERS = {
     "linear": ("linear", 1),
@@ -139,47 +137,3 @@ def interpolate(
     x, flags = as_tensor(input), (align_corners, recompute_scale_factor, antialias)
     maps = _maps_for(x._layout.shape, x._layout.element is not float64, size, scale_factor, mode, *flags)
     return (avg_pool if mode == "area" else resample).unary(maps, x)
-
-
-def _regrouped(x: Tensor, split: Shape, channel_axes: Shape, pixel_axes: Shape, merged: Shape) -> Tensor:
-    """Splits the last three axes into five, and merges those into new channels and pixels."""
-    leading, count = x.shape[:-3], x.ndim - 3
-
-    def permuted(tensor: Tensor, order: Shape) -> Tensor:
-        return tensor.permute(*range(count), *(count + axis for axis in order))
-
-    parts = x.reshape(*leading, *split)
-    if in_order_of(x._layout, x.shape[-2:], x._layout.element).is_contiguous:
-        return permuted(parts, channel_axes + pixel_axes).reshape(*leading, *merged, copy=True)
-    pixels = permuted(parts, pixel_axes + channel_axes).reshape(*leading, *merged[1:], merged[0], copy=True)
-    return permuted(pixels, (2, 0, 1))
-
-
-def _planes(op: str, x: Tensor, factor: int) -> Shape:
-    if x.ndim < 3 or operator.index(factor) < 1:
-        raise ValueError(f"{op}: expected (..., C, H, W) and a positive factor, not {x.shape} and {factor}")
-    return x.shape[-3:]
-
-
-def pixel_shuffle(input: Any, upscale_factor: int) -> Tensor:
-    """From (..., C * r², H, W) to (..., C, H * r, W * r)."""
-    x, r = as_tensor(input), upscale_factor
-    channels, height, width = _planes("pixel_shuffle", x, r)
-    if channels % (r * r):
-        raise ValueError(f"pixel_shuffle: the channels of shape {x.shape} must be a multiple of {r * r}")
-    channels //= r * r
-    return _regrouped(
-        x, (channels, r, r, height, width), (0,), (3, 1, 4, 2), (channels, height * r, width * r)
-    )
-
-
-def pixel_unshuffle(input: Any, downscale_factor: int) -> Tensor:
-    """From (..., C, H * r, W * r) to (..., C * r², H, W)."""
-    x, r = as_tensor(input), downscale_factor
-    channels, height, width = _planes("pixel_unshuffle", x, r)
-    if height % r or width % r:
-        raise ValueError(f"pixel_unshuffle: the last two sizes of shape {x.shape} must be multiples of {r}")
-    height, width = height // r, width // r
-    return _regrouped(
-        x, (channels, height, r, width, r), (0, 2, 4), (1, 3), (channels * r * r, height, width)
-    )

@@ -66,10 +66,6 @@ def _unflatten(input: Any, dim: int, unflattened_size: Any) -> Tensor:
     return x.reshape(*x.shape[:dim], *unflattened_size, *x.shape[dim:][1:])
 
 
-def _along_default_axis(function: Callable[..., Tensor], input: Any, dim: int | None = None) -> Tensor:
-    return function(input, int(as_tensor(input).ndim not in (0, 1, 3)) if dim is None else dim)
-
-
 def _pad(mode: str, rank: int, input: Any, padding: Any) -> Tensor:
     return F.pad(input, per_axis(padding, 2 * rank, "pad", "padding"), mode)
 
@@ -97,13 +93,8 @@ _LAYERS = [
     Identity,
     *(_layer(name, getattr(F, name.lower())) for name in _SAME_NAMED.split()),
     _layer("LeakyReLU", F.leaky_relu),
-    _layer("Softmax", partial(_along_default_axis, F.softmax), None, "`functional.softmax` as a layer."),
-    _layer(
-        "LogSoftmax",
-        partial(_along_default_axis, F.log_softmax),
-        None,
-        "`functional.log_softmax` as a layer.",
-    ),
+    _layer("Softmax", F.softmax, "dim"),
+    _layer("LogSoftmax", F.log_softmax, "dim"),
     _layer("Flatten", _flatten, None, "Merges the axes from `start_dim` to `end_dim`."),
     _layer("Unflatten", _unflatten, None, "Splits an axis into several."),
     _layer("Upsample", F.interpolate, "size scale_factor mode align_corners recompute_scale_factor"),
