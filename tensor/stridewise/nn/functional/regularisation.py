@@ -37,6 +37,18 @@ def _dropout_rule(shared_axes: int, x: Layout, *signatures: Signature) -> Plan:
 masked = Primitive("dropout", _dropout_rule)
 
 
+def _scaled_rule(_: None, x: Layout, factors: Layout) -> Plan:
+    builder, wide = Builder(), factors.element
+    product = builder.apply("multiply", wide, mapping.leaf(builder, x, wide, "dropout"), builder.memory(wide))
+    builder.cast(product, x.element)
+    return mapping.fresh(
+        builder.finish(), mapping.like_inputs(x.shape, x.element, [x], "dropout"), (x, factors)
+    )
+
+
+_scaled = Primitive("dropout", _scaled_rule)  # by factors that were drawn before, and rounded once
+
+
 def _drop(op: str, x: Any, p: float, training: bool, inplace: bool, shared_axes: int) -> Tensor:
     if not 0 <= p <= 1:
         raise ValueError(f"{op}: the probability must be between 0 and 1, not {p}")
@@ -55,8 +67,7 @@ def _drop(op: str, x: Any, p: float, training: bool, inplace: bool, shared_axes:
         # Where channels are last, one kernel would draw again for every pixel.
         channels = (*layout.shape[:-shared_axes], *[1] * shared_axes)
         ones = creation.ones(channels, dtype_of(layout.element.arithmetic), device=layout.device)
-        factors = masked(shared_axes, ones, first, threshold, scale, 0)
-        result = (tensor * factors).astype(layout.dtype, copy=False)
+        result = _scaled(None, tensor, masked(shared_axes, ones, first, threshold, scale, 0))
     else:
         result = masked(shared_axes, tensor, first, threshold, scale, 0)
     return tensor.copy_(result) if inplace else result
