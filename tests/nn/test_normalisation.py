@@ -71,6 +71,25 @@ def test_gradients(name, device):
         assert (read(x.grad) * step).sum() == pytest.approx(slope, rel=1e-6, abs=1e-7)
 
 
+@pytest.mark.parametrize("arrangement", [Arrangement(), CHANNELS_LAST], ids=["planar", "channels_last"])
+@pytest.mark.parametrize("groups", [2, 6])
+def test_group_gradients_of_large_planes_far_from_zero(groups, arrangement, device):
+    x, g, weight = arrays([(2, 6, 5, 7), (2, 6, 5, 7), (6,)], "float32")
+    x += 1000 + channels(np.arange(6, dtype="float32"))
+    held, given = (Guarded(each, device, arrangement).tensor for each in (x, g))
+    operands = [
+        each.requires_grad_() for each in (held, *(sw.asarray(weight.copy(), device=device) for _ in "wb"))
+    ]
+    found = sw.autograd.grad(f.group_norm(held, groups, *operands[1:]), operands, given)
+    rows, slopes = (wide(each).reshape(2, groups, -1) for each in (x, wide(g) * channels(weight)))
+    y = standard(rows, 2)
+    unscaled = slopes - slopes.mean(2, keepdims=True) - y * (slopes * y).mean(2, keepdims=True)
+    of_x = unscaled / np.sqrt(rows.var(2, keepdims=True) + 1e-5)
+    expected = of_x.reshape(x.shape), (g * y.reshape(x.shape)).sum((0, 2, 3)), wide(g).sum((0, 2, 3))
+    for tensor, exact in zip(found, expected, strict=True):
+        assert_close(tensor, exact, "float32", 8, scale=abs(exact).max())
+
+
 @pytest.mark.parametrize("half", HALVES)
 def test_halves_are_rounded_once(half, device):
     x, weight = (100 * arrays([(5, 300)])[0]).astype(half), arrays([(300,)], "float32")[0]

@@ -194,3 +194,38 @@ def test_large_channels_last_drop_the_same_channels(device, dtype):
     sw.random.seed(1)
     assert_same(found, read(F.dropout2d(x.contiguous(), 0.3)))
     assert found.stride() == x.stride()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+def test_picking_ignores_any_id_and_names_a_wrong_one_when_compiled(device, dtype):
+    scores = sw.asarray([[-1, -2], [math.nan, math.nan], [-4, -8]], device=device)
+    ids = sw.asarray([1, 255, 0], dtype, device=device)
+    loss = sw.compile(lambda scores, ids: F.nll_loss(scores, ids, ignore_index=255))
+    assert loss(scores, ids).item() == 3
+    with pytest.raises(IndexError, match="class id 254 is not from 0 to 1"):
+        loss(scores, ids - ids // 255)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_a_total_is_one_launch_and_has_the_terms_gradients(device, reduction):
+    x, y = (sw.asarray(small((3, 4), seed=i), device=device).requires_grad_() for i in range(2))
+    total, kernels = launched(F.smooth_l1_loss, x, y, reduction=reduction, beta=3)
+    expected = getattr(F.smooth_l1_loss(x, y, reduction="none", beta=3), reduction)()
+    assert len(kernels) == 1
+    for found, wanted in zip(
+        *([each.detach(), *sw.autograd.grad(each, [x, y])] for each in (total, expected)), strict=True
+    ):
+        assert_close(found, read(wanted), "float32", 4)
+
+
+def test_dice_has_a_gradient_for_each_operand(device):
+    rng = np.random.default_rng(0)
+    x, y, w = operands = [
+        sw.asarray(rng.random(shape), device=device).requires_grad_()
+        for shape in [(2, 3, 5), (2, 3, 5), (3, 1)]
+    ]
+    plain = 1 - (2 * (x * y * w).sum((0, 2)) + 0.5) / (((x + y) * w).sum((0, 2)) + 0.5)
+    losses = F.dice_loss(x, y, w, 0.5, "none", (0, -1)), plain
+    for found, wanted in zip(*(sw.autograd.grad((loss**2).sum(), operands) for loss in losses), strict=True):
+        np.testing.assert_allclose(read(found), read(wanted), atol=1e-14)
+    assert F.dice_loss(x[..., :0], y[..., :0], reduction="none").tolist() == [0, 0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,9 @@ import stridewise as sw
 from stridewise.autograd.rules.products import as_rows
 from stridewise.nn.functional import convolution, normalisation, padding, pooling, resampling, standardising
 from stridewise.nn.functional.activations import activation_gradient
+from stridewise.nn.functional.group_gradients import LEAST_PLANE, group_norm_gradients
 from stridewise.ops.attention import attention_gradients
-from stridewise.tape.table import Site, define, joint
+from stridewise.tape.table import RULES, Recipe, Rule, Site, define, joint, pullback, rule_for
 from stridewise_kernels.scalar.table import ACTIVATIONS
 
 
@@ -92,7 +94,10 @@ define("constant_pad", "x value", x=lambda g, call: padding.constant_pad_gradien
 
 @joint("layer_norm rms_norm group_norm", "x weight bias")
 def _norm(g: Any, call: Site, x: Any, weight: Any) -> Any:
-    return standardising.norm_gradients(call.name, call.parameters, g, x, weight, any(call.needs[1:]))
+    wants_weights = any(call.needs[1:])
+    if call.name == "group_norm" and x.size and math.prod(x.shape[2:]) >= LEAST_PLANE:
+        return group_norm_gradients(call.parameters, g, x, weight, wants_weights)
+    return standardising.norm_gradients(call.name, call.parameters, g, x, weight, wants_weights)
 
 
 @joint("batch_norm_training", "x weight bias", "out mean variance")
@@ -111,3 +116,32 @@ define(
 )
 define("log_softmax", "x", x=lambda g, call, out: normalisation.log_softmax_gradient(call.parameters, g, out))
 define("normalize", "x", x=lambda g, call, x: normalisation.normalize_gradient(call.parameters, g, x))
+
+
+def _loss_total(site: Site) -> Recipe:
+    """The terms' own rule, through which the total's gradient broadcasts."""
+    name, reducer = site.parameters
+    recipe, share = rule_for(name, ()).recipe(site), 1 / site.operands[0].size
+    if reducer == "sum":
+        return recipe
+    return recipe._replace(pullback=pullback(site, lambda g, saved: recipe.pullback.run(g * share, saved)))
+
+
+RULES["loss_total"] = Rule(_loss_total)
+
+
+def _through_dice(g: Any, call: Site, score: Any, total: Any, to_total: Any, to_common: Any) -> Any:
+    """`to_total` and `to_common` are an operand's slopes of the terms of Σ(x + y) and of Σxy."""
+    shape = [1 if axis in call.parameters else size for axis, size in enumerate(call.operands[0].shape)]
+    factor = (g / total).reshape(shape)
+    return to_total * (factor * score.reshape(shape)) - to_common * (2 * factor)
+
+
+define(
+    "dice_loss",
+    "x y weight smooth",
+    "out score total",
+    x=lambda g, call, score, total, y, weight: _through_dice(g, call, score, total, weight, y * weight),
+    y=lambda g, call, score, total, x, weight: _through_dice(g, call, score, total, weight, x * weight),
+    weight=lambda g, call, score, total, x, y: _through_dice(g, call, score, total, x + y, x * y),
+)

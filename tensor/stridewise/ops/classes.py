@@ -2,6 +2,7 @@
 
 A line's loss is minus the sum of its scores times their shares: `hit` at its class, `spread` at every class,
 each times that class's weight. So one pass serves plain, weighted and smoothed labels, with no gather.
+Where only the class's own score counts, `picked_loss` reads no others.
 """
 
 from __future__ import annotations
@@ -10,14 +11,16 @@ from typing import TYPE_CHECKING
 
 from stridewise import runners
 from stridewise.dispatch import Bound, Plan, Primitive, Signature
-from stridewise.forms import Plain
-from stridewise.layout import Layout, common_device, dense
-from stridewise.ops import mapping
+from stridewise.forms import Plain, Staged
+from stridewise.layout import Layout, common_device, dense, strided
+from stridewise.ops import gathering, mapping
 from stridewise.ops.launching import launched
 from stridewise_kernels import registry
 from stridewise_kernels.dtypes import DType, bool_, float64, int64, uint64
 from stridewise_kernels.expr import Builder, Expr
+from stridewise_kernels.formula import Term
 from stridewise_kernels.plan.axes import Strides
+from stridewise_kernels.plan.fused import plan_fused
 from stridewise_kernels.plan.reduce import plan_reduction
 from stridewise_kernels.registry import Kernel
 
@@ -74,13 +77,23 @@ class_loss = Primitive("class_loss", _loss_rule)
 class_loss_gradient = Primitive("class_loss_gradient", _gradient_rule)
 
 
+def _is_used(builder: Builder, ids: Layout) -> tuple[int, int]:
+    """The nodes of an id, and of whether it differs from the next operand, the ignored one."""
+    target = builder.cast(builder.memory(ids.element), int64)
+    return target, builder.apply("not_equal", bool_, target, builder.scalar(int64))
+
+
+def _unknown_class(op: str, ids: Tensor, classes: int) -> IndexError:
+    found = ids[(ids < 0) | (ids >= classes)][0].item()
+    return IndexError(f"{op}: class id {found} is not from 0 to {classes - 1}, nor ignore_index")
+
+
 def _check_rule(parameters: tuple[str, int, int], ids: Layout) -> Plan:
     op, classes, ignored = parameters
 
     def bind() -> Bound:
         builder, still = Builder(), (0,) * ids.ndim
-        target = builder.cast(builder.memory(ids.element), int64)
-        is_used = builder.apply("not_equal", bool_, target, builder.scalar(int64))
+        target, is_used = _is_used(builder, ids)
         is_outside = builder.apply(
             "greater_equal", bool_, builder.cast(target, uint64), builder.scalar(uint64)
         )
@@ -96,8 +109,7 @@ def _check_rule(parameters: tuple[str, int, int], ids: Layout) -> Plan:
             is_wrong = allocate()
             kernel.run(is_wrong._address, target._address, ignored, classes)
             if is_wrong.item():
-                found = target[(target != ignored) & ((target < 0) | (target >= classes))][0].item()
-                raise IndexError(f"{op}: class id {found} is not from 0 to {classes - 1}, nor ignore_index")
+                raise _unknown_class(op, target[target != ignored], classes)
 
         return Bound(run, [kernel])
 
@@ -105,3 +117,59 @@ def _check_rule(parameters: tuple[str, int, int], ids: Layout) -> Plan:
 
 
 check_classes = Primitive("check_classes", _check_rule)
+
+
+def _positions_rule(_: None, ids: Layout, ignored: Signature) -> Plan:
+    """An ignored line picks class 0."""
+    builder = Builder()
+    target, is_used = _is_used(builder, ids)
+    builder.apply("multiply", int64, target, builder.cast(is_used, int64))
+    return mapping.fresh(builder.finish(), dense(ids.shape, int64, ids.device), (ids, ignored))
+
+
+def _pick_rule(op: str, x: Layout, positions: Layout) -> Plan:
+    """Gives the scores in the ids' shape. Read as unsigned, a negative id is out of range."""
+    (batch, *rest), (batch_stride, *strides) = positions.shape, positions.strides
+    lines = strided((batch, 1, *rest), (batch_stride, 0, *strides), uint64, positions.device)
+    out = dense(positions.shape, x.element, common_device([x, positions], op, ""))
+    picked = dense(lines.shape, x.element, x.device)
+
+    def refuse(_: Tensor, ids: Tensor) -> None:
+        raise _unknown_class(op, ids, x.shape[1])
+
+    def bind() -> Bound:
+        kernel = gathering.indexed_kernel("gather", gathering.Picks((1,), None), picked, x, [lines])
+        return Bound(runners.allocating(out, kernel.run, (x, positions), refuse), [kernel])
+
+    return Plan(out, bind)
+
+
+def _picked_loss_rule(reduction: str, picked: Layout, ids: Layout, ignored: Signature) -> Plan:
+    builder, wide, shape = Builder(), picked.element.arithmetic, picked.shape
+    score = Term(builder, builder.memory(picked.element)).to(wide)
+    is_used = Term(builder, _is_used(builder, ids)[1])
+    loss = is_used.apply("where", score.apply("negative"), score.like(0), dtype=wide)
+    if reduction != "none":
+        loss = (
+            loss.reduce("sum") if reduction == "sum" else loss.reduce("sum") / is_used.to(wide).reduce("sum")
+        )
+    out = dense(shape if reduction == "none" else (), picked.element, picked.device)
+    builder.store(loss.to(out.element).node)
+    expr, axes = builder.finish(), () if reduction == "none" else range(len(shape))
+    strides = [picked.strides, ids.strides, (0,) * len(shape), out.strides_for(shape)]
+
+    def kernel_for() -> Kernel:
+        return registry.choose("fused", out.device, plan_fused(expr, shape, strides, axes, stores_first=True))
+
+    return launched(out, (picked, ids, ignored), kernel_for, Staged(kernel_for, expr, shape, strides, axes))
+
+
+_positions = Primitive("class_positions", _positions_rule)
+_pick = Primitive("class_scores", _pick_rule)
+_picked_loss = Primitive("picked_loss", _picked_loss_rule)
+
+
+def picked_loss(op: str, scores: Tensor, ids: Tensor, ignored: int, reduction: str) -> Tensor:
+    """The loss without weights, smoothing or a gradient, of scores that are not empty. It checks the ids."""
+    loss: Tensor = _picked_loss(reduction, _pick(op, scores, _positions(None, ids, ignored)), ids, ignored)
+    return loss

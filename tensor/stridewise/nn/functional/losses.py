@@ -8,9 +8,10 @@ from typing import Any
 
 from stridewise.dispatch import as_tensor, effect
 from stridewise.dtypes import dtype_of
-from stridewise.layout import check_broadcasts
+from stridewise.layout import as_axes, check_broadcasts, integers
+from stridewise.nn.functional import totals
 from stridewise.nn.functional.normalisation import log_softmax
-from stridewise.ops import classes, creation, gathering
+from stridewise.ops import classes, creation
 from stridewise.ops.elementwise import ELEMENTWISE
 from stridewise.ops.host import as_tensor_beside
 from stridewise.tape.leaves import without_gradient
@@ -28,7 +29,7 @@ __all__ = [
     "smooth_l1_loss",
 ]
 
-_MANY_CLASSES, _MANY_SCORES = 32, 1 << 17  # from which picking scores beats reading them all
+_MANY_CLASSES, _FEW_SCORES = 32, 4096  # with either, picking scores beats reading them all
 
 
 def _reduction(op: str, reduction: str, size_average: bool | None = None, reduce: bool | None = None) -> str:
@@ -65,7 +66,11 @@ def _weights(op: str, weight: Any, x: Tensor) -> Tensor:
 def _pointwise(
     op: str, name: str, input: Any, target: Any, weight: Any, reduction: str, *extra: Any
 ) -> Tensor:
-    losses = ELEMENTWISE[name].apply(None, *_pair(op, input, target), *extra)
+    x, y = _pair(op, input, target)
+    # Only the elementwise kernel reads operands quickly whose layouts differ.
+    if weight is None and reduction != "none" and x._layout.strides == y._layout.strides and x._layout.size:
+        return totals.pointwise((name, reduction), x, y, *extra)
+    losses = ELEMENTWISE[name].apply(None, x, y, *extra)
     return _reduced(losses if weight is None else losses * _weights(op, weight, losses), reduction)
 
 
@@ -194,21 +199,16 @@ def _by_class_ids(
     if len(shape) < 2 or ids._layout.shape != (shape[0], *shape[2:]):
         raise ValueError(f"{op}: scores (N, C, ...) need class ids (N, ...), but got {shape} and {ids.shape}")
     weights, ignored = _class_weights(op, weight, scores), operator.index(ignored)
+    size, is_plain = scores._layout.size, weight is None and not smoothing and not scores.requires_grad
+    if is_plain and size and (shape[1] >= _MANY_CLASSES or size <= _FEW_SCORES):
+        return classes.picked_loss(op, scores, ids, ignored, reduction)
     if ids._layout.size:
         classes.check_classes((op, shape[1], ignored), ids)
-    if not scores._layout.size:
+    if not size:
         return _reduced(scores.sum(1), reduction)
     lines, spread = ids.unsqueeze(1), smoothing / shape[1]
-    is_sparse = weight is None and not smoothing and not scores.requires_grad
-    if is_sparse and shape[1] >= _MANY_CLASSES and scores._layout.size >= _MANY_SCORES:
-        # Each line shrinks to its chosen score, as class 0; an ignored line's class is 1.
-        is_ignored = lines == ignored
-        chosen = gathering.take_along_axis(scores, lines * ~is_ignored, 1)
-        loss = classes.class_loss(reduction != "none", chosen, is_ignored, 1.0, 1, 1.0, 0.0, 0.0, 0)
-    else:
-        loss = classes.class_loss(
-            reduction != "none", scores, lines, weights, ignored, 1 - smoothing + spread, spread, 0.0, 0
-        )
+    hit = 1 - smoothing + spread
+    loss = classes.class_loss(reduction != "none", scores, lines, weights, ignored, hit, spread, 0.0, 0)
     if reduction == "mean" and weight is None:
         loss = loss / (ids != ignored).sum(dtype=dtype_of(element.arithmetic))
     elif reduction == "mean":
@@ -266,15 +266,13 @@ def dice_loss(
 
     The sums run over `dim`, by default all axes but the first. `weight` scales each element's terms.
     """
-    x, y = _pair("dice_loss", input, target)
+    op = "dice_loss"
+    x, y = _pair(op, input, target)
     if not 0 <= smooth < math.inf:
-        raise ValueError(f"dice_loss: smooth can't be negative, but is {smooth}")
-    axes, wide = (
-        tuple(range(x.ndim > 1, x.ndim)) if dim is None else dim,
-        dtype_of(x._layout.element.arithmetic),
-    )
-    weights = None if weight is None else _weights("dice_loss", weight, x)
-    parts = (x * y, x, y) if weights is None else (x * (y * weights), x * weights, y * weights)
-    common, predicted, actual = (part.sum(axes, dtype=wide) for part in parts)
-    losses = 1 - (2 * common + smooth) / (predicted + (actual + smooth))
-    return _reduced(losses, _reduction("dice_loss", reduction))
+        raise ValueError(f"{op}: smooth can't be negative, but is {smooth}")
+    axes = tuple(range(x.ndim > 1, x.ndim) if dim is None else as_axes(integers(dim, op), x.ndim, op))
+    weights, reduction = 1.0 if weight is None else _weights(op, weight, x), _reduction(op, reduction)
+    if not x.size:
+        total = x.sum(axes, dtype=dtype_of(x._layout.element.arithmetic)) + smooth
+        return _reduced(1 - total / total, reduction)
+    return _reduced(totals.dice(axes, x, y, weights, float(smooth))[0], reduction)

@@ -110,7 +110,7 @@ class _Moments(NamedTuple):
         return self.shifted - self.error
 
 
-def _moments(x: Term, eps: float, rounded_mean: Term | None = None) -> _Moments:
+def moments_of(x: Term, eps: float, rounded_mean: Term | None = None) -> _Moments:
     rounded_mean = rounded_mean or x.reduce("mean")
     shifted = x - rounded_mean
     error = shifted.reduce("mean")
@@ -128,7 +128,7 @@ def _forward_rule(op: str, parameters: Parameters, x: Layout, weight: Signature,
     def formula(x: Term, weight: Term, bias: Term) -> list[Term]:
         if op == "rms_norm":
             return [x * _rms_scale(x, eps) * weight + bias]
-        moments = _moments(x, eps)
+        moments = moments_of(x, eps)
         if isinstance(extent, tuple):
             return [moments.centred * moments.scale * weight + bias]
         scale = moments.scale * weight  # which changes only from channel to channel
@@ -159,7 +159,7 @@ def _input_gradient_rule(
         if op == "rms_norm":
             scale = _rms_scale(x, eps)
             return [(weighted - x * ((weighted * x).reduce("mean") * scale * scale)) * scale, scale]
-        moments = _moments(x, eps)
+        moments = moments_of(x, eps)
         return [_through_moments(weighted, moments)[0] * moments.scale, moments.scale, moments.mean]
 
     results = [rows.result(), *[rows.statistic()] * (1 if op == "rms_norm" else 2)]
@@ -186,7 +186,7 @@ def _batch_gradient_rule(eps: float, x: Layout, gradient: Layout, *others: Signa
     rows = _Rows("batch_norm", None, x)
 
     def formula(x: Term, gradient: Term, weight: Term, mean: Term, count: Term) -> list[Term]:
-        moments = _moments(x, eps, mean)
+        moments = moments_of(x, eps, mean)
         unscaled, gradient_mean, overlap = _through_moments(gradient, moments)
         return [unscaled * (moments.scale * weight), overlap * count, gradient_mean * count]
 
