@@ -169,6 +169,12 @@ def test_onnxs_asymmetric_padding_and_coordinates(device):
         assert resampling.resample((scaling,), x).tolist() == [[expected]]
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_antialiasing_leaves_an_axis_alone_that_keeps_its_size(device, mode):
+    x = sw.asarray(small((1, 2, 5, 8)), device=device)
+    assert_same(F.interpolate(x, scale_factor=1.1, mode=mode, antialias=True), read(x))
+
+
 def test_pixel_shuffles_undo_each_other(device):
     x = sw.arange(32, device=device).reshape(1, 8, 2, 2)
     shuffled = F.pixel_shuffle(x, 2)

@@ -77,6 +77,7 @@ def _filtered(
     mode: str, size: int, length: int, scale: float | None, aligns: bool, antialias: bool, is_single: bool
 ) -> Scaling:
     if antialias:  # PyTorch keeps the half pixel even when it aligns the corners
+        scale = None if size == length else scale  # and it leaves an axis alone that keeps its size
         scale = (length - 1) / (size - 1) if aligns and min(size, length) > 1 else scale
         scale = math.inf if aligns and min(size, length) == 1 else scale
         return Scaling(length, mode, scale, "half_pixel", "floor", -0.5, True, True, is_single)
