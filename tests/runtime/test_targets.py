@@ -80,6 +80,15 @@ def test_products_of_extreme_factors(dtype):
     assert_same(sw.asarray(rows).prod(1), rows[:, -1])
 
 
+def test_draws_small_matrices_extremes_and_transforms():
+    values = sw.random.default_rng(0).standard_normal((130, 36)).numpy()
+    assert (values.mean(), values.std()) == pytest.approx((0, 1), abs=0.05)
+    matrices = values.reshape(130, 6, 6)
+    np.testing.assert_allclose(sw.linalg.det(matrices).numpy(), np.linalg.det(matrices), 1e-6)
+    assert_same(sw.asarray(values).argpartition(-2)[:, -2:], values.argsort()[:, -2:])
+    np.testing.assert_allclose(sw.fft.rfft(values[:3]).numpy(), np.fft.rfft(values[:3]), atol=1e-5)
+
+
 def test_scans_short_rows_gathers_and_masks():
     values, index = small((301, 3)), np.arange(-67, 67) * 5
     x = sw.asarray(values)

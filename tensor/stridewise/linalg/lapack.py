@@ -13,6 +13,7 @@ from itertools import starmap
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from stridewise.dtypes import Element, dtype_of
 from stridewise.layout import Layout
@@ -82,12 +83,14 @@ def qr(mode: str, x: Layout, results: Results) -> Function | None:
     expand = _UFUNCS.get("qr_complete" if mode == "complete" and rows > columns else "qr_reduced")
     if factor is None or expand is None or not x.size:
         return None
-    wide = x.dtype.char.translate(_DOUBLED)
-    row, column = np.ogrid[: rows if mode == "complete" else min(rows, columns), :columns]
+    wide = np.dtype(x.dtype.char.translate(_DOUBLED))
+    r_rows = rows if mode == "complete" else min(rows, columns)
+    is_upper = sliding_window_view(np.arange(1 - r_rows, columns) >= 0, columns)[::-1]
 
     def fill(array: Array, q: Array, r: Array) -> None:
         packed = array.astype(wide)
         expand(packed, factor(packed), q)
-        r[...] = np.where(row <= column, packed[..., : len(row), :], 0)
+        r.fill(0)
+        np.copyto(r, packed[..., :r_rows, :], "same_kind", is_upper)
 
     return _or_else(fill, partial(np.linalg.qr, mode=mode), x, results, 1)

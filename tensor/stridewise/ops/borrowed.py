@@ -72,7 +72,7 @@ def _on_cpu(work: Work, inputs: Sequence[Layout], outs: Sequence[Layout]) -> Run
     compute = work.on_host or (lambda *arrays: _arrays(work, np, arrays))
 
     def run(*operands: Tensor) -> list[Tensor]:
-        results = []
+        results: list[Tensor] = []
         for array in compute(*map(host.exported.call, operands)):
             results.append(_adopted(array, host.address_of(array), outs[len(results)]))
         return results
