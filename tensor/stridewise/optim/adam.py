@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import stridewise as sw
-from stridewise.optim.fused import Batch, FusedOptimizer, Recipe, check_range
+from stridewise.optim.fused import Batch, FusedOptimizer
+from stridewise.optim.groups import Recipe, check_range
 
 _BUFFERS = "exp_avg", "exp_avg_sq", "max_exp_avg_sq"
 

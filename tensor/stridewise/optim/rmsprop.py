@@ -8,7 +8,8 @@ from typing import Any
 
 import stridewise as sw
 from stridewise.optim.adam import adam_mean, adam_square
-from stridewise.optim.fused import Batch, FusedOptimizer, Recipe, check_range
+from stridewise.optim.fused import Batch, FusedOptimizer
+from stridewise.optim.groups import Recipe, check_range
 from stridewise.optim.sgd import sgd_momentum, sgd_step
 
 

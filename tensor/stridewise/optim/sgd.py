@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import stridewise as sw
-from stridewise.optim.fused import Batch, FusedOptimizer, Recipe, add_scaled, check_range
+from stridewise.optim.fused import Batch, FusedOptimizer, add_scaled
+from stridewise.optim.groups import Recipe, check_range
 
 
 def _recipe(options: Mapping[str, Any]) -> Recipe:
