@@ -5,6 +5,7 @@ import pytest
 
 import stridewise as sw
 from stridewise_kernels import registry
+from stridewise_kernels.cpu import caches
 from stridewise_kernels.cpu.entry import brief_launch
 from stridewise_kernels.jit import loader, target
 from support.arrays import assert_close, launched, small
@@ -137,6 +138,19 @@ def test_stores_over_leaves_that_later_nodes_read(shape, device):
     p.store(p("subtract", weight, moment), over=weight)
     p.store(p("divide", weight, moment))
     p.check()
+
+
+@pytest.mark.cpu_only
+def test_results_that_outgrow_the_caches(monkeypatch):
+    monkeypatch.setattr(caches, "shared_bytes", lambda: 1024)
+
+    def function(x, y):
+        return y.add_(x), x * y, x > y
+
+    x, y, twin = (sw.asarray(small((3, 5001), seed=seed))[:, 1:] for seed in (0, 1, 1))
+    results, kernels = launched(sw.compile(function), x, y)
+    assert [z.tolist() for z in results] == [z.tolist() for z in function(x, twin)]
+    assert kernels == ["fused.along"]
 
 
 @pytest.mark.parametrize(("shape", "axes"), [*LAYOUTS[2:4], *LAYOUTS[6:9]])

@@ -14,12 +14,13 @@ from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import step_along
 from stridewise_kernels.cpu.fused.loops import each
 from stridewise_kernels.cpu.fused.tile import Spec, Tile, Values, task_for
-from stridewise_kernels.cpu.native import Integer, least, repeat, stepping
+from stridewise_kernels.cpu.native import CACHE_LINE, Integer, least, repeat, stepping, when
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import int32, int64
+from stridewise_kernels.expr import MEMORY
 from stridewise_kernels.plan.stages import Scope
 from stridewise_kernels.scalar.bundle import Bundle
-from stridewise_kernels.scalar.value import Value, constant, select, splat
+from stridewise_kernels.scalar.value import Number, Value, constant, select, splat
 
 _STEPS_IN_A_SPAN = 8  # before a sum is widened
 _ENDLESS = 1 << 60
@@ -125,5 +126,26 @@ class _Along(Tile):
         step(constant(0, int64), self.rows)
 
 
+class _Streaming(_Along):
+    """Only addresses tell whether a result starts on a cache line, and whether it overwrites a leaf."""
+
+    def run_block(self, block: Any, workspace: Value) -> None:
+        super().run_block(block, workspace)
+        simd.fence()
+
+    def store(self, operand: int, at: Pointers, strides: Any, x: Number, lanes: int, count: Any) -> None:
+        access = self.spec.accesses[operand]
+        if count is not None or access.step != 1 or lanes * access.dtype.size < CACHE_LINE:
+            return super().store(operand, at, strides, x, lanes, count)
+        streams = at[operand] & CACHE_LINE - 1 == 0
+        for node, i in self.operand_of.items():
+            if self.spec.expr[node].op == MEMORY:  # a line that was just read is cheaper to overwrite
+                streams &= self.pointers[i] != self.pointers[operand]
+        with when(streams):
+            simd.store(at[operand], splat(x, lanes), streaming=True)
+        with when(~streams):
+            super().store(operand, at, strides, x, lanes, count)
+
+
 def build(spec: Spec) -> Callable[..., Any]:
-    return task_for(spec, _Along)
+    return task_for(spec, _Streaming if spec.streams else _Along)

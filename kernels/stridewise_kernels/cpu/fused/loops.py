@@ -6,21 +6,13 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from stridewise_kernels.cpu import simd
-from stridewise_kernels.cpu.native import Integer, least, stepping, when
+from stridewise_kernels.cpu.native import Integer, least, stepping
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.scalar.value import Number, Value, splat
 
 
 def each(count: Value, step: Callable[[Value], object]) -> None:
     stepping(0, count, 1, (), lambda i, _: step(i))
-
-
-def vectors(columns: Value, lanes: int, step: Callable[[Value, Value | None], object]) -> None:
-    """`step(column, None)` for each whole vector, and `step(column, count)` for what is left."""
-    whole = columns & -lanes
-    stepping(0, whole, lanes, (), lambda column, _: step(column, None))
-    with when(whole < columns):
-        step(whole, columns - whole)
 
 
 def wide_vectors(columns: Value, lanes: int, side_by_side: int, step: Callable[..., object]) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from stridewise_kernels.cpu import simd
-from stridewise_kernels.cpu.fused.loops import each, vectors
+from stridewise_kernels.cpu.fused.loops import each
 from stridewise_kernels.cpu.fused.tile import Tile
-from stridewise_kernels.cpu.native import least, stepping
+from stridewise_kernels.cpu.native import by_vectors, least, stepping
 from stridewise_kernels.cpu.records import advance
 from stridewise_kernels.expr import STORE
 from stridewise_kernels.scalar.value import Value
@@ -38,7 +38,7 @@ class PackingTile(Tile):
 
             each(detail.elements, gather)
 
-        vectors(block.columns, lanes, gather_vector)
+        by_vectors(block.columns, lanes, gather_vector)
 
     def _turn(self, block: Any, node: int) -> None:
         """A square at a time. Past the last row, that row is used again."""

@@ -8,9 +8,9 @@ from typing import Any
 
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import step_along
-from stridewise_kernels.cpu.fused.loops import vectors
 from stridewise_kernels.cpu.fused.packing import PackingTile
 from stridewise_kernels.cpu.fused.tile import Spec, Values, task_for
+from stridewise_kernels.cpu.native import by_vectors
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import int64
 from stridewise_kernels.expr import STORE, evaluate_part
@@ -21,7 +21,7 @@ from stridewise_kernels.scalar.value import Number, Value, constant, splat
 
 class _Short(PackingTile):
     def run_steps(self) -> None:
-        vectors(self.rows, self.spec.lanes, self._run_vector)
+        by_vectors(self.rows, self.spec.lanes, self._run_vector)
 
     def _run_vector(self, row: Value, count: Value | None) -> None:
         spec, passes = self.spec, self.schedule.passes
@@ -80,7 +80,7 @@ class _Short(PackingTile):
             simd.store(places[0][operand], whole, None if count is None else count * len(values))
             return
         for at, x in zip(places, values, strict=True):
-            self.spec.accesses[operand].write(at[operand], self.strides[operand], x, lanes, count)
+            self.store(operand, at, self.strides, x, lanes, count)
 
 
 def build(spec: Spec) -> Callable[..., Any]:

@@ -14,8 +14,8 @@ from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import Access, step_along
 from stridewise_kernels.cpu.blocks import Grid, block_of
 from stridewise_kernels.cpu.entry import SCRATCH_BYTES
-from stridewise_kernels.cpu.fused.loops import Planes, each, vectors
-from stridewise_kernels.cpu.native import Integer, fixed_word, least, most, stepping, when
+from stridewise_kernels.cpu.fused.loops import Planes, each
+from stridewise_kernels.cpu.native import Integer, by_vectors, fixed_word, least, most, stepping, when
 from stridewise_kernels.cpu.records import Nest, Pointers, advance, divide, locate, reader
 from stridewise_kernels.dtypes import DType, int64
 from stridewise_kernels.expr import MEMORY, Expr, evaluate_part
@@ -47,6 +47,7 @@ class Spec(NamedTuple):
     dense: tuple[int, ...] = ()  # operands that are moved a whole row at a time
     lag: int = 0  # rows from one pass to the next, where passes share a loop
     is_one_span: bool = False  # whether a whole row may be summed in its own dtype
+    streams: bool = False  # whether results bypass the caches, where they can
 
 
 class Detail(NamedTuple):
@@ -145,7 +146,7 @@ class Tile:
         raise NotImplementedError
 
     def for_row_vectors(self, step: Callable[[Value, Value | None], object]) -> None:
-        vectors(self.rows, self.spec.lanes, step)
+        by_vectors(self.rows, self.spec.lanes, step)
 
     def states(self, level: int, chunk: Value | int) -> Planes:
         start = self.home + self.detail.values_bytes + chunk * self.detail.states_bytes
@@ -213,7 +214,10 @@ class Tile:
             if operand in self.spec.packed:
                 self.packed.store(node, place, value, lanes)
             else:
-                self.spec.accesses[operand].write(at[operand], strides[operand], value, lanes, count)
+                self.store(operand, at, strides, value, lanes, count)
+
+    def store(self, operand: int, at: Pointers, strides: Any, x: Number, lanes: int, count: Any) -> None:
+        self.spec.accesses[operand].write(at[operand], strides[operand], x, lanes, count)
 
     def row_values(self, stage: Stage, row: Value, lanes: int) -> Values:
         """What a pass is given that does not change along a row."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from stridewise_kernels.cpu import caches
 from stridewise_kernels.cpu.fused import across, along, pairs, short, staggered
 from stridewise_kernels.cpu.fused.launch import MOST_CHUNKS, ROW_MULTIPLE, ROW_TIME, Problem, bytes_of
 from stridewise_kernels.cpu.fused.tile import HOME_BYTES, KEPT_BYTES, PACKED_BYTES, Spec
@@ -40,6 +41,13 @@ def _moving(plan: Fused) -> list[int]:
     return [i for i, scope in enumerate(scopes) if scope == Scope.ELEMENT and rows.strides[i]]
 
 
+def _streams(problem: Problem) -> bool:
+    """For elementwise work that outgrows the caches. Results that bypass them leave room for the leaves."""
+    plan = problem.plan
+    touched = plan.size * problem.element_bytes
+    return problem.is_elementwise and plan.count >= _FAR and touched >= 1.5 * caches.shared_bytes()
+
+
 def _prepare_along(plan: Fused) -> Run:
     problem, (rows, run) = Problem(plan, plan.reduced[0]), (plan.kept[0], plan.reduced[0])
     lanes, passes = problem.lanes, len(problem.bundles)
@@ -52,7 +60,7 @@ def _prepare_along(plan: Fused) -> Run:
     if are_interleaved and chunks > 1:  # the rows of a chunk read the same lines, which must stay in cache
         chunks = min(max(chunks, row_bytes * rows.size // _SECOND_CACHE_BYTES), MOST_CHUNKS)
     keeps = chunks == 1 and tile_rows * pitch * problem.kept_bytes <= KEPT_BYTES
-    spec = problem.spec(problem.unrolling, 1, keeps)
+    spec = problem.spec(problem.unrolling, 1, keeps)._replace(streams=_streams(problem))
     sizes = {
         "width": lanes,
         "state_width": lanes * tile_rows,
