@@ -42,7 +42,7 @@ def test_decompositions_hold_in_the_operands_precision(size, dtype):
         assert_near(u * values[..., None, :] @ vh, x, dtype, 200)
         assert_near(x @ sw.linalg.pinv(x).numpy() @ x, x, dtype, 200)
         for mode in ("reduced", "complete"):
-            assert_near(sw.linalg.qr(x, mode=mode), np.linalg.qr(x, mode), dtype, 2)
+            assert_near(sw.linalg.qr(x, mode=mode), np.linalg.qr(x, mode), dtype, 200 if size > 31 else 2)
 
 
 @pytest.mark.parametrize("size", [3, 40])

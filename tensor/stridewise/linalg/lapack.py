@@ -6,8 +6,9 @@ factor it. They stay the last word: they get any call that fails here, and all c
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from itertools import starmap
 from typing import Any
@@ -18,17 +19,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 from stridewise.dtypes import Element, dtype_of
 from stridewise.layout import Layout
 from stridewise.ops.sharing import by_pieces
+from stridewise_kernels.dtypes import float32
 from stridewise_kernels.plan.axes import Shape
 
 Array = np.ndarray[Any, Any]
 Function = Callable[..., Any]
 Results = Sequence[tuple[Shape, Element]]
 
-_UFUNCS = vars(import_module("numpy.linalg._umath_linalg"))
+_MODULE = import_module("numpy.linalg._umath_linalg")
+_UFUNCS = vars(_MODULE)
 # With fewer rows and columns, double precision costs next to nothing more, and LAPACK uses no threads.
 _LEAST_LARGE_SIZE = 32
 _COST = 64  # of an element of a small matrix, as `by_pieces` counts it
 _MOST_THREADS = 4  # since they contend for OpenBLAS's buffers
+_BLOCK = 64  # columns that a workspace has room for
 _DOUBLED = str.maketrans("fF", "dD")
 _raising_failure = np.errstate(all="ignore", invalid="raise")  # that flag is how the ufuncs report one
 
@@ -76,8 +80,34 @@ def by_ufunc(name: str, public: Function, inputs: Sequence[Layout], results: Res
     return _or_else(fill, public, inputs[0], results, _MOST_THREADS if name.startswith(("eig", "svd")) else 1)
 
 
+@cache
+def _routine(name: str) -> Any:
+    """From the OpenBLAS of NumPy's wheels, whose names promise 64-bit integers. None for another LAPACK."""
+    return getattr(ctypes.CDLL(_MODULE.__file__), f"scipy_{name}_64_", None)
+
+
+def _call(name: str, *arguments: int | Array) -> None:
+    """Fortran takes each argument by address, and a last one for the status."""
+    arrays = [np.array([x], np.int64) if isinstance(x, int) else x for x in (*arguments, 0)]
+    _routine(name)(*[array.ctypes for array in arrays])
+    if status := arrays[-1][0]:
+        raise ValueError(f"{name} refused argument {-status}")
+
+
+def _single_qr(is_upper: Array, array: Array, q: Array, r: Array) -> None:
+    (rows, columns), q_columns = array.shape[-2:], q.shape[-1]
+    packed = np.zeros((rows, max(columns, q_columns)), np.float32, "F")
+    scales, work = np.empty(min(rows, columns), np.float32), np.empty(packed.shape[1] * _BLOCK, np.float32)
+    for at in np.ndindex(array.shape[:-2]):
+        packed[:, :columns] = array[at]
+        _call("sgeqrf", rows, columns, packed, rows, scales, work, work.size)
+        r[at] = np.where(is_upper, packed[:q_columns, :columns], 0)
+        _call("sorgqr", rows, q_columns, scales.size, packed, rows, scales, work, work.size)
+        q[at] = packed[:, :q_columns]
+
+
 def qr(mode: str, x: Layout, results: Results) -> Function | None:
-    """NumPy has this only in double precision, and threads slow it down."""
+    """NumPy's ufuncs for this have only double precision, and threads slow them down."""
     rows, columns = x.shape[-2:]
     factor = _UFUNCS.get("qr_r_raw")
     expand = _UFUNCS.get("qr_complete" if mode == "complete" and rows > columns else "qr_reduced")
@@ -93,4 +123,10 @@ def qr(mode: str, x: Layout, results: Results) -> Function | None:
         r.fill(0)
         np.copyto(r, packed[..., :r_rows, :], "same_kind", is_upper)
 
-    return _or_else(fill, partial(np.linalg.qr, mode=mode), x, results, 1)
+    is_large_single = x.element is float32 and min(rows, columns) >= _LEAST_LARGE_SIZE
+    quickest = (
+        partial(_single_qr, is_upper)
+        if is_large_single and _routine("sgeqrf") and _routine("sorgqr")
+        else fill
+    )
+    return _or_else(quickest, partial(np.linalg.qr, mode=mode), x, results, 1)
