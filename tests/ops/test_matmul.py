@@ -95,6 +95,7 @@ def test_any_batches_and_layouts_multiply_as_in_numpy(device, data):
         *[("packed", (13, k), (k, 70)) for k in (255, 256, 257, 512, 513, 1024, 1025, 1537)],
         ("packed", (523, 1031), (1031, 601)),
         ("deep", (3, 20_011), (20_011, 3)),
+        ("deep", (2, 300_007), (300_007, 2)),
         ("deep", (33, 8192), (8192, 70)),
         *[("narrow", (m, 1031), (1031, n)) for m, n in [(8, 2), (523, 3), (13, 4), (67, 5)]],
         ("narrow", (5, 37, 211), (5, 211, 2)),
@@ -134,6 +135,13 @@ def test_a_few_vectors_may_lie_any_way_on_either_side(device, variant, m, n, arr
     assert check(*(guarded(size, "float32", device, way) for size, way in sizes)) == kernel_on(
         device, variant
     )
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("variant", "k"), [("narrow", 601), ("deep", 70_001)])
+def test_a_few_long_rows_meet_each_other(device, variant, k):
+    a, b = guarded((3, k), "float32", device), guarded((k, 2), "float32", device, TRANSPOSED, seed=1)
+    assert check(a, b) == [f"matmul.{variant}"]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

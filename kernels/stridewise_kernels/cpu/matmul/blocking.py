@@ -84,10 +84,10 @@ def tile_shape(cpu: Target, dtype: DType, m: int, n: int) -> tuple[int, int]:
     """MR, and NR in vectors. A narrow C gets a taller tile, and a short C one that fits it."""
     rows, vectors = blocking(cpu)[:2]
     if dtype.kind == "c":
-        return rows - (cpu.registers < 32) * 2, vectors // 2
-    if 2 * ceil_div(n, cpu.lanes(dtype)) <= vectors:
+        rows, vectors = rows - (cpu.registers < 32) * 2, vectors // 2
+    elif 2 * ceil_div(n, cpu.lanes(dtype)) <= vectors:
         rows, vectors = MOST_TILE_ROWS, vectors // 2
-    return (1 if m == 1 else 4 if m <= 8 and rows < 8 else rows), vectors
+    return (1 if m == 1 else min(rows, 4) if m <= 8 and rows < 8 else rows), vectors
 
 
 def fitting_rows(m: int, most: int) -> int:

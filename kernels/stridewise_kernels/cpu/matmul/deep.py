@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from stridewise_kernels import registry
 from stridewise_kernels.cpu.buffers import with_workspace
-from stridewise_kernels.cpu.matmul import packed
+from stridewise_kernels.cpu.matmul import dots, packed
 from stridewise_kernels.expr import conversion
 from stridewise_kernels.plan.axes import Axis
 from stridewise_kernels.plan.matmul import A, B, C, Matmul, in_callers_order, refuse_epilogue
@@ -16,7 +16,8 @@ from stridewise_kernels.plan.reduce import plan_reduction
 from stridewise_kernels.registry import Run
 
 _MOST_RESULTS = 128 * 128
-_LEAST_CHUNK, _MOST_CHUNKS = 2048, 32
+_LEAST_CHUNK = 2048
+_MOST_CHUNKS, _MOST_PARTIAL_SUMS = 1024, 32 * _MOST_RESULTS
 
 
 def applies(plan: Matmul) -> str | None:
@@ -35,7 +36,8 @@ def prepare(plan: Matmul) -> Run:
 
 def _prepare_chunks(plan: Matmul) -> Run:
     m, n, k, dtype = plan.m, plan.n, plan.k, plan.dtypes[C].arithmetic
-    chunks = min(1 << (k.size // _LEAST_CHUNK).bit_length() - 1, _MOST_CHUNKS)
+    most = min(k.size // _LEAST_CHUNK, _MOST_CHUNKS, _MOST_PARTIAL_SUMS // (m.size * n.size))
+    chunks = 1 << most.bit_length() - 1
     length, left = divmod(k.size, chunks)
     row_bytes, plane_bytes = n.size * dtype.size, m.size * n.size * dtype.size
     part = plan._replace(
@@ -44,7 +46,8 @@ def _prepare_chunks(plan: Matmul) -> Run:
         n=Axis(n.size, (dtype.size, *n.strides[1:])),
     )
     step = Axis(chunks, (plane_bytes, length * k.strides[A], length * k.strides[B]))
-    multiply = packed.prepare(part._replace(k=Axis(length, k.strides), batch=[step]))
+    chunked = part._replace(k=Axis(length, k.strides), batch=[step])
+    multiply = dots.prepare(chunked) if dots.applies(chunked) else packed.prepare(chunked)
     multiply_rest = packed.prepare(part._replace(k=Axis(left, k.strides))) if left else None
     shape = chunks + (left > 0), m.size, n.size
     strides = (0, m.strides[C], n.strides[C]), (plane_bytes, row_bytes, dtype.size)

@@ -31,10 +31,11 @@ from stridewise_kernels.scalar.value import Number, Value, constant, lesser
 
 _MOST_DEPTH, _MOST_TILED_DEPTH = 1 << 15, 1024
 _MOST_VECTOR_BYTES = 256 << 10  # all the vectors should stay in L2
-_LEAST_ROWS, _LEAST_TILED_COLUMNS = 4, 256
+_LEAST_RESULTS, _LEAST_TILED_COLUMNS = 4, 256
 _LEAST_ROWS_PER_PACKING = 256
 _MOST_CACHED_BYTES = 32 << 20
 _FOLD_TIME = 0.5
+_PREFETCH_BYTES = 384  # along each row of the matrix
 
 
 class Spec(NamedTuple):
@@ -90,6 +91,8 @@ def _dots_function(spec: Spec) -> Any:
             def read(start: Value, stored: DType) -> Number:
                 return cast(simd.load(start + k * stored.size, stored, lanes, count), dtype)
 
+            for start in starts if spec.width == 1 else ():
+                simd.prefetch(start + k * spec.matrix.size + _PREFETCH_BYTES)
             values = [read(start, spec.matrix) for start in starts]
             pairs = [(a, b) for b in [read(column[B], vector_dtype) for column in columns] for a in values]
             return [multiply_add(total, *pair) for total, pair in zip(sums, pairs, strict=True)]
@@ -162,7 +165,7 @@ def _suits(plan: Matmul, saves_transposing: bool = False) -> bool:
     return (
         plan.is_dense(A, plan.k)
         and plan.dtypes[C].kind != "b"
-        and plan.m.size >= _LEAST_ROWS
+        and plan.m.size * n >= _LEAST_RESULTS
         and (is_few or (is_cheaper and n > SHORT_AXIS))
         and k <= _MOST_DEPTH
         and n * k * dtype.size <= _MOST_VECTOR_BYTES

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from stridewise_kernels import expr as expressions
-from stridewise_kernels.cpu import simd, threads
+from stridewise_kernels.cpu import caches, simd, threads
 from stridewise_kernels.cpu.access import Access, access_for, lanes_for
 from stridewise_kernels.cpu.blocks import Block
 from stridewise_kernels.cpu.elementwise import rows as elementwise
@@ -28,6 +28,7 @@ from stridewise_kernels.expr import MEMORY, conversion
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import compiled, staged
 from stridewise_kernels.plan.axes import Strides, even_block, size_of
+from stridewise_kernels.plan.elementwise import SHORT_AXIS
 from stridewise_kernels.plan.epilogue import joined
 from stridewise_kernels.plan.matmul import LEAVES, A, B, C, Matmul, swapped
 from stridewise_kernels.registry import Run
@@ -39,6 +40,7 @@ _MOST_COLUMNS = 2048
 _MOST_SLICES = 12  # of time in a task, however long k is
 _MOST_CHAINED = 512  # steps of k that one register adds up: its rounding error grows with their number
 _MOST_ROWS_FOR_B_IN_PLACE = 32
+_MOST_CACHED_B_BYTES = 16 << 20
 _B_PREFETCH_BYTES, _ROWS_PREFETCHED = 256, 3
 _HEAVY_COST = 16  # such an epilogue is a long chain, best interleaved with those of other vectors
 
@@ -217,8 +219,18 @@ def spec_for(plan: Matmul, shape: tuple[int, int], b_in_place: bool) -> Spec:
 
 
 def _spec(plan: Matmul) -> Spec:
-    shape = blocking.tile_shape(target.current(), sum_dtype(plan.dtypes[C]), plan.m.size, plan.n.size)
-    return spec_for(plan, shape, reads_b_in_place(plan))
+    rows, vectors = blocking.tile_shape(target.current(), sum_dtype(plan.dtypes[C]), plan.m.size, plan.n.size)
+    if plan.k.size <= SHORT_AXIS:  # writing C is then the limit, and goes faster along fewer rows at once
+        rows = min(rows, 4)
+    return spec_for(plan, (rows, vectors), reads_b_in_place(plan))
+
+
+def _rows_read_together(plan: Matmul) -> int:
+    """Of a B that is read in place. Short blocks of k read it in long runs, which prefetchers can follow."""
+    if plan.k.size * plan.n.size * plan.dtypes[B].size > _MOST_CACHED_B_BYTES:
+        return 32
+    # Rows that share one set of L1 evict each other's prefetches, unless they are fewer than its ways.
+    return 8 if plan.m.size == 1 and plan.k.strides[B] % caches.CROWDED_STRIDE == 0 else 64
 
 
 def _depth(plan: Matmul, spec: Spec) -> tuple[Depth, int]:
@@ -226,9 +238,7 @@ def _depth(plan: Matmul, spec: Spec) -> tuple[Depth, int]:
     tile, sizes, k = spec.tile, blocking.blocking(target.current()), plan.k
     most = min(sizes.depth, sizes.depth * 4 // tile.c.dtype.size)
     if spec.b is None:
-        # Short blocks of k read B in long runs along a few rows, which prefetchers can follow.
-        rows = 64 if k.size * plan.n.size * tile.b.dtype.size <= 16 << 20 else 32
-        block = even_block(k.size, most if plan.n.size <= tile.columns else rows)
+        block = even_block(k.size, most if plan.n.size <= tile.columns else _rows_read_together(plan))
         return Depth(*k, plan.is_swapped, block, tile.columns * tile.b.dtype.size), _MOST_COLUMNS
     # A is packed anew for each block of columns, and shallower blocks can be wider.
     block = even_block(k.size, most // 2 if spec.a else most, 16)
