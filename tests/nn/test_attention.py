@@ -6,6 +6,7 @@ import pytest
 import stridewise as sw
 from stridewise.nn import functional as F
 from stridewise.nn.functional import attention as frontend
+from stridewise.ops import attention as primitives
 from stridewise.ops.attention import Options, attention, attention_gradients
 from stridewise_kernels.cpu import threads
 from stridewise_kernels.jit import target
@@ -130,6 +131,23 @@ def test_few_long_heads_are_dealt_into_shares(sizes, slice_time, monkeypatch):
     sizes = (sizes[0] + (slice_time == 1000), *sizes[1:])  # a plan of its own
     check("cpu", sizes, heads=(1, 1))
     check("cpu", sizes, is_causal=True, way=HEADS_INSIDE, heads=(1, 1))
+
+
+@pytest.mark.parametrize("queries", [1, 61])
+def test_very_many_keys_go_in_parts_so_that_ctrl_c_is_answered(queries, monkeypatch):
+    monkeypatch.setattr(primitives, "MOST_TASK_WORK", 40 * 109)
+    sizes, mask = (queries, 103, 19, 70), hiding((2, 2, queries, 103))
+    mask[1, 0, :, :45] = mask[1, 1, :, 35:] = False  # whole parts
+    for hidden in (None, mask, np.where(mask, np.float32(0.5), -np.inf), mask[..., :1]):
+        kernels = check("cpu", sizes, mask=hidden)
+        assert sum(kernel.startswith("attention.") for kernel in kernels) == 3
+    q, k, v, g = (normal((2, 2, *shape)) for shape in [(queries, 19), (103, 19), (103, 70), (queries, 70)])
+    leaves = [sw.asarray(x).requires_grad_() for x in (q, k, v)]
+    F.scaled_dot_product_attention(*leaves).backward(sw.asarray(g))
+    out, *gradients = formula(q, k, v, g)
+    assert_close(sw.compile(F.scaled_dot_product_attention)(q, k, v), out, "float32", 16, scale=1)
+    for leaf, expected in zip(leaves, gradients, strict=True):
+        assert_close(leaf.grad, expected, "float32", 32, scale=max(abs(expected).max(), 1))
 
 
 def test_the_thread_count_changes_no_bit(set_threads):

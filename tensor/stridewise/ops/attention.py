@@ -1,4 +1,4 @@
-"""The primitives of attention and of its gradients, each one launch."""
+"""The primitives of attention and of its gradients."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from stridewise import runners
 from stridewise.device import CPU
-from stridewise.dispatch import Plan, Primitive
+from stridewise.dispatch import Bound, Plan, Primitive
 from stridewise.dtypes import Element
 from stridewise.layout import Layout, check_broadcasts, common_device, dense, strided
-from stridewise.ops import reductions, shapes
+from stridewise.ops import joining, mapping, reductions, shapes
 from stridewise.ops.borrowed import cast
 from stridewise.ops.einsum.products import vecdot
+from stridewise.ops.elementwise import FUNCTIONS, where
 from stridewise.ops.launching import launched_together
 from stridewise_kernels import registry
 from stridewise_kernels.plan.attention import (
@@ -32,6 +34,9 @@ OP = "scaled_dot_product_attention"
 # Each operand's own axes, after its batch axes: l counts queries, s keys, e features and v channels.
 _AXES = {"q": "le", "k": "se", "v": "sv", "mask": "ls", "out": "lv", "delta": "l"}
 _AXES |= {"dq": "le", "dk": "se", "dv": "sv", "gradient": "lv"}
+# A CPU task takes its queries through all of a launch's keys, and Ctrl-C waits for it.
+MOST_TASK_WORK = 1 << 28  # in multiplications for each query
+_SOFTMAX_WORK = 20  # for each key
 
 
 class Options(NamedTuple):
@@ -116,6 +121,44 @@ def _launch(
     return launched_together(outs, inputs, kernel_for)
 
 
+def _some_keys(x: Tensor, axis: int, first: int, count: int) -> Tensor:
+    """A view that the tape doesn't see. A mask may lack the axis, or be broadcast along it."""
+    layout = x._layout.plain
+    shape, offset = list(layout.shape), 0
+    if layout.ndim and shape[axis] > 1:
+        shape[axis], offset = min(count, shape[axis] - first), first * layout.strides[axis]
+    return runners.viewer(layout, strided(tuple(shape), layout.strides, layout.element, x.device), offset)(x)
+
+
+def _merged(parts: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """The result and statistics for all keys, from those for each part of them."""
+    outs = joining.stack([out for out, _ in parts])
+    statistics = joining.stack([own for _, own in parts], axis=1)
+    is_blind = statistics[1] == 0
+    peak = reductions.max(where(is_blind, -math.inf, statistics[0]), axis=0)
+    origin = where(peak == -math.inf, 0, peak)
+    totals = where(is_blind, 0, FUNCTIONS["exp"](statistics[0] - origin) / statistics[1])
+    total = reductions.sum(totals, axis=0)
+    normaliser = where(total == 0, 0, 1 / total)
+    return reductions.sum(outs * (totals * normaliser)[..., None], axis=0), joining.stack(
+        [origin, normaliser]
+    )
+
+
+def _in_parts(options: Options, outs: tuple[Layout, ...], keys: int, step: int) -> Plan:
+    def run(q: Tensor, k: Tensor, v: Tensor, *mask: Tensor) -> tuple[Tensor, ...]:
+        along_keys, parts = [(k, -2), (v, -2), *[(x, -1) for x in mask]], []
+        for first in range(0, keys, step):
+            operands = q, *[_some_keys(x, axis, first, step) for x, axis in along_keys]
+            parts.append(attention.past_the_tape((options, *[x._layout.plain for x in operands]), *operands))
+        results = tuple([runners.allocator(out)() for out in outs])
+        for result, values in zip(results, _merged(parts), strict=True):
+            mapping.assign(None, result, values)
+        return results
+
+    return Plan(outs, lambda: Bound(run))
+
+
 def _rule(options: Options, q: Layout, k: Layout, v: Layout, *mask: Layout) -> Plan:
     rows = (*batch_shape(options.groups, q, k, v, *mask), q.shape[-2])
     if q.element.kind != "f" or not q.element is k.element is v.element:
@@ -124,6 +167,9 @@ def _rule(options: Options, q: Layout, k: Layout, v: Layout, *mask: Layout) -> P
             f"{v.element}; cast them with .astype()"
         )
     outs = _like(q, (*rows, v.shape[-1]), q.element), dense((2, *rows), q.element.arithmetic, q.device)
+    keys, most_keys = k.shape[-2], MOST_TASK_WORK // (q.shape[-1] + v.shape[-1] + _SOFTMAX_WORK)
+    if keys > most_keys and q.device == CPU and not options.is_causal:  # causal queries see few of them
+        return _in_parts(options, outs, keys, most_keys)
     return _launch(Forward, options, rows[:-1], outs, (q, k, v, *mask))
 
 
