@@ -99,14 +99,14 @@ def test_an_epilogue_gives_the_bits_of_eager_ops(device, a_shape, b_shape, resid
     product = sw.matmul(a, b, out=Guarded(np.zeros(shape, dtypes[0]), device, order).tensor)
     out = Guarded(np.zeros(shape, dtypes[1]), device, order)
     layout = out.tensor._layout
-    kernel = form_of(products._matmul, a, b).kernel(layout, scaled_tanh_plus(residual, layout, dtypes[0]))
+    kernel = form_of(products.product, a, b).kernel(layout, scaled_tanh_plus(residual, layout, dtypes[0]))
     kernel.run(out.tensor.data_ptr(), a.data_ptr(), b.data_ptr(), 0.1, residual.data_ptr())
     out.check_holds(read((sw.tanh(product.astype("float32") * 0.1) + residual).astype(dtypes[1])))
 
 
 def test_a_product_that_splits_k_declines_an_epilogue(device):
     a, b = normal((20, 5000), device), normal((5000, 20), device)
-    form = form_of(products._matmul, a, b)
+    form = form_of(products.product, a, b)
     assert form.kernel(form.best, scaled_tanh_plus(a[:, :1], form.best, "float32")) is None
     assert form.kernel(form.best, None) is not None
 

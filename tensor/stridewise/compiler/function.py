@@ -45,12 +45,20 @@ class _Signature:
 
 
 class Compiled:
-    """What `sw.compile` gives. A model's surroundings never change, and its layouts may be chosen."""
+    """What `sw.compile` gives. A model's surroundings never change, and its layouts may be chosen.
 
-    __slots__ = ("__dict__", "__weakref__", "_function", "_is_model", "_quick", "_signatures")
+    `can_wait(signature, leaves)` may put off tracing a new signature. The function then runs as it stands.
+    """
 
-    def __init__(self, function: Callable[..., Any], is_model: bool = False) -> None:
-        self._function, self._is_model = function, is_model
+    __slots__ = ("__dict__", "__weakref__", "_can_wait", "_function", "_is_model", "_quick", "_signatures")
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        is_model: bool = False,
+        can_wait: Callable[[Hashable, list[Any]], bool] | None = None,
+    ) -> None:
+        self._function, self._is_model, self._can_wait = function, is_model, can_wait
         self._signatures: dict[tuple[Any, ...], _Signature] = {}
         # For plain positional arguments: the latest trace's guards, if it has any, and its call.
         self._quick: dict[Hashable, tuple[Callable[[], bool] | None, Callable[..., Any]]] = {}
@@ -87,6 +95,8 @@ class Compiled:
                 x = leaves[i] = asarray(x)
             key.append(None if type(x) is float else x._layout)
             has_history |= type(key[-1]) is TrackedLayout and not is_leaf(x)
+        if self._can_wait and tuple(key) not in self._signatures and self._can_wait(tuple(key), leaves):
+            return self._plainly(arguments, keywords)
         signature = self._signature(tuple(key))
         if signature.needs_tape or (has_history and state.is_enabled):
             return self._eagerly(arguments, keywords, _NEEDS_TAPE)

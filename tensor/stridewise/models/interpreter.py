@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from stridewise.compiler.errors import ValueNeeded
-from stridewise.models.program import Block, If, Loop, Name, Node, Program, Step
+from stridewise.models.products import packing_into
+from stridewise.models.program import Block, Loop, Name, Node, Program, Step
 from stridewise.models.results import owned
 from stridewise.tensor import Tensor
 
@@ -46,7 +47,9 @@ class Interpreter:
         self.program = program
 
     def __call__(self, *inputs: Any) -> Any:
-        outputs = self.run_block(self.program.body, self.program.constants, inputs)
+        # Host values overflow without a warning, as tensors do.
+        with packing_into(self.program.packings), np.errstate(all="ignore"):
+            outputs = self.run_block(self.program.body, self.program.constants, inputs)
         return owned(self.program.structure(outputs), inputs)
 
     def run_block(self, block: Block, outer: Values, inputs: Sequence[Any]) -> list[Any]:
@@ -65,17 +68,19 @@ class Interpreter:
                 del values[name]
 
     def run_node(self, node: Node, values: Values) -> Sequence[Any]:
-        if isinstance(node, If):
-            return self.run_block(
-                node.then if _scalar(values[node.condition]) else node.otherwise, values, ()
-            )
-        return self.run_loop(node, values) if isinstance(node, Loop) else self.run_step(node, values)
+        if isinstance(node, Step):
+            return self.run_step(node, values)
+        if isinstance(node, Loop):
+            return self.run_loop(node, values)
+        return self.run_block(node.then if _scalar(values[node.condition]) else node.otherwise, values, ())
 
     def run_step(self, step: Step, values: Values) -> Sequence[Any]:
         operands = [None if name is None else values[name] for name in step.inputs]
         try:
             result = step.run(*operands)
-            results = (result,) if len(step.outputs) == 1 else tuple(result) if step.outputs else ()
+            if len(step.outputs) == 1:
+                return (result,)
+            results = tuple(result) if step.outputs else ()
             if len(results) != len(step.outputs):
                 raise ValueError(f"there are {len(results)} results for {len(step.outputs)} outputs")
         except ValueNeeded:

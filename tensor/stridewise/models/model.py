@@ -11,10 +11,13 @@ import numpy as np
 
 from stridewise.compiler.errors import ValueNeeded
 from stridewise.compiler.function import Compiled
+from stridewise.compiler.tracing import is_tracing
 from stridewise.device import CPU, Device
 from stridewise.models.calling import Contracts, Signature
 from stridewise.models.contracts import Contract
 from stridewise.models.errors import ModelFileError
+from stridewise.models.interpreter import Interpreter
+from stridewise.models.pacing import Pacing
 from stridewise.models.patterns import recognising
 from stridewise.models.printing import listing, shapes_for
 from stridewise.models.program import Program
@@ -25,13 +28,16 @@ from stridewise.tensor import Tensor
 
 def _compiled(program: Program, signature: Signature) -> Compiled:
     """No method, or a model would be a cycle, and hold its weights until the collector runs."""
+    pacing, interpreter = Pacing(program.body), Interpreter(program)
 
     def model(*inputs: Any) -> Any:
         signature.check_layouts(inputs)
-        with recognising():
+        if not is_tracing():
+            return interpreter(*inputs)
+        with pacing.surveying(inputs), recognising():
             return Tracing(program)(*inputs)
 
-    return Compiled(model, is_model=True)
+    return Compiled(model, is_model=True, can_wait=pacing.can_wait)
 
 
 def _in_pieces(interpreter: Piecewise, signature: Signature, *inputs: Any) -> Any:
@@ -42,7 +48,7 @@ def _in_pieces(interpreter: Piecewise, signature: Signature, *inputs: Any) -> An
 class Model:
     """What `sw.load_model` gives. Call it with tensors or NumPy arrays, by position or by name.
 
-    It is compiled at the first call with each set of shapes and dtypes. Threads may share it.
+    It is compiled for its first input shapes, and for others that recur or are large. Threads may share it.
     """
 
     def __init__(self, program: Program, device: Device = CPU, contract: Contracts = None) -> None:

@@ -15,6 +15,8 @@ from functools import cached_property
 from typing import Any
 
 from stridewise.models.contracts import Contract
+from stridewise.models.products import Packings
+from stridewise.tensor import Tensor
 
 Name = str
 REQUIRED: Any = object()
@@ -136,3 +138,7 @@ class Program:
     structure: Callable[[Sequence[Any]], Any] = bare_or_tuple
     format: str = ""
     output_names: Sequence[str] = ()
+
+    @cached_property
+    def packings(self) -> Packings:
+        return {x._storage: {} for x in self.constants.values() if type(x) is Tensor}

@@ -15,6 +15,7 @@ import numpy as np
 from stridewise.compiler.errors import ValueNeeded
 from stridewise.compiler.function import Compiled
 from stridewise.models.interpreter import Interpreter, Values
+from stridewise.models.pacing import Pacing
 from stridewise.models.patterns import recognising
 from stridewise.models.program import Block, Loop, Program
 from stridewise.tensor import Tensor
@@ -81,7 +82,8 @@ class _Stretch:
         self.start, self.stop, self.steps = start, stop, block.steps[start:stop]
         self.spent = {name for names in block.spent[start:stop] for name in names}
         self.outputs = [name for node in self.steps for name in node.outputs if name not in self.spent]
-        captured = Block((), self.steps, ()).captured
+        own = Block((), self.steps, ())
+        captured, self._pacing = own.captured, Pacing(own)
         self.inputs = [name for name in captured if name not in program.constants]
         self.constants = {name: program.constants[name] for name in captured if name in program.constants}
         self._program = program
@@ -93,7 +95,7 @@ class _Stretch:
         try:
             outline = _outline([values[name] for name in self.inputs], tensors, set())
             if outline not in self._compiled:
-                if len(self._compiled) >= MOST_SIGNATURES:
+                if len(self._compiled) >= MOST_SIGNATURES or self._pacing.can_wait(outline, tensors):
                     return None
                 self._compiled[outline] = self._specialised(outline)
             results: Sequence[Any] = self._compiled[outline](*tensors)
@@ -107,7 +109,7 @@ class _Stretch:
         def traced(*tensors: Tensor) -> list[Tensor]:
             inputs, tracing = _filled(outline, iter(tensors)), Tracing(self._program)
             values = self.constants | dict(zip(self.inputs, inputs, strict=True))
-            with recognising():
+            with self._pacing.surveying(tensors), recognising():
                 for position, node in enumerate(self.steps, self.start):
                     try:
                         values.update(zip(node.outputs, tracing.run_node(node, values), strict=True))

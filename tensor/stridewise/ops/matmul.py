@@ -74,8 +74,8 @@ def _product_plan(out: Layout, a: Layout, b: Layout, *bias: Layout) -> Plan:
     own = None
     if bias:
         builder = Builder()
-        product = builder.memory(out.element)
-        builder.apply("add", out.element, product, mapping.leaf(builder, bias[0], out.element, "linear"))
+        unbiased = builder.memory(out.element)
+        builder.apply("add", out.element, unbiased, mapping.leaf(builder, bias[0], out.element, "linear"))
         own = Epilogue(builder.finish(), (bias[0].strides_for(out.shape),))
 
     def in_two_steps(layout: Layout, adding: Epilogue) -> Kernel:
@@ -145,13 +145,13 @@ def _into_rule(_: None, out: Layout, a: Layout, b: Layout) -> Plan:
     if out.element is not result.element or not a.shape[-1]:
         return Plan(
             out,
-            lambda: Bound(lambda destination, x, y: mapping.assign(None, destination, _matmul(None, x, y))),
+            lambda: Bound(lambda destination, x, y: mapping.assign(None, destination, product(None, x, y))),
         )
     return mapping.into(_matmul_into, None, out, (a, b), lambda: _kernel(out, a, b))
 
 
-_matmul, _matmul_into = Primitive("matmul", _rule), Primitive("matmul", _into_rule, writes_first=True)
-_runners = _matmul.runners
+product, _matmul_into = Primitive("matmul", _rule), Primitive("matmul", _into_rule, writes_first=True)
+_runners = product.runners
 linear = Primitive("linear", _linear_rule)  # takes (x, weight) or (x, weight, bias)
 
 
@@ -163,4 +163,4 @@ def matmul(x1: Any, x2: Any, /, *, out: Tensor | None = None) -> Tensor:
         check_destination(out, "matmul")
         return _matmul_into(None, out, x1, x2)
     run = None if hooked else _runners.get((None, x1._layout, x2._layout))
-    return _matmul(None, x1, x2) if run is None else run(x1, x2)
+    return product(None, x1, x2) if run is None else run(x1, x2)

@@ -69,6 +69,14 @@ def evaluated(nodes: list[Node], buffer: Buffer) -> Tensor:
     return value
 
 
+def shared_value(nodes: list[Node], buffer: Buffer) -> _Recipe:
+    """Holds the buffer's `value`, which programs that need the same constant will find while it lives."""
+    recipe = _recipes_of(nodes)[buffer]
+    if recipe.value is None:
+        recipe.value = evaluated(nodes, buffer)
+    return recipe
+
+
 def fold_constants(graph: Graph) -> None:
     found = constant_nodes(graph)
     constant = [node for node in graph.nodes if node in found]

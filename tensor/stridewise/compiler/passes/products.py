@@ -8,14 +8,28 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from stridewise.base import TensorBase
 from stridewise.compiler import loops
-from stridewise.compiler.graph import Graph, Launch, Loop, Node, Ref, Weighted, temporary
-from stridewise.compiler.passes.folding import constant_buffers
+from stridewise.compiler.graph import (
+    Buffer,
+    Graph,
+    Kind,
+    Launch,
+    Loop,
+    Node,
+    Ref,
+    Weighted,
+    temporary,
+    view_of,
+)
+from stridewise.compiler.passes.folding import constant_buffers, shared_value
 from stridewise.compiler.spaces import Tiling
+from stridewise.forms import Packed
 from stridewise.layout import dense
 from stridewise_kernels.dtypes import uint8
 from stridewise_kernels.expr import CARRY, MEMORY
 from stridewise_kernels.expr import Node as ExprNode
+from stridewise_kernels.jit import loader
 from stridewise_kernels.plan.epilogue import Epilogue
 from stridewise_kernels.plan.overlap import may_overlap_itself
 from stridewise_kernels.registry import Kernel
@@ -47,17 +61,29 @@ def _with_epilogue(product: Node, finisher: Node) -> Node | None:
     return Node(product.ops + finisher.ops, work, (*product.inputs, *operands), (out,), product.call)
 
 
+def _packing(weights: Ref, packed: Packed) -> Node:
+    kernel = partial(Kernel, "pack", "the weights are constant", packed.pack)
+    bundle = temporary(dense((packed.nbytes,), uint8, weights.buffer.device))
+    return Node(("pack",), Launch(kernel, ("pack", packed.key)), (weights,), (bundle,))
+
+
+def packed_constant(weights: TensorBase, packed: Packed) -> Any:
+    """For use outside a program. Its `value` is the copy that programs use too."""
+    buffer = Buffer(Kind.CONSTANT, weights._layout.device, None, weights._storage)
+    node = _packing(view_of(buffer, weights._layout, weights._address), packed)
+    with loader.lock:
+        return shared_value([node], node.outputs[0].buffer)
+
+
 def _launches(node: Node, has_constant_weights: bool) -> list[Node] | None:
     """None if the op's kernels decline the layout or the epilogue."""
     work: Any = node.work
     out = node.outputs[0].layout
     if has_constant_weights and (packed := work.form.packed(out, work.epilogue)):
-        weights = node.inputs[1]
-        packing = partial(Kernel, "pack", "the weights are constant", packed.pack)
-        bundle = temporary(dense((packed.nbytes,), uint8, out.device))
-        inputs = (node.inputs[0], bundle, *node.inputs[2:])
+        packing = _packing(node.inputs[1], packed)
+        inputs = (node.inputs[0], *packing.outputs, *node.inputs[2:])
         return [
-            Node(("pack",), Launch(packing, ("pack", packed.key)), (weights,), (bundle,)),
+            packing,
             replace(node, work=Launch(lambda: packed.kernel, (node.key, packed.key)), inputs=inputs),
         ]
     kernel = work.form.kernel(out, work.epilogue)

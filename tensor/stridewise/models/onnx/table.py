@@ -18,13 +18,17 @@ import numpy as np
 from onnx import defs
 
 from stridewise.device import Device
+from stridewise.dtypes import DType, dtype_of
 from stridewise.models.errors import UnsupportedModelError
 from stridewise.models.onnx.values import MOST_ON_HOST, is_host, on_device
 from stridewise.tensor import Tensor
+from stridewise_kernels.dtypes import BY_NAME
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OPS: dict[str, Callable[..., Any]] = {}
-_DTYPE_NAMES = {"float": "float32", "double": "float64"}
+_HOST_KINDS = np.ndarray, np.generic
+_ONNX_NAMES = {"float32": "float", "float64": "double"}
+_DTYPES = {f"tensor({_ONNX_NAMES.get(name, name)})": dtype_of(x) for name, x in BY_NAME.items()}
 
 
 def op(name: str) -> Callable[[Function], Function]:
@@ -59,20 +63,19 @@ def _operand_kinds(name: str, count: int) -> list[Any]:
 
 
 @cache
-def _dtypes_taken(name: str) -> list[frozenset[str]]:
+def _dtypes_taken(name: str, inputs: int) -> list[frozenset[DType]]:
     """By each input of the op's newest schema, which takes the most. The last stands for any further ones."""
-    return [
-        frozenset(
-            _DTYPE_NAMES.get(text[7:-1], text[7:-1]) for text in formal.types if text.startswith("tensor(")
-        )
+    taken = [
+        frozenset(dtype for text, dtype in _DTYPES.items() if text in formal.types)
         for formal in defs.get_schema(name).inputs
     ]
+    return taken + taken[-1:] * (inputs - len(taken))
 
 
-def _check_dtypes(taken: Sequence[frozenset[str]], inputs: Sequence[Any]) -> None:
+def _check_dtypes(taken: Sequence[frozenset[DType]], inputs: Sequence[Any]) -> None:
     """PyTorch's tracing exporter can leave out a cast, and no answer is right for such a graph."""
     for i, x in enumerate(inputs):
-        if (isinstance(x, Tensor) or is_host(x)) and x.dtype.name not in taken[min(i, len(taken) - 1)]:
+        if type(x) in (Tensor, np.ndarray) and x.dtype not in taken[i]:
             raise TypeError(
                 f"ONNX doesn't define this op for {x.dtype} as input {i}; cast it before exporting"
             )
@@ -91,7 +94,7 @@ def _converted(kind: Any, x: Any, tensors: Sequence[Tensor], device: Device) -> 
 
 
 def _settled(result: Any, device: Device) -> Any:
-    if isinstance(result, np.ndarray | np.generic):
+    if isinstance(result, _HOST_KINDS):
         return np.asarray(result) if result.size <= MOST_ON_HOST else on_device(result, device)
     return result
 
@@ -99,18 +102,18 @@ def _settled(result: Any, device: Device) -> Any:
 def _run(
     function: Callable[..., Any],
     kinds: Sequence[Any],
-    dtypes: Sequence[frozenset[str]],
+    dtypes: Sequence[frozenset[DType]],
     outputs: int,
     device: Device,
     *inputs: Any,
 ) -> Any:
     _check_dtypes(dtypes, inputs)
     pairs = list(zip(kinds, inputs, strict=True))
-    tensors = [x for kind, x in pairs if kind in ("array", "operand") and isinstance(x, Tensor)]
-    with np.errstate(all="ignore"):
-        result = function(*[_converted(kind, x, tensors, device) for kind, x in pairs])
-    results = [_settled(x, device) for x in (result if isinstance(result, tuple) else [result])[:outputs]]
-    return results[0] if outputs == 1 else results
+    tensors = [x for kind, x in pairs if type(x) is Tensor and kind in ("array", "operand")]
+    result = function(*[_converted(kind, x, tensors, device) for kind, x in pairs])
+    if outputs == 1:
+        return _settled(result[0] if type(result) is tuple else result, device)
+    return [_settled(x, device) for x in result[:outputs]]
 
 
 def bound(
@@ -126,4 +129,4 @@ def bound(
             raise UnsupportedModelError(f"{key}={value!r}")
     context = {"opset": opset, "outputs": outputs, "device": device}
     function = partial(OPS[name], **attributes, **{k: v for k, v in context.items() if k in parameters})
-    return partial(_run, function, _operand_kinds(name, inputs), _dtypes_taken(name), outputs, device)
+    return partial(_run, function, _operand_kinds(name, inputs), _dtypes_taken(name, inputs), outputs, device)

@@ -7,13 +7,14 @@ from stridewise.dtypes import DType
 from stridewise.layout import as_axis
 from stridewise.models.onnx.table import op
 from stridewise.models.onnx.values import widened
+from stridewise.models.products import matmul
 from stridewise.nn import functional as F
 from stridewise.tensor import Tensor
 
 
 @op("MatMul")
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
-    return a @ b
+    return matmul(a, b)
 
 
 @op("Gemm")
@@ -29,7 +30,7 @@ def _gemm(
 ) -> Tensor:
     if b.ndim != 2:
         raise ValueError("the second operand must be a matrix")
-    product = (a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB else b)
+    product = matmul(a.mT if transA and a.ndim > 1 else a, b.mT if transB else b)
     result = product if alpha == 1 else product * alpha
     if c is not None and beta:
         result = result + (c if beta == 1 else c * beta)

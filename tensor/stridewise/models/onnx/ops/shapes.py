@@ -48,6 +48,8 @@ def _squeeze(x: Array, axes: Ints | None = None) -> Any:
 
 @op("Unsqueeze")
 def _unsqueeze(x: Array, axes: Ints) -> Any:
+    if axes == [0]:  # as in nearly all shape arithmetic, where NumPy's function is slow
+        return x[None]
     return namespace(x).expand_dims(x, tuple(axes))
 
 

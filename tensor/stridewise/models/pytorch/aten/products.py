@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import stridewise as sw
+from stridewise.models import products
 from stridewise.models.pytorch.aten.pointwise import add, multiply, scaled
 from stridewise.models.pytorch.aten.table import aten
-from stridewise.nn import functional
 from stridewise.tensor import Tensor
 
 
@@ -20,12 +20,12 @@ def same_dtype(x: Tensor, weight: Tensor) -> Tensor:
 
 @aten("matmul linalg_matmul mm bmm mv dot")
 def matmul(x: Tensor, other: Tensor) -> Tensor:
-    return sw.matmul(same_dtype(x, other), other)
+    return products.matmul(same_dtype(x, other), other)
 
 
 @aten("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return functional.linear(same_dtype(x, weight), weight, bias)
+    return products.linear(same_dtype(x, weight), weight, bias)
 
 
 @aten("addmm baddbmm addmv")
