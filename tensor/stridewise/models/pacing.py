@@ -50,11 +50,11 @@ class Pacing:
     @contextmanager
     def surveying(self, inputs: Sequence[Any]) -> Iterator[None]:
         """Around a trace, to learn what the steps would cost without one."""
-        written, needs_compiler = 0, False
+        calls, written, needs_compiler = 0, 0, False
 
         def note(call: dispatch.Call, proceed: Callable[[], Any]) -> Any:
-            nonlocal written, needs_compiler
-            result = proceed()
+            nonlocal calls, written, needs_compiler
+            calls, result = calls + 1, proceed()
             if type(result) is Tensor and result._base is None:
                 written += result.nbytes
                 needs_compiler = needs_compiler or _needs_compiler(call, result)
@@ -62,6 +62,7 @@ class Pacing:
 
         with dispatch.hook(note):
             yield
+        self._steps = max(self._steps, calls)  # one step may be a whole recurrent layer
         self._bytes_per_element = None if needs_compiler else written / _extent(inputs)
 
     def can_wait(self, key: Hashable, inputs: Sequence[Any]) -> bool:

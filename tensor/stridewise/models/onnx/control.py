@@ -10,11 +10,11 @@ import numpy as np
 
 import stridewise as sw
 from stridewise.device import Device
-from stridewise.layout import as_axis
 from stridewise.models.errors import ModelFileError
 from stridewise.models.onnx.values import on_device
 from stridewise.models.onnx.weights import dtype_numbered
 from stridewise.models.program import Block, If, Loop, Name, Node, Step
+from stridewise.models.selecting import along
 
 if TYPE_CHECKING:
     from stridewise.models.onnx.graphs import Translator
@@ -85,7 +85,7 @@ def _length(axes: Sequence[int], *inputs: Any) -> int:
 
 
 def _slice(axis: int, is_reversed: bool, x: Any, trip: int) -> Any:
-    return x[(*[slice(None)] * as_axis(axis, x.ndim, "Scan"), ~trip if is_reversed else trip, ...)]
+    return along(x, axis, ~trip if is_reversed else trip)
 
 
 def _scan(

@@ -176,9 +176,8 @@ class Builder:
         operands, run = [*arguments, *keywords.values()], _runner(op, op.run, list(keywords), self.device)
         known = list(map(_if_known, operands))
         if op.folds and not any(x is ... or (isinstance(x, Tensor) and "__is" not in name) for x in known):
-            with suppress(
-                TypeError, ValueError, AttributeError, ArithmeticError
-            ):  # left for the call to raise
+            # An error is left for the call to raise.
+            with suppress(TypeError, ValueError, AttributeError, ArithmeticError):
                 return Known(run(*known))
         exact = op.exact and _runner(op, op.exact, list(keywords), self.device)
         return self.step(title, run, operands, 1, Effect(op.shares, pure is not None, exact), label)[0]

@@ -5,20 +5,15 @@ from typing import Any, Literal
 import stridewise as sw
 from stridewise.device import Device
 from stridewise.dtypes import element_of
-from stridewise.layout import Layout, as_axis
-from stridewise.models.onnx.ops.shapes import along
+from stridewise.layout import Layout
 from stridewise.models.onnx.table import op
 from stridewise.models.onnx.values import Number, is_host, on_device
+from stridewise.models.selecting import along, gathered, positions, scatter_key, top_k
 from stridewise.ops.borrowed import Work, borrowed
 from stridewise.tensor import Tensor
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _UFUNCS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
-
-
-def _positions(shape: tuple[int, ...], axis: int, device: Device) -> Tensor:
-    """Each element's position along one axis of `shape`, ready to broadcast."""
-    return sw.arange(shape[axis], device=device).reshape(shape[axis], *[1] * (len(shape) - axis - 1))
 
 
 @op("Gather")
@@ -32,18 +27,14 @@ def _gather(x: Any, index: Any, *, axis: int = 0, device: Device) -> Any:
 
 @op("GatherElements")
 def _gather_elements(x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
-    axis = as_axis(axis, x.ndim, "GatherElements")
-    if any(i != axis and n > size for i, (n, size) in enumerate(zip(index.shape, x.shape, strict=False))):
-        raise ValueError("the indices are longer than the data along an axis that is not gathered")
-    covered = tuple(slice(None if i == axis else size) for i, size in enumerate(index.shape))
-    return sw.take_along_axis(x[covered], index, axis)
+    return gathered(x, index, axis)
 
 
 @op("GatherND")
 def _gather_nd(x: Tensor, index: Tensor, *, batch_dims: int = 0) -> Tensor:
     if x.shape[:batch_dims] != index.shape[:batch_dims] or not index.shape[-1]:
         raise ValueError(f"the data and the indices must share {batch_dims} batch axes, and index another")
-    batch = [_positions(index.shape[:-1], axis, x.device) for axis in range(batch_dims)]
+    batch = [positions(index.shape[:-1], axis, x.device) for axis in range(batch_dims)]
     return x[(*batch, *sw.unstack(index, -1))]
 
 
@@ -78,9 +69,7 @@ def _scatter_elements(
 ) -> Tensor:
     if index.shape != updates.shape or index.ndim != x.ndim:
         raise ValueError("the indices and updates must have one shape, with as many axes as the data")
-    axis = as_axis(axis, x.ndim, "ScatterElements")
-    indices = tuple(index if i == axis else _positions(index.shape, i, x.device) for i in range(x.ndim))
-    return _scattered(x, indices, updates, reduction)
+    return _scattered(x, scatter_key(index, axis), updates, reduction)
 
 
 @op("ScatterND")
@@ -96,7 +85,7 @@ def _scatter_nd(x: Tensor, index: Tensor, updates: Tensor, *, reduction: Reducti
 @op("OneHot")
 def _one_hot(index: Tensor, depth: Number, values: Tensor, *, axis: int = -1) -> Tensor:
     index = sw.expand_dims(index.astype(sw.int64, copy=False), axis)
-    classes = _positions((int(depth), *index.shape[axis % index.ndim + 1 :]), 0, index.device)
+    classes = positions((int(depth), *index.shape[axis % index.ndim + 1 :]), 0, index.device)
     return sw.where((index == classes) | (index + int(depth) == classes), values[1], values[0])
 
 
@@ -114,7 +103,4 @@ def _compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tenso
 def _top_k(
     x: Tensor, k: Number, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    if not 0 <= k <= x.shape[axis]:
-        raise ValueError(f"k is {k}, and there are {x.shape[axis]} values")
-    order = along(sw.argsort(x, axis=axis, descending=bool(largest)), axis, slice(k))
-    return sw.take_along_axis(x, order, axis), order
+    return top_k(x, k, axis, bool(largest))

@@ -5,8 +5,8 @@ from typing import Any
 import stridewise as sw
 from stridewise.dtypes import DType
 from stridewise.layout import as_axis
-from stridewise.models.onnx.ops.shapes import along
 from stridewise.models.onnx.table import op
+from stridewise.models.selecting import along
 from stridewise.tensor import Tensor
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import stridewise as sw
 from stridewise.device import Device
 from stridewise.dtypes import element_of
-from stridewise.models.onnx.ops.shapes import along, flatten
+from stridewise.models.onnx.ops.shapes import flatten
 from stridewise.models.onnx.table import OPS, op
 from stridewise.models.onnx.values import Array, Ints, Number, is_host, namespace, on_device, widened
+from stridewise.models.selecting import along
 from stridewise.nn import functional as F
 from stridewise.tensor import Tensor
 

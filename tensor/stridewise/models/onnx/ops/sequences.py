@@ -7,9 +7,9 @@ import numpy as np
 import stridewise as sw
 from stridewise.device import Device
 from stridewise.dtypes import DType
-from stridewise.models.onnx.ops.shapes import split_into
 from stridewise.models.onnx.table import op
 from stridewise.models.onnx.values import Number, on_device
+from stridewise.models.selecting import split_into
 from stridewise.tensor import Tensor
 
 

@@ -1,6 +1,5 @@
 """Ops that make, measure, rearrange, join and split tensors."""
 
-import itertools
 import math
 from typing import Any, Literal
 
@@ -12,12 +11,8 @@ from stridewise.dtypes import DType, element_of
 from stridewise.layout import as_axes, as_axis
 from stridewise.models.onnx.table import op
 from stridewise.models.onnx.values import MOST_ON_HOST, Array, Ints, Number, is_host, namespace, on_device
+from stridewise.models.selecting import split_into
 from stridewise.tensor import Tensor
-
-
-def along(x: Any, axis: int, key: Any) -> Any:
-    """The ellipsis keeps NumPy from giving a scalar."""
-    return x[(*[slice(None)] * as_axis(axis, x.ndim, "axis"), key, ...)]
 
 
 @op("Shape")
@@ -105,13 +100,6 @@ def _trilu(x: Tensor, k: Number = 0, *, upper: int = 1) -> Tensor:
 @op("Concat")
 def _concat(*parts: Array, axis: int) -> Any:
     return parts[0] if len(parts) == 1 else namespace(*parts).concat(parts, axis=axis)
-
-
-def split_into(x: Any, sizes: list[int], axis: int) -> list[Any]:
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
-        raise ValueError(f"the sizes {sizes} don't add up to {x.shape[axis]}")
-    ends = itertools.accumulate(sizes, initial=0)
-    return [along(x, axis, slice(start, stop)) for start, stop in itertools.pairwise(ends)]
 
 
 @op("Split")

@@ -8,7 +8,8 @@ from typing import Any
 import stridewise as sw
 from stridewise.models.pytorch.aten.pointwise import scaled
 from stridewise.models.pytorch.aten.table import aten
-from stridewise.models.pytorch.aten.values import along, as_axis, cast, key_along, promoted
+from stridewise.models.pytorch.aten.values import cast, promoted
+from stridewise.models.selecting import gathered, key_along, scatter_key, top_k
 from stridewise.nn import functional
 from stridewise.ops.accumulating import index_sums
 from stridewise.tensor import Tensor
@@ -73,10 +74,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 @aten("gather")
 def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
-    """Along the other axes the index may be shorter than x, and doesn't broadcast."""
-    dim = as_axis(dim, x)
-    part = x[tuple(slice(None if axis == dim else size) for axis, size in enumerate(index.shape))]
-    return sw.take_along_axis(part, index, axis=dim)
+    return gathered(x, index, dim)
 
 
 @aten("take_along_dim")
@@ -84,18 +82,13 @@ def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor
     return sw.take(x, indices.reshape(-1)) if dim is None else sw.take_along_axis(x, indices, axis=dim)
 
 
-def _scattered(x: Tensor, dim: int, index: Tensor, src: Any) -> tuple[Any, Any]:
+def _scattered(dim: int, index: Tensor, src: Any) -> tuple[Any, Any]:
     """The key and the values that a scatter stands for."""
-    key: list[Any] = [
-        sw.arange(size, device=x.device)[(..., *[None] * (index.ndim - 1 - axis))]
-        for axis, size in enumerate(index.shape)
-    ]
-    key[dim] = index
-    return tuple(key), src[tuple(map(slice, index.shape))] if getattr(src, "ndim", 0) else src
+    return scatter_key(index, dim), src[tuple(map(slice, index.shape))] if getattr(src, "ndim", 0) else src
 
 
-aten("scatter")(lambda x, dim, index, src: _with(x, *_scattered(x, dim, index, src)))
-aten("scatter_add")(lambda x, dim, index, src: _with_added(x, *_scattered(x, dim, index, src)))
+aten("scatter")(lambda x, dim, index, src: _with(x, *_scattered(dim, index, src)))
+aten("scatter_add")(lambda x, dim, index, src: _with_added(x, *_scattered(dim, index, src)))
 aten("index_add")(
     lambda x, dim, index, source, *, alpha=1: _with_added(x, key_along(x, dim, index), scaled(source, alpha))
 )
@@ -140,10 +133,7 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = No
 def topk(
     x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Tensor, Tensor]:
-    if not 0 <= k <= x.shape[dim]:
-        raise ValueError(f"axis {dim} of shape {x.shape} doesn't have {k} elements")
-    order = along(argsort(x, dim, largest), dim, slice(k))
-    return sw.take_along_axis(x, order, axis=dim), order
+    return top_k(x, k, dim, largest)
 
 
 @aten("isin")

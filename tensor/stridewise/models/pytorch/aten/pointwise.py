@@ -24,6 +24,8 @@ from stridewise.models.pytorch.aten.values import (
 )
 from stridewise.tensor import Tensor
 
+_ERFC_TERMS = 20
+
 
 def _apply(name: str, x: Any, other: Any, needs_float: bool = False) -> Any:
     """NumPy and we both have the array API's names."""
@@ -61,7 +63,7 @@ _floor_divide = aten("floor_divide floordiv", on_host=True)(_binary("floor_divid
 _remainder = aten("remainder mod", on_host=True)(_binary("remainder", operator.mod))
 maximum = aten("maximum", on_host=True)(_binary("maximum", max))
 minimum = aten("minimum", on_host=True)(_binary("minimum", min))
-_less, _not_equal = _binary("less"), _binary("not_equal")
+_less, _not_equal, _copy_sign = _binary("less"), _binary("not_equal"), _binary("copysign")
 aten("true_divide truediv", on_host=True)(_divide)
 
 for _names, _name, _plain in [
@@ -130,8 +132,10 @@ def fmod(x: Any, other: Any) -> Any:
     """The remainder with the sign of x."""
     if not (is_tensor(x) or is_tensor(other)):
         return math.fmod(x, other)
-    magnitude = _remainder(abs(x), abs(other))
-    return multiply(magnitude, (sw if isinstance(x, Tensor) else np).sign(x))
+    if kind_of(dtype := result_type(x, other)) != "f":
+        return sub(x, multiply(div(x, other, "trunc"), other))
+    x, other = (y.astype(dtype, copy=False) if is_tensor(y) else y for y in (x, other))
+    return _copy_sign(_remainder(abs(x), abs(other)), x)
 
 
 def _unary(name: str, plain: Callable[..., Any] | None, needs_float: bool) -> Callable[..., Any]:
@@ -155,7 +159,6 @@ for _name in ("ceil", "floor", "trunc", "isnan", "isinf", "isfinite", "square", 
 aten("neg negative", on_host=True)(_unary("negative", operator.neg, False))
 aten("abs absolute fabs", on_host=True)(_unary("abs", abs, False))
 aten("bitwise_not", on_host=True)(_unary("bitwise_invert", operator.invert, False))
-aten("erfc")(lambda x: 1 - sw.erf(cast(x, floating(x.dtype))))
 aten("exp2")(lambda x: power(2.0, x))
 aten("frac")(lambda x: x - sw.trunc(x))
 aten("sign")(lambda x: sw.where(sw.isnan(x), 0, sw.sign(x)))
@@ -175,6 +178,16 @@ def round_(x: Any, decimals: int = 0, *, on: Device) -> Any:
 def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
+
+
+@aten("erfc")
+def erfc(x: Tensor) -> Tensor:
+    """From 3 on, 1 - erf(x) has too few digits even in float64, and a continued fraction converges fast."""
+    wide = fraction = cast(x, sw.float64)
+    for n in range(_ERFC_TERMS, 0, -1):
+        fraction = wide + n / 2 / fraction
+    tail = sw.exp(-wide * wide) / (fraction * math.sqrt(math.pi))
+    return cast(sw.where(wide < 3, 1 - sw.erf(wide), tail), floating(x.dtype))
 
 
 @aten("logit")

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 import stridewise as sw
 from stridewise.device import Device
+from stridewise.layout import as_axis
 from stridewise.models.pytorch.aten.table import OPS, Shares, aten
 from stridewise.models.pytorch.aten.values import (
-    along,
-    as_axis,
     cast,
     code_of,
     dtype_for,
@@ -24,6 +22,7 @@ from stridewise.models.pytorch.aten.values import (
     on_device,
     promoted,
 )
+from stridewise.models.selecting import along, split_into
 from stridewise.tensor import Tensor
 
 _CONTIGUOUS_FORMAT = 0
@@ -77,14 +76,14 @@ aten("flip")(lambda x, dims: sw.flip(x, tuple(dims)).clone())
 
 @aten("unflatten", VIEW)
 def unflatten(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    dim = as_axis(dim, x)
+    dim = as_axis(dim, x.ndim, "unflatten")
     return x.reshape((*x.shape[:dim], *sizes, *x.shape[dim + 1 :]))
 
 
 @aten("squeeze", VIEW)
 def squeeze(x: Tensor, dim: Any = None) -> Tensor:
-    dims = range(x.ndim) if dim is None else [as_axis(d, x) for d in ([dim] if type(dim) is int else dim)]
-    return x.squeeze(tuple(d for d in dims if x.ndim and x.shape[d] == 1))
+    dims = range(x.ndim) if dim is None else [dim] if type(dim) is int else dim
+    return x.squeeze(tuple(d for d in dims if x.ndim and x.shape[as_axis(d, x.ndim, "squeeze")] == 1))
 
 
 @aten("slice", VIEW)
@@ -148,22 +147,17 @@ def copy(x: Any, src: Any = None, non_blocking: bool = False) -> Any:
     return sw.full(x.shape, cast(src, x.dtype), x.dtype, device=x.device)
 
 
-def _pieces(x: Tensor, sizes: Sequence[int], dim: int) -> list[Tensor]:
-    return [along(x, dim, slice(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True)]
-
-
 @aten("split_with_sizes unsafe_split_with_sizes", Shares.ALL)
 def split_with_sizes(x: Tensor, split_sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
-    if sum(split_sizes) != x.shape[dim] or min(split_sizes, default=0) < 0:
-        raise ValueError(f"the sizes {split_sizes} don't add up to axis {dim} of shape {x.shape}")
-    return _pieces(x, split_sizes, dim)
+    return split_into(x, split_sizes, dim)
 
 
 @aten("split unsafe_split", Shares.ALL)
 def split(x: Tensor, split_size: Any, dim: int = 0) -> list[Tensor]:
     if type(split_size) is not int:
-        return split_with_sizes(x, split_size, dim)
-    return _pieces(x, [split_size] * (-(-x.shape[dim] // split_size) if x.shape[dim] else 1), dim)
+        return split_into(x, split_size, dim)
+    starts = range(0, x.shape[dim], split_size) if x.shape[dim] else [0]
+    return [along(x, dim, slice(start, start + split_size)) for start in starts]
 
 
 @aten("chunk unsafe_chunk", Shares.ALL)
@@ -176,7 +170,7 @@ def tensor_split(x: Tensor, indices: Any, dim: int = 0) -> list[Tensor]:
     cuts = indices.tolist() if isinstance(indices, Tensor) else indices
     if type(cuts) is int:
         size, spare = divmod(x.shape[dim], cuts)
-        return _pieces(x, [size + (i < spare) for i in range(cuts)], dim)
+        return split_into(x, [size + (i < spare) for i in range(cuts)], dim)
     return [along(x, dim, slice(*ends)) for ends in zip([0, *cuts], [*cuts, None], strict=True)]
 
 
@@ -217,16 +211,6 @@ def channel_shuffle(x: Tensor, groups: int) -> Tensor:
     return unflatten(x, 1, (groups, -1)).swapaxes(1, 2).reshape(x.shape)
 
 
-for _name in (
-    "view",
-    "permute",
-    "transpose",
-    "t",
-    "squeeze",
-    "unsqueeze",
-    "expand",
-    "select",
-    "slice",
-    "alias",
-):
+_COPIED_VIEWS = "view permute transpose t squeeze unsqueeze expand select slice alias"
+for _name in _COPIED_VIEWS.split():
     OPS[f"{_name}_copy"] = replace(OPS[_name], shares=Shares.NOTHING, exact=None)

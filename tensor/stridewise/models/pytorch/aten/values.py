@@ -108,20 +108,3 @@ def cast(x: Any, dtype: DType) -> Any:
 def promoted(*operands: Any) -> list[Any]:
     dtype = result_type(*operands)
     return [cast(x, dtype) for x in operands]
-
-
-def as_axis(dim: int, x: Tensor) -> int:
-    """A tensor without axes takes 0 and -1."""
-    ndim = max(x.ndim, 1)
-    if not -ndim <= dim < ndim:
-        raise IndexError(f"axis {dim} is out of range for shape {x.shape}")
-    return dim % ndim
-
-
-def key_along(x: Tensor, dim: int, key: Any) -> tuple[Any, ...]:
-    return *[slice(None)] * as_axis(dim, x), key
-
-
-def along(x: Tensor, dim: int, key: Any) -> Tensor:
-    """The ellipsis keeps one element a view."""
-    return x[(*key_along(x, dim, key), ...)]

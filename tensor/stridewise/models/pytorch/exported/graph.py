@@ -30,12 +30,8 @@ _PLAIN: dict[str, Callable[[Any], Any]] = {
 # The kind of each item of a list.
 _LISTS = {f"as_{kind}s": f"as_{kind}" for kind in ("tensor", "int", "float", "bool", "string")}
 _LISTS |= {"as_int_lists": "as_ints", "as_float_lists": "as_floats", "as_nested_tensors": "as_tensors"}
-_TAGGED = {
-    "as_sym_int",
-    "as_sym_float",
-    "as_sym_bool",
-    "as_optional_tensor",
-}  # whose content has its own kind
+# The content of these has a kind of its own.
+_TAGGED = {"as_sym_int", "as_sym_float", "as_sym_bool", "as_optional_tensor"}
 # What is done to sizes is named after Python's functions.
 _SIZE_MODULES = "_operator", "math", "torch", "builtins"
 _SIZE_FUNCTIONS = {"and_": "__and__", "or_": "__or__", "lshift": "__lshift__", "rshift": "__rshift__"}
@@ -204,10 +200,8 @@ class Graph:
             results = self._inner(body, [*inner, *fixed])
             return [self._inner(test, [*results, *fixed])[0], *results]
 
-        first, outputs = (
-            builder.name(self._inner(test, [*carried, *fixed])[0]),
-            [builder.fresh() for _ in inner],
-        )
+        first = builder.name(self._inner(test, [*carried, *fixed])[0])
+        outputs = [builder.fresh() for _ in inner]
         block = self._block([trip, *inner], one_trip)
         builder.steps.append(Loop(None, first, list(map(builder.name, carried)), block, outputs))
         return outputs

@@ -137,14 +137,10 @@ def _read_graph(archive: Archive) -> Any:
 def read_exported(archive: Archive, builder: Builder) -> Program:
     program = _read_graph(archive)
     module, weights = program["graph_module"], read_weights(archive, builder.device)
-    call, named_tuples = (
-        module["module_call_graph"][0]["signature"],
-        module.get("treespec_namedtuple_fields", {}),
-    )
-    graph, specs = (
-        Graph(builder, module["graph"]),
-        [tagged(spec) for spec in module["signature"]["input_specs"]],
-    )
+    call = module["module_call_graph"][0]["signature"]
+    named_tuples = module.get("treespec_namedtuple_fields", {})
+    graph = Graph(builder, module["graph"])
+    specs = [tagged(spec) for spec in module["signature"]["input_specs"]]
     given = [i for i, (kind, _) in enumerate(specs) if kind in ("user_input", "constant_input")]
     leaves = [_leaf(module["graph"]["inputs"][i], program, graph) for i in given]
     guards = sizes.read_guards(program.get("guards_code", ()))

@@ -115,10 +115,8 @@ def check_symbols(tensors: Sequence[tuple[str, Tensor, Sequence[int | OpenSize |
         for axis, (actual, size) in enumerate(zip(x.shape, sizes, strict=True)):
             if not isinstance(size, OpenSize):
                 continue
-            where, (value, spare) = (
-                f"axis {axis} of input {name!r}",
-                divmod(actual - size.offset, size.factor),
-            )
+            where = f"axis {axis} of input {name!r}"
+            value, spare = divmod(actual - size.offset, size.factor)
             if spare:
                 raise ValueError(f"{where} must have a size of the form {size}, not {actual}")
             value, origin = found.setdefault(size.symbol, (value, where))

@@ -192,9 +192,8 @@ class Expressions:
                 subject, test = self.value(value), partial(_has_type, kind=kind)
                 if isinstance(subject, Known):
                     return Known(test(subject.value))
-                return self.builder.step("prim::isinstance", test, [subject], effect=Effect(Shares.NOTHING))[
-                    0
-                ]
+                (result,) = self.builder.step("prim::isinstance", test, [subject], 1, Effect(Shares.NOTHING))
+                return result
         return self._op(f"aten::{_CONVERSIONS.get(name, name)}", node)
 
     def _argument(self, node: ast.expr) -> Value:

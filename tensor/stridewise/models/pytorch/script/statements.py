@@ -45,11 +45,10 @@ class Statements(Expressions):
     ) -> Term:
         check_depth(self._calls + 1, "calls")
         expected = parameters(function)
-        given = dict(zip([parameter.arg for parameter, _ in expected], arguments, strict=False)) | dict(
-            keywords
-        )
+        names = [parameter.arg for parameter, _ in expected]
+        given = {**dict(zip(names, arguments, strict=False)), **keywords}
         given |= {p.arg: self.term(default) for p, default in expected if default and p.arg not in given}
-        if len(arguments) > len(expected) or given.keys() != {parameter.arg for parameter, _ in expected}:
+        if len(arguments) > len(expected) or given.keys() != set(names):
             raise ValueError(f"the code is damaged: a call doesn't fit the parameters of {function.name}")
         caller, self.variables = self.variables, self._attributes(self.variables) | given
         self._calls += 1
@@ -144,9 +143,8 @@ class Statements(Expressions):
         branches = [self._block(body, self.variables) for body in (node.body, node.orelse)]
         ends = [end for _, end in branches]
         joined: dict[Any, list[Any]] = {}
-        for key in {
-            k: None for end in ends for k, term in (end or {}).items() if term is not self.variables.get(k)
-        }:
+        assigned = [k for end in ends for k, term in (end or {}).items() if term is not self.variables.get(k)]
+        for key in dict.fromkeys(assigned):
             before = self._current(key)
             terms: list[Any] = [UNSET if end is None else end.get(key, before) for end in ends]
             if None in terms:  # it is one branch's own
