@@ -19,7 +19,8 @@ pytest.importorskip("numba_cuda")
 from support import fake_cupy  # noqa: E402
 
 
-def test_cupy_gets_the_tensors_memory_on_its_device_and_keeps_its_result_there(monkeypatch):
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_cupy_gets_the_tensors_memory_on_its_device_and_keeps_its_result_there(monkeypatch, requires_grad):
     import cupyx
 
     values, seen = small((3, 3)), []
@@ -34,10 +35,11 @@ def test_cupy_gets_the_tensors_memory_on_its_device_and_keeps_its_result_there(m
 
         monkeypatch.setattr(cupy.linalg, "inv", inv)
         monkeypatch.setattr(cupy, "asarray", lambda array, dtype, order: array)
-        result = sw.linalg.inv(x.T)
+        result = sw.linalg.inv(x.requires_grad_(requires_grad).T)
         assert seen == [(x.data_ptr(), (4, 12), 1, "raise")]
         assert (result.device, result.data_ptr()) == ("cuda:1", answer.data_ptr())
-        assert_same(result, -values)
+        assert result.requires_grad == requires_grad
+        assert_same(result.detach(), -values)
 
 
 def test_every_call_fits_cupys_signatures(monkeypatch):

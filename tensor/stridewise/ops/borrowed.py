@@ -105,10 +105,14 @@ def _on_gpu(work: Work, inputs: Sequence[Layout], outs: Sequence[Layout]) -> Run
 
     from stridewise_kernels.cuda import driver
 
+    def shared(layout: Layout, x: Tensor) -> Any:
+        """With the plan's layout, since a tensor that requires a gradient refuses to be exported."""
+        return driver.adopt(runners.assemble(layout, x._storage, x._address))
+
     def run(*operands: Tensor) -> list[Tensor]:
         try:
             with cupyx.errstate(linalg="raise"):  # or a singular matrix would pass in silence
-                arrays = _arrays(work, driver.cupy, list(map(driver.adopt, operands)))
+                arrays = _arrays(work, driver.cupy, list(map(shared, inputs, operands)))
         except driver.cupy.cuda.memory.OutOfMemoryError as error:
             raise device.out_of_memory("allocate CuPy's result and workspace") from error
         return [_adopted(array, array.data.ptr, out) for array, out in zip(arrays, outs, strict=True)]
