@@ -58,7 +58,7 @@ CASES = {
     "sum": lambda n: ones(n << 20).sum(),
     "sum of columns": lambda n: ones(n << 10, 4096).sum(0),
     "argmax": lambda n: ones(n << 20).argmax(),
-    "complex product": lambda n: ones(n << 11, dtype="complex64").prod(),
+    "complex product": lambda n: ones(n << 20, dtype="complex64").prod(),
     "scan of one line": lambda n: ones(n << 10, dtype="float16").cumprod(0),
     "scan of a few columns": lambda n: ones(n << 8, 3, dtype="float16").cumprod(0),
     "softmax of one line": lambda n: ones(n << 10, dtype="float16").softmax(0),

@@ -1,6 +1,8 @@
 """Each case runs under a rising cap on address space. It gives the right answer, or else a MemoryError."""
 
+import importlib
 import os
+import pkgutil
 import resource
 import tempfile
 from functools import partial
@@ -12,6 +14,7 @@ import stridewise as sw
 from stridewise import dispatch
 from stridewise.nn import functional as F
 from stridewise_bench.children.workloads import resident_bytes
+from stridewise_kernels import cpu
 from support.arrays import small
 from support.onnx_models import FILES, parsed, sample
 from support.pytorch_samples import SAMPLES, calls_of
@@ -124,7 +127,9 @@ def check(steps, case):
 
 
 def check_compiling(steps, case):
-    """The same with no kernel compiled beforehand."""
+    """The same with no kernel compiled. Imports come first, since Python's importer has errors of its own."""
+    for module in pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}."):
+        importlib.import_module(module.name)
     with tempfile.TemporaryDirectory() as name:
         os.environ["STRIDEWISE_CACHE_DIR"] = name
         attempt = partial(case, sw.asarray(small((1024, 1024))), Path(name))
