@@ -65,6 +65,8 @@ VARIANTS = [
     ("scalar", (131,), (), PLAIN),
     ("row", (5, 67), (67,), PLAIN),
     ("row", (63, 3), (3,), PLAIN),
+    *[("row", (257, n), (n,), PLAIN) for n in (13, 64, 67)],
+    ("general", (257, 11), (11,), Arrangement(steps=(-3,))),
     ("row", (3, 5, 33), (3, 5, 33), Arrangement(gap=2)),
     ("column", (5, 67), (5, 1), PLAIN),
     ("short", (173, 3), (3,), PLAIN),

@@ -1,4 +1,7 @@
-"""The general form: each vector comes from one row, and a row's last few elements are masked or go singly."""
+"""The general form: each vector comes from one row.
+
+A row's last few elements are masked, or go singly, or make a vector that overlaps the one before.
+"""
 
 from __future__ import annotations
 
@@ -20,11 +23,12 @@ from stridewise_kernels.jit.staging import compiled, procedure
 from stridewise_kernels.plan.axes import size_of
 from stridewise_kernels.plan.elementwise import Elementwise
 from stridewise_kernels.registry import Run
-from stridewise_kernels.scalar.value import Value, splat
+from stridewise_kernels.scalar.value import Number, Value, splat
 
 _LEAST_STREAMED_ROW_BYTES = 1024
 # From this cost an expression is a long chain of dependent instructions, best interleaved with a few others.
 _HEAVY_COST, _LEAST_UNROLLED_COLUMNS = 20, 256
+_MANY_ROWS, _FEW_VECTORS = 256, 16  # for the tails of rows to deserve a kernel of their own
 
 
 class RowSpec(NamedTuple):
@@ -32,21 +36,24 @@ class RowSpec(NamedTuple):
     accesses: tuple[Access, ...]
     lanes: int
     streaming: bool = False
+    overlaps: bool = False  # for rows of at least `lanes` columns
+
+
+def _evaluate(spec: RowSpec, at: Pointers, strides: Any, lanes: int, count: Value | None) -> Number:
+    return evaluate(
+        spec.expr, lambda i: spec.accesses[i + 1].read(at[i + 1], strides[i + 1], lanes, count), count
+    )
 
 
 def _computer(spec: RowSpec, lanes: int) -> Any:
-    accesses = spec.accesses
-
     @procedure
     def compute(pointers: Pointers, strides: Any, column: Value, count: Value | None) -> None:
-        at = step_along(accesses, pointers, strides, column)
-        value = evaluate(
-            spec.expr, lambda i: accesses[i + 1].read(at[i + 1], strides[i + 1], lanes, count), count
-        )
+        at = step_along(spec.accesses, pointers, strides, column)
+        value = _evaluate(spec, at, strides, lanes, count)
         if spec.streaming and count is None:
             simd.store(at[0], splat(value, lanes), streaming=True)
         else:
-            accesses[0].write(at[0], strides[0], value, lanes, count)
+            spec.accesses[0].write(at[0], strides[0], value, lanes, count)
 
     return compute
 
@@ -69,6 +76,14 @@ def _row_function(spec: RowSpec) -> Any:
 
         by_vectors(columns, lanes, step)
 
+    @procedure
+    def overlap_tail(pointers: Pointers, strides: Any, columns: Value) -> None:
+        """The last vector is computed first, since an input may be the output."""
+        at = step_along(spec.accesses, pointers, strides, columns - lanes)
+        last = _evaluate(spec, at, strides, lanes, None)
+        stepping(0, columns - lanes, lanes, [], lambda column, _: compute(pointers, strides, column, None))
+        spec.accesses[0].write(at[0], strides[0], last, lanes)
+
     @compiled
     def stream(pointers: Pointers, strides: Any, columns: int) -> None:
         """Streaming stores start on a cache line, which the elements of a misaligned output never do."""
@@ -85,6 +100,8 @@ def _row_function(spec: RowSpec) -> Any:
 
     if spec.streaming:
         return stream
+    if spec.overlaps:
+        return overlap_tail
     is_masking_cheap = all(access.masks_cheaply for access in spec.accesses)
     return mask_tail if is_masking_cheap or expressions.cost(spec.expr) >= _HEAVY_COST // 2 else finish_singly
 
@@ -137,6 +154,13 @@ def spec_for(plan: Elementwise, accesses: tuple[Access, ...], columns: int) -> R
     return RowSpec(plan.expr, accesses, lanes_for(accesses, lanes), streaming)
 
 
+def _with_overlapping_tails(spec: RowSpec, columns: int) -> RowSpec:
+    """A masked store stalls any load from the lanes that it skipped, as the next row's is when in place."""
+    lanes = min(spec.lanes, 1 << columns.bit_length() - 1)
+    wastes_work = lanes < spec.lanes and expressions.cost(spec.expr) >= _HEAVY_COST // 2
+    return spec if spec.streaming or wastes_work else spec._replace(lanes=lanes, overlaps=True)
+
+
 def prepare(plan: Elementwise) -> Run:
     strides = plan.axes[0].strides
     if plan.size == 1:  # any stride serves, so share the kernel of contiguous operands
@@ -144,6 +168,8 @@ def prepare(plan: Elementwise) -> Run:
     accesses = accesses_for(plan.operands, strides, plan.size)
     time = element_time(plan, accesses)
     block = row_block(plan.axes, time)
-    return grid_launcher(
-        build, spec_for(plan, accesses, block[1]), *grid_for(plan.axes, plan.offsets, block, time)
-    )
+    spec = spec_for(plan, accesses, block[1])
+    columns = plan.axes[0].size
+    if block[1] == columns <= _FEW_VECTORS * spec.lanes and plan.size >= _MANY_ROWS * columns:
+        spec = _with_overlapping_tails(spec, columns)
+    return grid_launcher(build, spec, *grid_for(plan.axes, plan.offsets, block, time))
