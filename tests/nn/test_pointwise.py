@@ -229,3 +229,9 @@ def test_dice_has_a_gradient_for_each_operand(device):
     for found, wanted in zip(*(sw.autograd.grad((loss**2).sum(), operands) for loss in losses), strict=True):
         np.testing.assert_allclose(read(found), read(wanted), atol=1e-14)
     assert F.dice_loss(x[..., :0], y[..., :0], reduction="none").tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("loss", [lambda x: F.nll_loss(x, [0, 1]), lambda x: F.mse_loss(x, x)])
+def test_autocast_widens_a_loss(device, loss):
+    with sw.autocast(device, dtype=sw.bfloat16):
+        assert loss(sw.ones((2, 3), sw.bfloat16, device=device)).dtype == sw.float32

@@ -20,7 +20,8 @@ WIDENED = {
     *("pow", "square", "reciprocal", "rsqrt"),
     *("sum", "prod", "mean", "var", "std", "logsumexp", "cumulative_sum", "cumulative_prod"),
     *("softmax", "log_softmax", "normalize"),
-    *("class_loss", "loss_total", "squared_error", "smooth_error", "binary_entropy", "logit_entropy"),
+    *("class_loss", "picked_loss", "loss_total"),
+    *("squared_error", "smooth_error", "binary_entropy", "logit_entropy"),
 }
 # The norms are in neither. They compute in float32 whatever they read, and the next product narrows anyway.
 _DEVICE_TYPES = (CPU, "cuda", "emulator")
