@@ -37,6 +37,7 @@ from stridewise.torch_methods import TorchMethods
 from stridewise.view_methods import ViewMethods
 from stridewise_kernels.dtypes import BY_NAME
 from stridewise_kernels.plan.axes import Shape, Strides
+from stridewise_kernels.scalar.table import OPS
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _SHORT_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
@@ -233,8 +234,16 @@ class Tensor(ViewMethods, TorchMethods):
 
 
 def _in_place_method(name: str) -> Any:
-    into = ELEMENTWISE[name].quick_into
-    return lambda x, *operands: into.call(x, x, *operands)
+    into, count = ELEMENTWISE[name].quick_into, OPS[name].arity - 1
+
+    def method(x: Tensor, /, *operands: Any) -> Tensor:
+        if len(operands) != count:
+            raise TypeError(
+                f"{name}_: expected {'one operand' if count else 'no operand'}, not {len(operands)}"
+            )
+        return into.call(x, x, *operands)
+
+    return method
 
 
 for _method, _name in ({name: name for name in FUNCTIONS.keys() - {"real", "imag"}} | _SHORT_NAMES).items():

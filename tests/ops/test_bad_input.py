@@ -10,6 +10,8 @@ from support.arrays import guarded
 # Each call takes a 3 x 4 float32 tensor.
 CALLS = [
     (lambda x: x + x.T, ValueError, r"add: shapes \(3, 4\) and \(4, 3\) don't broadcast"),
+    (lambda x: x.add_(1, 2), TypeError, "add_: expected one operand, not 2"),
+    (lambda x: x.exp_(1), TypeError, "exp_: expected no operand, not 1"),
     (lambda x: x[0].add_(x), ValueError, r"add: shape \(3, 4\) doesn't broadcast to \(4,\)"),
     (lambda x: sw.add(x, x, out=np.zeros((3, 4))), TypeError, "out must be a Tensor"),
     (lambda x: x.add_(1j), TypeError, "can't store a complex64"),

@@ -1,5 +1,7 @@
 """`x[i]` is what NumPy's scalars are: a copy that nothing changes."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -128,6 +130,12 @@ def test_a_row_that_an_element_picks_can_be_updated_through_the_index(device):
     assert x.tolist() == [[1, 1], [7, 7]]
     with pytest.raises(TypeError, match="can't store"):
         x[i] += 0.5
+
+
+def test_an_unpickled_element_can_be_added_to():
+    t = pickle.loads(pickle.dumps(sw.ones(2)[0], 5))
+    t += 1
+    assert t.item() == 2
 
 
 def test_unstack_copies_elements_as_numpy_does_and_unbind_gives_views(device):

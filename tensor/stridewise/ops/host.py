@@ -27,7 +27,7 @@ from stridewise.dtypes import (
     promote,
 )
 from stridewise.layout import Layout, strided
-from stridewise.memory import ReadOnlyStorage, Storage
+from stridewise.memory import ReadOnlyStorage, SnapshotStorage, Storage
 from stridewise.ops import exchange, shapes, transfers
 from stridewise.runners import assemble
 from stridewise.shortcuts import Shortcut
@@ -268,6 +268,8 @@ def pickled(x: Tensor) -> tuple[Any, ...]:
     For that they must be one block in C's order and of a dtype that the buffer protocol knows.
     """
     array = numpy(transfers.mirrored(x, CPU))
+    if type(x._storage) is SnapshotStorage:  # protocol 5 would keep it read-only
+        array = array.copy()
     order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
     if not array.transpose(order).flags.c_contiguous:
         array = array.transpose(order).copy().transpose(np.argsort(order))

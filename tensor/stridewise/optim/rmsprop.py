@@ -30,7 +30,7 @@ def rmsprop_direction(g: float, square: float, eps: float) -> float:
 
 def _update(batch: Batch, has_decay: bool, maximize: bool, centered: bool, has_momentum: bool) -> None:
     batch.count_step()
-    lr, weight, eps, decay, momentum = batch.narrowed(batch.numbers)
+    lr, weight, eps, decay, momentum = batch.narrowed(batch.numbers).unbind()
     for _, parameter, g, buffers in batch.each(maximize, decay if has_decay else None):
         square = adam_square(buffers[0], g, weight, batch.skips, out=buffers[0])
         if centered:
