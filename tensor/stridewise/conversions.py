@@ -66,7 +66,8 @@ def tolist(x: Tensor, /) -> Any:
 
 
 def _bytes(x: Tensor, order: Any = "C") -> bytes:
-    return host.numpy(transfers.mirrored(x, CPU)).tobytes(order)
+    array = host.as_numpy.call(x if x._layout.device == CPU else transfers.mirrored(x, CPU))
+    return array.tobytes() if order == "C" else array.tobytes(order)  # NumPy is slow to read the order
 
 
 _bytes_in_c_order = Shortcut("read", _bytes)

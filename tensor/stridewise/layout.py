@@ -29,7 +29,8 @@ class Layout:
     """
 
     __slots__ = (
-        "_twin", "device", "dtype", "element", "is_contiguous", "nbytes", "ndim", "shape", "size", "strides",
+        "_twin", "device", "dtype", "element", "is_contiguous", "lead", "nbytes", "ndim", "shape", "size",
+        "strides",
     )  # fmt: skip
     _twin: Layout
 
@@ -44,6 +45,8 @@ class Layout:
                 self.is_contiguous = not self.size
                 break
             expected *= size
+        # How many elements lie in memory before the first, as they do along a flipped axis.
+        self.lead = 0 if self.is_contiguous or min(strides) >= 0 else -self.extent[0] // element.size
 
     @property
     def plain(self) -> Layout:

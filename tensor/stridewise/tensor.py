@@ -83,9 +83,11 @@ class Tensor(ViewMethods, TorchMethods):
         """How many elements of the storage come before this tensor's first."""
         base = self._base
         if base is None:
-            return 0 if self._layout.is_contiguous else -self._layout.extent[0] // self.itemsize
-        start = base._address if base._layout.is_contiguous else base._address + base._layout.extent[0]
-        return (self._address - start) // self._layout.element.size
+            return self._layout.lead
+        layout = base._layout
+        return (
+            self._address - base._address + layout.lead * layout.element.size
+        ) // self._layout.element.size
 
     def data_ptr(self) -> int:
         """The address of the first element."""

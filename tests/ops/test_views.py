@@ -130,3 +130,9 @@ def test_tensors_and_shapes_broadcast_together(device):
     a, b = sw.broadcast_arrays(sw.ones((2, 1), device=device), sw.ones(3, device=device))
     assert a.shape == b.shape == sw.broadcast_shapes((2, 1), (3,)) == (2, 3)
     assert (a.stride(), b.stride()) == ((1, 0), (0, 1))
+
+
+def test_the_storage_offset_counts_from_the_lowest_address():
+    x = sw.asarray(np.zeros((3, 4), "f4")[::-1])
+    views = x, x[2], x[1, 2:], x.view(sw.uint8), x.clone().T
+    assert [view.storage_offset() for view in views] == [8, 0, 6, 32, 0]

@@ -42,7 +42,7 @@ def fill(x: Tensor, /, value: Any) -> None:
 
 def flat(x: Tensor, /) -> Any:
     """NumPy's iterator over the elements, which reads and writes this tensor's memory."""
-    return host.numpy(x).flat
+    return host.as_numpy.call(x).flat
 
 
 def put(x: Tensor, /, indices: Any, values: Any, mode: str = "raise") -> None:

@@ -249,13 +249,13 @@ def _item_rule(_: None, x: Layout) -> Plan:
 
 
 _numpy, _item = Primitive("numpy", _numpy_rule), Primitive("item", _item_rule)
-_as_numpy = Shortcut("export", partial(_numpy.unary, None))
+as_numpy = Shortcut("export", partial(_numpy.unary, None))
 _as_item = Shortcut("read", partial(_item.unary, None))
 
 
 def numpy(x: Tensor, /) -> np.ndarray[Any, Any]:
     """A NumPy array that shares this tensor's memory."""
-    return _as_numpy.call(x)
+    return as_numpy.call(x)
 
 
 def to_array(x: Tensor, /, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:

@@ -43,9 +43,10 @@ _OFFSET, _SIZE, _BYTES_TO_COPY = range(3)
 # What a key has for each item of an index, where a slice has its length.
 _NEW_AXIS, _OTHER_AXES, _INTEGER, _INTEGER_TENSOR = range(-4, 0)
 _MOST_KEY_WORDS = 3 + 2 * MOST_AXES
+_FARTHEST = 2**63 - 1
 _FIRST_UNSIGNED = 4  # among the elements that an index may have, whose sizes are 1, 2, 4, 8, 1, 2 and 4
 
-_unpack_slice, _fit_slice = external("PySlice_Unpack"), external("PySlice_AdjustIndices")
+_fit_slice = external("PySlice_AdjustIndices")
 
 
 def _viewer(slots: Slots) -> Any:
@@ -113,14 +114,26 @@ def _position_reader(slots: Slots) -> Any:
 @compiled
 def _read_slice(self: int, part: int, size: int, bounds: int) -> int:
     """Gives its length, or -1 if Python must read it. Its start, stop and step go to `bounds`."""
-    for field in range(3):  # the step comes last
-        bound = word(part, FIRST_FIELD + field)
-        if bound != item(self, NONE) and not read_integer(self, bound, bounds):
+    start, stop, given_step = (
+        word(part, FIRST_FIELD),
+        word(part, FIRST_FIELD + 1),
+        word(part, FIRST_FIELD + 2),
+    )
+    step = 1
+    if given_step != item(self, NONE):
+        if not read_integer(self, given_step, bounds) or word(bounds, 0) == 0 or word(bounds, 0) < -_FARTHEST:
             return -1
-    if word(part, FIRST_FIELD + 2) != item(self, NONE) and word(bounds, 0) == 0:
+        step = word(bounds, 0)
+    if start == item(self, NONE):
+        set_word(bounds, 0, 0 if step > 0 else _FARTHEST)
+    elif not read_integer(self, start, bounds):
         return -1
-    _unpack_slice(part, bounds, bounds + WORD, bounds + 2 * WORD)
-    return _fit_slice(size, bounds, bounds + WORD, word(bounds, 2))
+    if stop == item(self, NONE):
+        set_word(bounds, 1, _FARTHEST if step > 0 else -_FARTHEST)
+    elif not read_integer(self, stop, bounds + WORD):
+        return -1
+    set_word(bounds, 2, step)
+    return _fit_slice(size, bounds, bounds + WORD, step)
 
 
 def _index_describer(slots: Slots) -> Any:
