@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 # Where a small scatter keeps things on the stack: a number to write, trial writes, and a copy of x.
 _NUMBER, _TRIAL, _COPY = 0, 64, 128
 _MOST_COPIED_BYTES = 16 << 10
+_MOST_POSITIONS = 1 << 14  # more are never brief, so no kernel is compiled to find that out
 
 
 def _scatter_rule(picks: Picks, x: Layout, values: Layout, *indices: Layout) -> Plan:
@@ -100,13 +101,12 @@ def _as_one_launch(
     from stridewise_kernels.cpu import sequence
 
     out, signatures = x._layout, list(map(signature, (values, *indices)))
-    layouts = [out, *mapping.layouts_in(signatures)]
-    if not is_known_by_key(values) or any(
-        type(each) is not Layout or each.device != CPU or not each.size or each.element.kind == "c"
-        for each in layouts
-    ):
+    if not is_known_by_key(values) or not runners.is_plain(signatures[0]):
         return None
-    if not runners.is_plain(signatures[0]):
+    for each in (out, *mapping.layouts_in(signatures)):
+        if type(each) is not Layout or each.device != CPU or not each.size or each.element.kind == "c":
+            return None
+    if max(index.size for index in indices) > _MOST_POSITIONS:
         return None
     launches = _launches(picks, out, seen_as, signatures[0], signatures[1:])
     if not all(sequence.is_brief(run) for run, _ in launches):
