@@ -70,13 +70,14 @@ def test_the_kernels_draws_are_independent_within_and_between_calls_and_seeds(na
 
 
 def test_normal_draws_have_the_right_moments_and_tails():
-    x = wide(sw.random.default_rng(1).standard_normal(1 << 22).numpy())
+    draws = sw.random.default_rng(0).standard_normal(1 << 25).numpy()  # 114 are due past 4.5 on each side
+    x = wide(draws[: 1 << 22])
     square = x * x
     for values, mean, variance in [(x, 0, 1), (square, 1, 2), (square * x, 0, 15), (square * square, 3, 96)]:
         assert abs(values.mean() - mean) < 4 * (variance / x.size) ** 0.5
     for bound in (2, 3, 4, 4.5):
-        expected = x.size * math.erfc(bound / 2**0.5) / 2
-        for count in ((x > bound).sum(), (x < -bound).sum()):
+        expected = draws.size * math.erfc(bound / 2**0.5) / 2
+        for count in ((draws > bound).sum(), (draws < -bound).sum()):
             assert abs(count - expected) < 3.5 * expected**0.5
 
 
