@@ -247,3 +247,9 @@ def test_freezing_a_leaf_for_part_of_a_step_costs_no_trace(traces):
         b.requires_grad_()
 
     assert [step() or (a.grad.item(), b.grad) for _ in range(3)] == [(1, None)] * 3 and len(traces) == 1
+
+
+def test_a_leaf_that_is_updated_and_returned_under_no_grad_is_fused():
+    w, update = sw.ones(3).requires_grad_(), sw.no_grad(sw.compile(lambda v: v.mul_(2).add_(1)))
+    assert update(w) is w
+    assert len(sw.explain(update, w).launches) == 1 and w.tolist() == [7] * 3

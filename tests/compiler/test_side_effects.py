@@ -126,3 +126,13 @@ def test_a_counter_advances_once_in_a_call_that_finds_shared_memory():
     function(x[1:], x[:-1])
     function(x[1:], x[:-1])
     assert calls == 2 and x.tolist() == [1, 3, 4]
+
+
+def test_what_only_a_constructor_sets_costs_no_trace(traces):
+    class Progress:
+        def __init__(self):
+            self.step, self.gain = 0, 2
+
+    progress = Progress()
+    compiled = sw.compile(lambda x: x * Progress().gain * progress.gain)
+    assert [compiled(X).item() for progress.step in range(3)] == [4] * 3 and len(traces) == 1

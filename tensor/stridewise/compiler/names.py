@@ -13,6 +13,7 @@ from typing import NamedTuple
 _GLOBAL_USES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "STORE_GLOBAL", "DELETE_GLOBAL")
 _ATTRIBUTE_USES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM", "STORE_ATTR", "DELETE_ATTR")
 _CLOSURE_USES = ("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF")
+CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
 _NUMBER = r"LOAD_(CONST|SMALL_INT)\S*"
 # What follows a name in `name += 1`, `x.name -= 1` and `name.append(...)`.
 _TALLY = re.compile(rf"{_NUMBER} BINARY_OP:[+-]= (SWAP\S* )?STORE_|LOAD_(METHOD|ATTR):append ")
@@ -56,6 +57,12 @@ def _is_method(instruction: dis.Instruction) -> bool:
     )
 
 
+def _replaces_state(code: CodeType, store: str, leading: str) -> bool:
+    """Not if the store completes a `+=`, or fills in an object that is being made."""
+    is_filling = store == "STORE_ATTR" and code.co_name in CONSTRUCTORS and leading.endswith("self")
+    return not (is_filling or _UPDATE.search(leading))
+
+
 @lru_cache(maxsize=2048)
 def names_in(code: CodeType) -> Names:
     globals_, attributes, methods, tallied_attributes, tallied, read, imports = (set[str]() for _ in range(7))
@@ -72,7 +79,7 @@ def names_in(code: CodeType) -> Names:
                 imports.update(["." * level + name, *[prefix + x for x in parts or ()]])
             if op not in (*_GLOBAL_USES, *_ATTRIBUTE_USES, *_CLOSURE_USES):
                 continue
-            if op.startswith("STORE") and _UPDATE.search(" ".join(words[max(i - 2, 0) : i])):
+            if op.startswith("STORE") and not _replaces_state(part, op, " ".join(words[max(i - 2, 0) : i])):
                 continue
             following = " ".join(words[i + 1 : i + 10])
             is_tally = op.startswith("LOAD") and bool(_TALLY.match(following))

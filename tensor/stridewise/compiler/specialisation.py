@@ -112,9 +112,9 @@ class Specialisation:
         tracer.graph.arguments += self._gradients.buffers
         self._outputs = Outputs(tracer, result, gradients, self._surroundings)
         trees.flatten(result, TRACED, outputs := list[Any](), [])
-        self.needs_tape = tracer.has_recorded_write() or any(
-            type(x) is Tensor and awaits_backward(x) for x in outputs + gradients
-        )
+        given_ids = set(map(id, stand_ins))  # a replay gives back the argument itself, history and all
+        made = [x for x in outputs + gradients if type(x) is Tensor and id(x) not in given_ids]
+        self.needs_tape = tracer.has_recorded_write() or any(map(awaits_backward, made))
         if self._gradients:
             self._pinned = [(i, x) for i, x in enumerate(leaves) if type(x) is Tensor and requires_grad(x)]
         return outputs if self.needs_tape else []

@@ -20,13 +20,12 @@ import numpy as np
 from stridewise.base import TensorBase
 from stridewise.compiler import draws, holders
 from stridewise.compiler.errors import is_library
-from stridewise.compiler.names import Names, names_in
+from stridewise.compiler.names import CONSTRUCTORS, Names, names_in
 from stridewise.compiler.tallies import Tallies, Variable, is_tally
 from stridewise.custom.guards import MISSING, Guards, cell_contents
 from stridewise.tape.leaves import is_parameter
 
 _PLAIN = (type(None), int, float, complex, str, bytes, np.generic)
-_CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
 _MAKE_ANY_CLASS = {"type", "__class__", "replace"}
 _COMPARISONS = {"__eq__", "__hash__", "__lt__", "__le__", "__gt__", "__ge__"}
 _STEER_NOTHING = {"__repr__", "__del__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"}
@@ -207,7 +206,7 @@ class Surroundings(Guards):
         may_be_made = self._makes_any_class or id(owner) in self._named_classes
         if name in _COMPARISONS and dataclasses.is_dataclass(owner):  # they read every field
             return may_be_made or self._instance_counts[id(owner)] > 1
-        return may_be_made or name not in _CONSTRUCTORS
+        return may_be_made or name not in CONSTRUCTORS
 
 
 def _may_be_called(value: Any) -> bool:
