@@ -167,7 +167,7 @@ def test_costly_work_is_not_repeated_along_a_broadcast():
 def test_temporaries_share_memory_by_lifetime(device):
     def chain(x):
         for _ in range(8):
-            x = sw.cumulative_sum(x) % 7
+            x = sw.cumulative_sum(x)[::-1] % 7
         return x
 
     report = explained(chain, sw.asarray(small(256), device=device))
