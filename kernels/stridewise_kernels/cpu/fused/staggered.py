@@ -78,7 +78,7 @@ class _Staggered(Tile):
         ring = kept_rows(spec)
 
         def compute(column: Value, lanes: int, count: Value | None) -> Values:
-            terms, unfetched = {}, set(spec.dense)
+            terms, unfetched = Values(), set(spec.dense)
             for stage, known, row in zip(passes, fixed, current, strict=True):
                 at = step_along(spec.accesses, row.start, strides, column)
                 for i in sorted(unfetched.intersection(map(self.operand_of.get, stage.given + stage.stores))):
