@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from stridewise.device import CPU, Device, resolve
-from stridewise_kernels.cpu import buffers
 from stridewise_kernels.cpu.buffers import capacity_for, pool
 from stridewise_kernels.cuda.devices import runtime_for
 
