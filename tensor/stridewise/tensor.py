@@ -149,7 +149,12 @@ class Tensor(ViewMethods, TorchMethods):
     __array__, __reduce__, __sizeof__ = host.to_array, leaves.pickled, exchange.size_in_memory
     __array_ufunc__, __array_function__ = interop.array_ufunc, interop.array_function
     __array_struct__, __array_interface__ = property(methods.array_struct), property(methods.array_interface)
-    fill, put, flat = methods.fill, methods.put, property(methods.flat)
+    fill, put = methods.fill, methods.put
+    _array = attribute("export", host.numpy, None)
+    flat: Any = property(
+        operator.attrgetter("_array.flat"),
+        doc="NumPy's iterator over the elements, which reads and writes this tensor's memory.",
+    )
     dot, trace, repeat = map(methods.like_function, ("dot", "trace", "repeat"))
     argsort, argpartition = map(methods.like_function, ("argsort", "argpartition"))
     searchsorted, conjugate = methods.like_function("searchsorted"), FUNCTIONS["conj"]

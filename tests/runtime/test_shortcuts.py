@@ -91,7 +91,12 @@ def test_a_known_fact_follows_the_tensor():
         assert x.grad is None and x.flags.owndata and not x[:].flags.owndata
         x.grad = x * 2
         assert x.grad.tolist() == [2] * 3
-        assert (x.tobytes(), x[::2].tobytes()) == (array.tobytes(), array[::2].tobytes())
+
+
+@pytest.mark.parametrize("array", [*SOURCES, np.broadcast_to(np.arange(3, dtype="u1"), (2, 3))])
+def test_known_bytes_are_numpys(array):
+    x = sw.asarray(array)
+    assert thrice(x.tobytes) == [array.tobytes()] * 3 and x.tobytes("F") == array.tobytes("F")
 
 
 def test_a_compiled_method_refuses_the_wrong_number_of_arguments():

@@ -40,11 +40,6 @@ def fill(x: Tensor, /, value: Any) -> None:
     x.copy_(value)
 
 
-def flat(x: Tensor, /) -> Any:
-    """NumPy's iterator over the elements, which reads and writes this tensor's memory."""
-    return host.as_numpy.call(x).flat
-
-
 def put(x: Tensor, /, indices: Any, values: Any, mode: str = "raise") -> None:
     """Write at positions of the flattened tensor, repeating the values as needed, as NumPy's `put` does."""
     if mode == "raise":

@@ -12,9 +12,9 @@ from stridewise_kernels.cpu.native import WORD, external, set_word, stack_words,
 from stridewise_kernels.cpu.objects import drop, integer_bits, item, length, share, type_of
 
 _MOST_OPERANDS = 8
-# The words of a lesson that holds a runner, and of one that holds a buffer.
+# The words of a lesson that holds a runner, and of one that reads a number or bytes.
 _GIVES_SCALAR, _COUNT, _ORDER = range(3)
-_BUFFER, _NBYTES = range(2)
+_BUFFER, _NBYTES, _PIECES, _STARTS = range(4)
 
 _sequence_item = external("PySequence_GetItem")
 
@@ -59,7 +59,11 @@ def build_read(slots: Slots) -> Callable[..., Any]:
             table.copy_bytes(word(words, _BUFFER), address, word(words, _NBYTES))
             value = _sequence_item(item(lesson, SUBJECT), 0)
         else:
-            value = objects.new_bytes(address, word(words, _NBYTES))
+            nbytes, pieces = word(words, _NBYTES), word(words, _PIECES)
+            value = objects.new_bytes(0, nbytes * pieces)
+            for i in range(pieces if value else 0):
+                start = address + word(words, _STARTS + i)
+                table.copy_bytes(objects.bytes_address(value) + i * nbytes, start, nbytes)
         if value and type_of(value) != item(lesson, EXTRA):
             converted = objects.call(item(lesson, EXTRA), value)
             drop(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from stridewise.dispatch import Primitive
 # The result's layout or a runner, words, and an object. None if Python must take each such call.
 Lesson = tuple[Any, list[int], Any] | None
 NOT_YET: Lesson = (None, [], None)  # the call has no plan so far
+_MOST_PIECES = 128  # beyond which NumPy gathers elements more quickly
 
 
 def is_known_by_key(x: Any) -> bool:
@@ -61,11 +63,21 @@ def _index(result: Any, x: Any, _: Any) -> Lesson:
     return _view(result, x)
 
 
+def _bytes(layout: Any) -> Lesson:
+    """Pieces of one size, and where each starts."""
+    if layout.is_contiguous:
+        return layout, [0, layout.nbytes, 1, 0], bytes
+    if layout.size > _MOST_PIECES:
+        return None
+    starts = [sum(map(operator.mul, index, layout.strides)) for index in np.ndindex(layout.shape)]
+    return layout, [0, layout.element.size, layout.size, *starts], bytes
+
+
 def _read(value: Any, x: Any) -> Lesson:
     """A number's bytes are copied into a buffer that Python knows how to read."""
     layout = x._layout
     if type(value) is bytes:
-        return (layout, [0, layout.nbytes], bytes) if layout.device == CPU and layout.is_contiguous else None
+        return _bytes(layout) if layout.device == CPU else None
     if layout.device != CPU or layout.element.is_half or layout.element.kind == "c":
         return None
     buffer = np.zeros(1, layout.dtype)
