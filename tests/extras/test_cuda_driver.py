@@ -348,7 +348,7 @@ def test_what_a_consumer_could_not_safely_take_is_exported_as_a_copy(machine):
         assert min(array.strides) > 0 and sw.asarray(array).tolist() == view.tolist()
         with pytest.raises(BufferError, match="copy=False"):
             view.__dlpack__(copy=False)
-    assert x.__dlpack__(copy=True).data.ptr != x.data_ptr()
+    assert x.__dlpack__(copy=True).array.data.ptr != x.data_ptr()
     assert np.from_dlpack(x, device="cpu").tolist() == x.tolist()
     with pytest.raises(BufferError, match=r"\.to\(\)"):
         x.__dlpack__(dl_device=(2, 1))

@@ -333,14 +333,14 @@ def _classes(machine):
             machine.releases += 1
 
     class Array(cupy.ndarray):
-        """CuPy's own array. Its capsules need a driver, so it stands in for them."""
+        """CuPy's own array. Its capsules need a driver, so a plain holder stands in for them."""
 
         def __dlpack_device__(self):
             return 2, self.device.id
 
         def _export(self, **terms):
             machine.exports.append(terms)
-            return self
+            return SimpleNamespace(array=self)
 
         __dlpack__ = checked(cupy.ndarray.__dlpack__, _export)
 
@@ -375,7 +375,7 @@ def installed(**settings):
     ]
     functions += [
         (cuda, "Device", machine.on_device),
-        (cupy, "from_dlpack", lambda x: x.__dlpack__(stream=1, max_version=(1, 0), copy=None)),
+        (cupy, "from_dlpack", lambda x: x.__dlpack__(stream=1, max_version=(1, 0), copy=None).array),
         (cuda, "get_elapsed_time", machine.get_elapsed_time),
         (cublas, "create", lambda: 100 + machine.getDevice()),
         (cublas, "setMathMode", lambda handle, mode: None),
