@@ -38,7 +38,9 @@ class ReadOnlyStorage(Storage):
 class SnapshotStorage(ReadOnlyStorage):
     """Of the copy that `x[i]` gives."""
 
-    __slots__ = ()
+    __slots__ = ("update",)
+    # Set for a row that a tensor picked: applies a function to that row of x, and gives the new snapshot.
+    update: Callable[[Callable[[Any], Any]], Any]
 
 
 class PinnedStorage(Storage):

@@ -49,10 +49,28 @@ def write_through_an_ellipsis(x):
     return (view + 0,)
 
 
+def update_a_row_that_a_tensor_picked(x):
+    matrix, i = x.reshape(2, 2), x[:2].argmax()
+    row = matrix[i]
+    i += 1
+    x[0] = 7
+    row += 1
+    row *= matrix[1]
+    return (row.sum(),)
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, sw.compile], ids=["eager", "compiled"])
 @pytest.mark.parametrize(
     "program",
-    [swap, keep, add_to_an_element, add_through_the_index, keep_running_sums, write_through_an_ellipsis],
+    [
+        swap,
+        keep,
+        add_to_an_element,
+        add_through_the_index,
+        keep_running_sums,
+        write_through_an_ellipsis,
+        update_a_row_that_a_tensor_picked,
+    ],
 )
 def test_a_numpy_program_gives_the_same(program, wrap, device):
     ours = wrap(program)
@@ -164,3 +182,11 @@ def test_an_element_that_becomes_a_leaf_can_be_trained_in_place(device):
         with sw.no_grad():
             alias -= 1
         assert leaf.item() == 0 and x.tolist() == [1, 1]
+
+
+def test_gradients_pass_through_a_row_that_is_updated_through_a_tensor_index(device):
+    w, i = sw.ones((2, 2), device=device, requires_grad=True), sw.asarray(1, device=device)
+    y = w * 3
+    y[i] *= w[0]
+    y.sum().backward()
+    assert w.grad.tolist() == [[6, 6], [3, 3]]

@@ -130,8 +130,9 @@ class Elementwise:
             return NotImplemented
         if not is_scalar(x):
             return self.apply(x, x, other)
-        if x._layout.shape:  # a row that a tensor picked, which must keep its shape and dtype
-            return self.apply(x.clone(), x, other)
+        if x._layout.shape:  # a row that a tensor picked
+            storage: Any = x._storage
+            return storage.update(lambda row: self.apply(row, row, other))
         result = self.apply(None, x, other)
         if not result._layout.shape:
             result._is_scalar = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise, repeat
 from typing import TYPE_CHECKING, Any
@@ -34,7 +34,24 @@ def _picked(x: Tensor, key: Any) -> Tensor:
     for index in indices:
         if index._layout.shape:
             return picked
-    return snapshots.sealed(picked)  # NumPy and PyTorch take such indices as integers
+    return _as_row(picked, view, picks, indices) if picked._layout.shape else snapshots.sealed(picked)
+
+
+def _as_row(picked: Tensor, x: Tensor, picks: gathering.Picks, indices: Sequence[Tensor]) -> Tensor:
+    """NumPy and PyTorch take indices with no axes as integers, and give a view, so `row += 1` must reach x.
+
+    It can't be a view here, since a trace doesn't know the indices' values.
+    """
+    kept = [index.clone() if index._storage.is_writeable else index for index in indices]
+
+    def update(change: Callable[[Tensor], Tensor]) -> Tensor:
+        row = change(gathering.gather(picks, x, *kept))
+        scattering.scatter(picks).call(x, row, *kept)
+        return _as_row(row, x, picks, kept)
+
+    storage: Any = snapshots.sealed(picked)._storage
+    storage.update = update
+    return picked
 
 
 def _viewed(view: Tensor, key: Any) -> Tensor:
