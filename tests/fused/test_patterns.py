@@ -201,7 +201,7 @@ def test_long_sums_stay_exact(device):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize(("shape", "axes"), LAYOUTS[7:9])
+@pytest.mark.parametrize(("shape", "axes"), [*LAYOUTS[7:9], LAYOUTS[-1]])
 def test_the_thread_count_changes_no_bit(shape, axes, set_threads):
     results = []
     for threads in (1, 2, 3):
@@ -224,9 +224,8 @@ def test_a_small_problem_is_one_brief_launch_and_new_sizes_reuse_it():
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("name", ["avx2", "neon"])
 def test_other_cpus(name):
-    programs = [softmax(*layout, "cpu") for layout in LAYOUTS[0:1] + LAYOUTS[2:4]] + [
-        distances(7, 70, 19, "cpu")
-    ]
+    layouts = [LAYOUTS[0], *LAYOUTS[2:4], ((197, 277), [1])]
+    programs = [*(softmax(*layout, "cpu") for layout in layouts), distances(7, 70, 19, "cpu")]
     target.choose(target.imitation(name))
     try:
         for p in programs:

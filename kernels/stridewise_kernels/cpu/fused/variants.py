@@ -10,6 +10,7 @@ from stridewise_kernels.cpu import caches
 from stridewise_kernels.cpu.fused import across, along, pairs, short, staggered
 from stridewise_kernels.cpu.fused.launch import MOST_CHUNKS, ROW_MULTIPLE, ROW_TIME, Problem, bytes_of
 from stridewise_kernels.cpu.fused.tile import HOME_BYTES, KEPT_BYTES, PACKED_BYTES, Spec
+from stridewise_kernels.cpu.thread_count import get_num_threads
 from stridewise_kernels.cpu.threads import TASK_TIME
 from stridewise_kernels.expr import CARRY, MEMORY, POSITION, STORE, cost
 from stridewise_kernels.plan import fused as layouts
@@ -94,7 +95,9 @@ def _prepare_staggered(plan: Fused) -> Run:
     # A second row between passes hides the wait for a fold, but takes more of the first cache.
     lag = 2 if problem.kept_bytes or plan.count < 2 * _LEAST_STAGGERED else 1
     spec = problem.spec(problem.unrolling, 1, True)._replace(dense=tuple(_moving(plan)), lag=lag)
-    tile_rows, kept_width = even_block(plan.kept[0].size, _STAGGERED_ROWS), staggered.kept_rows(spec) * pitch
+    share = ceil_div(size_of(plan.kept), 2 * get_num_threads())  # the tiles' size changes no bit
+    tile_rows = even_block(plan.kept[0].size, min(max(share, _STAGGERED_ROWS // 6), _STAGGERED_ROWS))
+    kept_width = staggered.kept_rows(spec) * pitch
     if kept_width * (problem.kept_bytes + problem.element_bytes) > KEPT_BYTES:
         return _prepare_along(plan)
     width = _padded(tile_rows + 2 * lag * len(problem.bundles))
