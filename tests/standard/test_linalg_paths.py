@@ -108,6 +108,14 @@ def test_one_bad_matrix_in_a_batch(place):
         assert np.unique(np.isnan(getattr(sw.linalg, name)(a).numpy()).nonzero()[0]).tolist() == [place]
 
 
+@pytest.mark.parametrize("count", [1, 20])
+def test_a_determinant_in_range_survives_pivots_whose_partial_products_are_not(count):
+    diagonals = [1e200, 1e200, 1e-300], [1e-200, -1e-200, 1e300], [1e200, 1e200, 0], [1e200, -1e200, 1]
+    for diagonal, expected in zip(diagonals, [1e100, -1e-100, 0, -np.inf], strict=True):
+        found = sw.linalg.det(np.stack([np.diag(diagonal)] * count))
+        np.testing.assert_allclose(found, [expected] * count, rtol=1e-12)
+
+
 def test_pinv_and_rank_take_a_tolerance_for_each_matrix():
     x, rtol = np.diag([1, 1e-2, 1e-4]), np.array([1e-1, 1e-3, 0])
     assert sw.linalg.matrix_rank(x, rtol=rtol).tolist() == [1, 2, 3]

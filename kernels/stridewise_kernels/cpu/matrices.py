@@ -19,6 +19,7 @@ from stridewise_kernels.plan.axes import Strides
 from stridewise_kernels.plan.matrices import Matrices
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.logarithm import log
+from stridewise_kernels.scalar.reducers.totals import FloatProduct
 from stridewise_kernels.scalar.value import Value, constant, select, splat, sqrt
 
 _MOVING_TIME, _STEP_TIME = 0.6, 0.8  # for one lane's element, and for a vector's step of elimination
@@ -163,7 +164,10 @@ def _determinant(t: _Table, is_logarithm: bool) -> Value:
         t.write(0, 0, 0, t.over_rows(0, sign, times_sign) + 0)
         t.write(1, 0, 0, t.over_rows(0, 0, lambda i, total: total + log(abs(t[i, i]))))
     else:
-        t.write(0, 0, 0, t.over_rows(0, sign, lambda i, product: product * t[i, i]) + 0)  # never -0
+        product = FloatProduct(float64)  # whose range no order of the pivots can leave on the way
+        start = [sign, constant(0, float64, t.lanes)]
+        state = stepping(0, t.rows, 1, start, lambda i, held: product.absorb(tuple(held), [t[i, i]], []))
+        t.write(0, 0, 0, product.finish(tuple(state), sign) + 0)  # never -0
     return constant(0, int64)
 
 
