@@ -73,6 +73,7 @@ np.digitize(wave, np.cumsum(abs(x[0]))); np.digitize(gaps, np.cumsum(abs(x[0])),
 np.gradient(wave); np.gradient(wave.reshape(-1, 4), 0.5); np.gradient(wave.reshape(-1, 4), 2, 0.25)
 np.gradient(gaps.reshape(-1, 2), 4, axis=-1); np.trapezoid(wave); np.trapezoid(wave, wave[::-1])
 np.trapezoid(wave.reshape(-1, 4), dx=0.5, axis=0); np.trapezoid(wave.reshape(-1, 4), x[0])
+np.trapezoid(wave.reshape(-1, 4), u[0]); np.trapezoid(wave.reshape(-1, 4), m[0])
 np.polyval(x[0], wave); np.polyval(i[0], gaps); np.sinc(wave / 3); np.angle(wave + 1j, deg=True)
 np.cross(wave.reshape(-1, 3), wave[::-1].reshape(-1, 3)); np.angle(wave * (1 - 2j))
 np.cross(x[0, :3], wave.reshape(3, -1).T); np.ptp(wave); np.ptp(gaps.reshape(-1, 4), 1, keepdims=True)
@@ -102,7 +103,7 @@ np.allclose(x, y); np.histogram(d, [0, 1]); np.arange(3.0, like=x); np.asarray([
 np.pad(x, 5, 'reflect'); np.pad(x, 1, 'mean'); np.add.at(x, m, 1); np.add.at(x, (slice(2), [0, 0]), 1)
 np.cov(x, y); np.average(i); np.deg2rad(i); np.linalg.norm(x, 1)
 np.convolve(wave, gaps[:5]); np.correlate(x[0], wave); np.interp(wave, [0, 0, 1], [1, 2, 3]); np.sinc(x)
-np.interp(np.cumsum(abs(wave)), [0, 1], [1, 2])
+np.interp(np.cumsum(abs(wave)), [0, 1], [1, 2]); np.trapezoid(wave > 0, wave)
 np.interp(wave, [0, 1], [1, np.inf]); np.digitize(wave, [1, 0]); np.gradient(wave, edge_order=2)
 np.nan_to_num(gaps, copy=False); np.nansum(many); np.gradient(wave, np.arange(66_000))
 """

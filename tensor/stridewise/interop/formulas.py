@@ -99,14 +99,14 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
 
 
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
-    heights, *places = _floats(y) if x is None else _floats(y, x)
+    (heights,), places = _floats(y), None if x is None else as_tensor(x)  # NumPy promotes only their product
     axis = as_axis(axis, heights.ndim, "trapezoid")
     refuse_unless(_are_numbers(dx), "we take a number for dx")
-    if places and places[0].ndim == 1:
-        dx = sequences.diff(places[0])[(..., *[None] * (heights.ndim - 1 - axis))]
-    elif places:
-        refuse_unless(places[0].ndim == heights.ndim, "x has other axes than y")
-        dx = sequences.diff(places[0], axis=axis)
+    if places is not None and places.ndim == 1:
+        dx = sequences.diff(places)[(..., *[None] * (heights.ndim - 1 - axis))]
+    elif places is not None:
+        refuse_unless(places.ndim == heights.ndim, "x has other axes than y")
+        dx = sequences.diff(places, axis=axis)
     return ((heights[along(axis, 1, None)] + heights[along(axis, 0, -1)]) * dx).sum(axis) / 2
 
 
