@@ -184,6 +184,20 @@ def test_an_element_that_becomes_a_leaf_can_be_trained_in_place(device):
         assert leaf.item() == 0 and x.tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("shape", [(2,), (2, 3)])
+def test_what_an_index_picks_can_become_any_state_of_a_module(shape, device):
+    x, index, module = sw.ones(shape, device=device), sw.asarray(1, device=device), sw.nn.Module()
+    module.register_buffer("buffer", x[index])
+    module.frozen = sw.nn.Parameter(x[index], requires_grad=False)
+    module.trained = trained = sw.nn.Parameter(sw.zeros(shape[1:], device=device))
+    trained.data, trained.grad = x[index], x[index]
+    trained.sum().backward()
+    sw.optim.SGD([trained], lr=1).step()
+    assert (trained == -1).all() and (trained.grad == 2).all()
+    module.load_state_dict(dict.fromkeys(module.state_dict(), x[0] * 5))
+    assert all((state == 5).all() for state in module.state_dict().values()) and (x == 1).all()
+
+
 def test_gradients_pass_through_a_row_that_is_updated_through_a_tensor_index(device):
     w, i = sw.ones((2, 2), device=device, requires_grad=True), sw.asarray(1, device=device)
     y = w * 3

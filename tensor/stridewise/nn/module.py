@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from stridewise.nn import state
 from stridewise.nn.parameter import Parameter
+from stridewise.ops import snapshots
 from stridewise.tape.leaves import is_parameter
 from stridewise.tape.watching import HookHandle
 from stridewise.tensor import Tensor
@@ -97,6 +98,8 @@ class Module:
         """Add a tensor that moves with the module but isn't trained. A persistent one is saved too."""
         self._register(name, tensor, Tensor)
         self._buffers[name] = persistent
+        if tensor is not None and not tensor.requires_grad:
+            snapshots.unseal(tensor)
 
     def _children(self) -> list[tuple[str, Module]]:
         """A compiled module stands for the one that it wraps."""

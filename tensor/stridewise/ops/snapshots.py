@@ -44,7 +44,7 @@ def of_element(view: Tensor) -> Tensor:
 
 
 def unseal(x: Tensor) -> None:
-    """For a tensor that becomes a leaf, which training must be able to change in place."""
+    """For a tensor that becomes a leaf, a gradient or a buffer, which training changes in place."""
     if is_scalar(x):
         del x._is_scalar
     if type(x._storage) is SnapshotStorage:

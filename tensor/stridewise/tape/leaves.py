@@ -108,7 +108,7 @@ def set_gradient(leaf: Tensor, gradient: Tensor | None, /) -> None:
         own, given = leaf._layout, gradient._layout
         if (own.shape, own.element, own.device) != (given.shape, given.element, given.device):
             raise ValueError(f"grad: {given} on {given.device} doesn't fit a leaf of {own} on {own.device}")
-        gradient = without_gradient(gradient)
+        snapshots.unseal(gradient := without_gradient(gradient))
     if state.observer is not None and is_leaf(leaf):
         state.observer(leaf, True)
     record.gradient = gradient
@@ -119,6 +119,7 @@ def set_data(x: Tensor, data: Tensor, /) -> None:
     if not isinstance(data, TensorBase):
         raise TypeError(f"data: expected a tensor, not {type(data).__name__}; convert it with sw.asarray")
     now, new = detach(x), detach(data)
+    snapshots.unseal(new)
     if (now._layout, now._address) == (new._layout, new._address):  # as after `x.data -= step`
         return
     if state.observer is not None:
@@ -152,6 +153,7 @@ def is_parameter(x: Any) -> bool:
 
 def as_leaf(x: Tensor, is_tracked: bool, is_parameter: bool) -> Tensor:
     if is_parameter:
+        snapshots.unseal(x)
         leaf_of(x).is_parameter = True
     return requires_grad_(x, is_tracked)
 
