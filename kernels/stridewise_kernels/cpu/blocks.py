@@ -15,6 +15,7 @@ from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.value import constant
 
 _ROW_TIME = 2.0  # nanoseconds to start a row and finish its last, partial vector
+_EVEN_BLOCKS = 8
 _COLUMN_MULTIPLE = 256  # a whole number of vectors and cache lines in every dtype
 
 
@@ -79,13 +80,24 @@ def block_task(
     return task
 
 
+def _share(size: int, most: int, multiple: int) -> int:
+    """As `even_block`, but in a number of blocks that threads can halve and halve again.
+
+    Then a thread's part of an array is the same in a cheap op as in a dear one, and stays in its cache.
+    """
+    blocks = ceil_div(size, max(most, 1))
+    if blocks > _EVEN_BLOCKS // 2:
+        most = ceil_div(size, ceil_div(blocks, _EVEN_BLOCKS) * _EVEN_BLOCKS)
+    return even_block(size, most, multiple)
+
+
 def row_block(axes: list[Axis], element_time: float, row_multiple: int = 1) -> tuple[int, int]:
     """The rows and columns of a block that takes about one task's time, and keeps rows whole if it can."""
     columns, rows = axes[0].size, axes[1].size
     row_time = columns * element_time + _ROW_TIME / row_multiple
     if row_time > 2 * threads.TASK_TIME:
-        return 1, even_block(columns, int(threads.TASK_TIME / element_time), _COLUMN_MULTIPLE)
-    return even_block(rows, int(threads.TASK_TIME / row_time), row_multiple), columns
+        return 1, _share(columns, int(threads.TASK_TIME / element_time), _COLUMN_MULTIPLE)
+    return _share(rows, int(threads.TASK_TIME / row_time), row_multiple), columns
 
 
 def grid_for(

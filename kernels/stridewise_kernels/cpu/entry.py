@@ -60,6 +60,8 @@ MOST_CREDIT, MOST_DEBT = 10_000_000, 1_000_000  # time saved by sharing, which e
 _JOB_BYTES, _QUEUE_BYTES = 256, 128
 _LATE_TIME, _GIVING_WAY_TIME = 200_000, 1_000_000  # a worker on an idle core wakes before it is late
 _MOST_QUEUES_VISITED = 8
+_PATIENCE, _PATIENT_TIME = 30_000, 300_000  # the longest wait before helping, and until when in a launch
+_LOOKING_INTERVAL = 500  # each look at a queue takes its cache line from the owner
 
 _INTEGER_FLAG = 1 << 24  # Py_TPFLAGS_LONG_SUBCLASS
 _METH_FASTCALL = 0x80
@@ -214,6 +216,20 @@ def _let_workers_arrive(job: int, started: int) -> None:
                 cores.give_way()
 
 
+@compiled
+def _leave_to_owner(queue: int, deadline: int) -> None:
+    """Waits for a queue to empty, since helping with a brief launch costs more than it saves.
+
+    A stolen task's data moves to the thief's cache, and back in the next launch. Between distant cores each
+    move takes ten times as long as the task, which makes the owner late, and so is repeated in every launch.
+    """
+    now = _nanoseconds()
+    while now < deadline and fetch_add(queue + _NEXT_TASK * WORD, 0) < word(queue, _LAST_TASK):
+        next_look = now + _LOOKING_INTERVAL
+        while now < next_look:
+            now = _nanoseconds()
+
+
 def _work(job: int, worker: int) -> None:
     """Runs the worker's own share, which its cache may still hold, and then helps its neighbours."""
     launch, arguments, workers = word(job, LAUNCH), word(job, ARGUMENTS), word(job, WORKERS)
@@ -221,9 +237,14 @@ def _work(job: int, worker: int) -> None:
     set_word(_queue_of(job, worker), _HAS_ARRIVED, 1)
     if worker and cores.current() == leader_core:
         cores.leave(leader_core)
-    started, done = _nanoseconds(), 0
+    started, done, deadline, waited = _nanoseconds(), 0, 0, 0
     for neighbour in range(least(workers, _MOST_QUEUES_VISITED)):
         queue = _queue_of(job, (worker + neighbour) % workers)
+        if neighbour:
+            now = _nanoseconds()
+            deadline = deadline or least(now + _PATIENCE, started + _PATIENT_TIME)
+            _leave_to_owner(queue, deadline)
+            waited += _nanoseconds() - now
         index = fetch_add(queue + _NEXT_TASK * WORD, 1)
         while index < word(queue, _LAST_TASK):
             status = run_tasks(launch, arguments, index, index + 1, scratch)
@@ -233,7 +254,7 @@ def _work(job: int, worker: int) -> None:
             index = fetch_add(queue + _NEXT_TASK * WORD, 1)
     if worker == 0:
         ended = _nanoseconds()
-        set_word(job, LEADER_TIME, ended - started)
+        set_word(job, LEADER_TIME, ended - started - waited)
         set_word(job, LEADER_TASKS, done)
         if leader_core >= 0:
             _let_workers_arrive(job, ended)
