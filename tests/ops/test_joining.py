@@ -62,3 +62,15 @@ def test_repeat_by_few_and_by_many_counts(device, size):
     counts = np.random.default_rng(0).integers(3, size=size)
     found = sw.repeat(sw.arange(size, device=device), sw.asarray(counts.astype("uint64"), device=device))
     assert_same(found, np.arange(size).repeat(counts))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("shape", [(30_011, 5), (1009, 301), (211, 101, 7), (3, 50_000), (1, 997, 131)])
+def test_large_results_of_thin_pieces(shape):
+    array = np.random.default_rng(0).standard_normal(shape).astype("float32")
+    for x in (array, array[::-1], array.T):
+        for axis in range(x.ndim):
+            assert_same(sw.roll(x, -1, axis), np.roll(x, -1, axis))
+            parts = [x.take([0], axis).astype("int8"), x.take([], axis), x]
+            assert_same(sw.concat(parts, axis), np.concat(parts, axis))
+        assert_same(sw.stack([x, -x], -1), np.stack([x, -x], -1))

@@ -14,7 +14,7 @@ from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
 from stridewise.dtypes import promote
 from stridewise.forms import Piece, Pieces
 from stridewise.layout import Layout, as_axis, as_shape, common_device, dense, integers, strided
-from stridewise.ops import mapping, shapes, views
+from stridewise.ops import banding, mapping, shapes, views
 from stridewise.ops.host import as_tensor_beside
 from stridewise_kernels.plan.broadcast import dense_strides, memory_order
 from stridewise_kernels.registry import Kernel
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 def _assembly_plan(op: str, out: Layout, pieces: Sequence[Piece], strides: tuple[int, ...] | None) -> Plan:
     def bind() -> Bound:
+        if strides and (banded := banding.bind(op, out, pieces, strides)):
+            return banded
         allocate, steps = runners.allocator(out), []
         kernels: dict[Layout, Kernel] = {}
         for operand, source, source_offset, offset, _ in pieces:
