@@ -58,6 +58,16 @@ def test_index_sums_add_in_the_order_of_the_values(device, picks, rows, columns)
     assert_same(index_sums(*(sw.asarray(x, device=device) for x in (values, index)), rows), expected)
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("dtype", "columns"), [("float64", 1), ("float16", 3), ("uint8", 2)])
+def test_many_narrow_values_are_summed_in_parts(dtype, columns):
+    values, index = indices((140_001, columns), 0, 3, dtype), indices(140_001, -301, 301)
+    expected = np.zeros((301, columns), "int64")
+    np.add.at(expected, index, values.astype("int64"))
+    expected[7] = 0
+    assert_same(index_sums(sw.asarray(values), sw.asarray(index), 301, 7), expected.astype(dtype))
+
+
 def test_the_padding_row_gets_no_gradient_and_halves_sum_in_float32(device):
     gradient = sw.ones((2, 3000, 5), "float16", device=device)
     index = sw.asarray(np.repeat([[1], [2]], 3000, 1).astype("int32"), device=device)

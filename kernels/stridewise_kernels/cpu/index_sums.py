@@ -2,6 +2,7 @@
 
 A task owns a range of the result's rows. It clears them, reads all the indices, and adds the values that are
 its own, so no two threads meet and every sum keeps its order. An index out of range is nobody's.
+Where the plan has several parts, a task does that for one part's indices and result.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 from stridewise_kernels.cpu import simd, threads
 from stridewise_kernels.cpu.access import Access, access_for, lanes_for
 from stridewise_kernels.cpu.native import by_vectors, fixed_word, least
-from stridewise_kernels.cpu.records import reader
+from stridewise_kernels.cpu.records import divide, reader
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.expr import MEMORY, Node
 from stridewise_kernels.jit import target
@@ -39,6 +40,8 @@ class Spec(NamedTuple):
 class Work(NamedTuple):
     rows: int
     rows_per_task: int
+    tasks_per_part: int
+    picks_per_part: int
     skipped: int
     picks: int
     pick_strides: Strides
@@ -71,10 +74,12 @@ def build(spec: Spec) -> Callable[..., Any]:
     def task(arguments: int, constants: int, index: int, scratch: int) -> None:
         (work,) = read_work(constants)
         out, values, indices = fixed_word(arguments, 0), fixed_word(arguments, 1), fixed_word(arguments, 2)
-        first = index * work.rows_per_task
+        part, share = divide(index, work.tasks_per_part)
+        out += part * work.rows * work.columns * size
+        first, first_pick = share * work.rows_per_task, part * work.picks_per_part
         last = least(first + work.rows_per_task, work.rows)
         clear(out + first * work.columns * size, (last - first) * work.columns)
-        for pick in range(work.picks):
+        for pick in range(first_pick, least(first_pick + work.picks_per_part, work.picks)):
             row = row_at(indices + pick * work.pick_strides[2], work.rows)
             if row >= first and row < last and row != work.skipped:
                 term = values + pick * work.pick_strides[1]
@@ -92,6 +97,8 @@ def prepare(plan: IndexSums) -> Run:
     wanted = max(int(work / (_WORK_PER_SCAN * scan + threads.TASK_TIME)), 1 + (work > 2 * scan))
     rows_per_task = ceil_div(plan.rows, wanted)
     tasks = ceil_div(plan.rows, rows_per_task)
-    record = Work(plan.rows, rows_per_task, plan.skipped, *picks, *columns)
+    record = Work(
+        plan.rows, rows_per_task, tasks, ceil_div(picks.size, plan.parts), plan.skipped, *picks, *columns
+    )
     spec = Spec(result, values, index, lanes, columns.size == 1)
-    return threads.launcher(build, spec, record, tasks, work + tasks * scan)
+    return threads.launcher(build, spec, record, tasks * plan.parts, work + tasks * scan)

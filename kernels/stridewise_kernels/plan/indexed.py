@@ -97,7 +97,10 @@ class IndexSums(NamedTuple):
     skipped: int  # a row that stays zero, or -1
     picks: Axis
     columns: Axis
+    parts: int = 1  # on the CPU: near-equal runs of the picks, whose results lie one after another
 
 
 def by_result_rows(plan: IndexSums) -> str:
+    if plan.parts > 1:
+        return f"the rows are few and narrow, so each of {plan.parts} runs of the terms has sums of its own"
     return f"each of the {plan.rows} rows has one owner, which adds its terms in order"

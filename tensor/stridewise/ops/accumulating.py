@@ -21,16 +21,20 @@ from stridewise_kernels.plan.indexed import IndexSums
 if TYPE_CHECKING:
     from stridewise.tensor import Tensor
 
+_MOST_PARTS, _LEAST_PART, _PICKS_PER_SUM, _MOST_PARTED_COLUMNS = 8, 1 << 15, 4, 3
 
-def _rule(parameters: tuple[int, int], values: Layout, index: Layout, *order: Layout) -> Plan:
-    (rows, skipped), (picks, columns) = parameters, values.shape
-    out = dense((rows, columns), values.element.arithmetic, common_device([values, index], "index_sums", ""))
+
+def _rule(parameters: tuple[int, int, int], values: Layout, index: Layout, *order: Layout) -> Plan:
+    (rows, skipped, parts), (picks, columns) = parameters, values.shape
+    device = common_device([values, index], "index_sums", "")
+    out = dense((parts * rows, columns), values.element.arithmetic, device)
     plan = IndexSums(
         (out.element, values.element, index.element),
         rows,
         skipped,
         Axis(picks, (0, values.strides[0], index.strides[0])),
         Axis(columns, (0, values.strides[1], 0)),
+        parts,
     )
     return launched(out, [values, index, *order], lambda: registry.choose("index_sums", out.device, plan))
 
@@ -41,6 +45,14 @@ _index_sums = Primitive("index_sums", _rule)
 def _from_the_start(index: Tensor, size: int) -> Tensor:
     index = shapes.astype(index, int64, copy=False)
     return where(index < 0, index + size, index)
+
+
+def _parts(index: Tensor, rows: int, columns: int) -> int:
+    """Threads can't share narrow rows, since each would read every index. So they share the indices."""
+    if index.device != CPU or columns > _MOST_PARTED_COLUMNS:
+        return 1
+    most = min(index.size // max(_PICKS_PER_SUM * rows * columns, _LEAST_PART), _MOST_PARTS)
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def index_sums(values: Tensor, index: Tensor, rows: int, skipped: int | None = None) -> Tensor:
@@ -60,9 +72,11 @@ def index_sums(values: Tensor, index: Tensor, rows: int, skipped: int | None = N
     if index.device != CPU:
         positions = _from_the_start(indices[0], rows)
         indices = [sorting.sort(positions), sorting.argsort(positions, stable=True)]
-    sums = _index_sums(
-        (rows, -1 if skipped is None else skipped), shapes.reshape(values, (index.size, -1)), *indices
-    )
+    terms = shapes.reshape(values, (index.size, -1))
+    parts = _parts(index, rows, terms.shape[1])
+    sums = _index_sums((rows, -1 if skipped is None else skipped, parts), terms, *indices)
+    if parts > 1:
+        sums = shapes.reshape(sums, (parts, sums.size // parts)).sum(0)
     return shapes.astype(shapes.reshape(sums, shape), values.dtype, copy=False)
 
 
