@@ -95,6 +95,22 @@ def test_batches_of_small_matrices(name, dtype):
             assert_near(found, theirs(*operands), dtype, 1 if dtype == "float32" else 50)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("mode", ["reduced", "complete"])
+def test_batches_of_small_qr(mode, dtype):
+    for shape in [(1, 1), (1, 4), (4, 1), (3, 3), (7, 4), (4, 7), (32, 31)]:
+        a = matrices((3, 19, *shape), dtype)
+        a[0, 0], a[0, 1], a[0, 2, :, 0] = 0, np.triu(a[0, 1]), 0  # columns that need no reflection
+        extreme = np.finfo(dtype).max ** 0.9
+        for view in (a, a[1, ::-1].mT, a * extreme, a / extreme):
+            found, kernels = launched(sw.linalg.qr, sw.asarray(view), mode=mode)
+            assert kernels == ["matrices.lanes"]
+            assert_near(found, np.linalg.qr(view, mode), dtype, 1 if dtype == "float32" else 500)
+    a[1, 5, -1, 0] = np.nan
+    for factor in sw.linalg.qr(a[1], mode=mode):
+        assert np.flatnonzero(np.isnan(factor.numpy()).any((1, 2))).tolist() == [5]
+
+
 @pytest.mark.parametrize("place", [0, 41, 66])
 def test_one_bad_matrix_in_a_batch(place):
     a = matrices((67, 3, 3), "float64", is_definite=True)

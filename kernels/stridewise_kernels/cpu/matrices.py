@@ -1,4 +1,4 @@
-"""Elimination for batches of small real matrices of any strides. Each lane takes one, in float64 in scratch.
+"""Factors batches of small real matrices of any strides. Each lane takes one, in float64 in scratch.
 
 Lanes past the batch's end repeat its last matrix. The status is 1 if a matrix has no inverse or no factor.
 No product is fused with its sum, so that rows in simple proportion cancel exactly.
@@ -20,7 +20,7 @@ from stridewise_kernels.plan.matrices import Matrices
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.logarithm import log
 from stridewise_kernels.scalar.reducers.totals import FloatProduct
-from stridewise_kernels.scalar.value import Value, constant, select, splat, sqrt
+from stridewise_kernels.scalar.value import Value, constant, greater, select, splat, sqrt
 
 _MOVING_TIME, _STEP_TIME = 0.6, 0.8  # for one lane's element, and for a vector's step of elimination
 
@@ -33,6 +33,7 @@ class Spec(NamedTuple):
 
 class Detail(NamedTuple):
     rows: int
+    columns: int
     sides: int
     row_strides: Strides
     column_strides: Strides
@@ -50,10 +51,11 @@ class _Table:
 
     def __init__(self, spec: Spec, block: Any, detail: Any, scratch: Value) -> None:
         self.dtype, self.lanes, self.block, self.detail = spec.dtype, spec.lanes, block, detail
-        self.rows, self.width, self.scratch = detail.rows, detail.rows + detail.sides, scratch
+        self.rows, self.width, self.scratch = detail.rows, detail.columns + detail.sides, scratch
 
     def _place(self, i: Integer, j: Integer) -> Value:
-        return self.scratch + (i * self.width + j) * (self.lanes * float64.size)
+        """An odd pitch spreads a column over the cache's sets."""
+        return self.scratch + (i * (self.width | 1) + j) * (self.lanes * float64.size)
 
     def __getitem__(self, at: tuple[Integer, Integer]) -> Any:
         return simd.load(self._place(*at), float64, self.lanes)
@@ -171,11 +173,54 @@ def _determinant(t: _Table, is_logarithm: bool) -> Value:
     return constant(0, int64)
 
 
+def _qr(t: _Table) -> Value:
+    """Householder's reflections, with LAPACK's signs. Each vector is kept below the diagonal, less its
+    leading 1, and its weight in a row past the last.
+    """
+    columns, steps = t.detail.columns, least(t.rows, t.detail.columns)
+
+    def reflect(k: Value, j: Value) -> None:
+        amount = t[t.rows, k] * t.over_rows(k + 1, t[k, j], lambda i, total: total + t[i, k] * t[i, j])
+        t[k, j] -= amount
+        _each(k + 1, t.rows, lambda i: t.__setitem__((i, j), t[i, j] - amount * t[i, k]))
+
+    def clear_column(k: Value) -> None:
+        top = t[k, k]
+        is_clear = t.over_rows(k + 1, 0, lambda i, total: total + abs(t[i, k])) == 0
+        scale = t.over_rows(k, 0, lambda i, largest: greater(largest, abs(t[i, k])))  # squares may overflow
+        squares = t.over_rows(k, 0, lambda i, total: total + (t[i, k] / scale) * (t[i, k] / scale))
+        norm = scale * sqrt(squares)
+        t[k, k] = pivot = select(is_clear, top, select(top.bits_as(int64) < 0, norm, -norm))
+        t[t.rows, k] = select(is_clear, 0, 1 - top / pivot)
+        divisor = select(is_clear, 1, top - pivot)
+        _each(k + 1, t.rows, lambda i: t.__setitem__((i, k), t[i, k] / divisor))
+        _each(k + 1, columns, lambda j: reflect(k, j))
+
+    def expand(done: Value) -> None:
+        k = steps - 1 - done
+        _each(columns + k, t.width, lambda j: reflect(k, j))
+
+    _each(0, steps, clear_column)
+    t.fill(columns, t.detail.sides, lambda i, j: (i == j).to(float64))
+    _each(0, steps, expand)
+    _each(0, t.rows, lambda i: _each(0, t.detail.sides, lambda j: t.write(0, i, j, t[i, columns + j])))
+    zero = constant(0, float64, t.lanes)
+
+    def write_row_of_r(i: Value) -> None:
+        _each(0, least(i, columns), lambda j: t.write(1, i, j, zero))
+        _each(i, columns, lambda j: t.write(1, i, j, t[i, j]))
+
+    _each(0, t.detail.sides, write_row_of_r)
+    return constant(0, int64)
+
+
 def build(spec: Spec) -> Callable[..., Any]:
     @staged
     def run(block: Any, detail: Any, scratch: Value) -> Value:
         t = _Table(spec, block, detail, scratch)
-        t.fill(0, t.rows, lambda i, j: t.read(2 if spec.op == "slogdet" else 1, i, j))
+        t.fill(0, detail.columns, lambda i, j: t.read(2 if spec.op in ("qr", "slogdet") else 1, i, j))
+        if spec.op == "qr":
+            return _qr(t)
         if spec.op == "cholesky":
             return _cholesky(t)
         if spec.op in ("det", "slogdet"):
@@ -185,12 +230,12 @@ def build(spec: Spec) -> Callable[..., Any]:
         )
         return _solve(t)
 
-    return block_task(3 if spec.op in ("slogdet", "solve") else 2, run, Detail)
+    return block_task(3 if spec.op in ("qr", "slogdet", "solve") else 2, run, Detail)
 
 
 def prepare(plan: Matrices) -> Run:
-    lanes, elements = target.current().lanes(float64), plan.rows * (plan.rows + plan.sides)
+    lanes, elements = target.current().lanes(float64), plan.rows * (plan.columns + plan.sides)
     time = elements * (_MOVING_TIME + plan.rows * _STEP_TIME / lanes)
     grid = grid_for(plan.batch, (0,) * len(plan.row_strides), (1, lanes), time)
-    detail = Detail(plan.rows, plan.sides, plan.row_strides, plan.column_strides)
+    detail = Detail(plan.rows, plan.columns, plan.sides, plan.row_strides, plan.column_strides)
     return grid_launcher(build, Spec(plan.op, plan.dtype, lanes), *grid, detail)

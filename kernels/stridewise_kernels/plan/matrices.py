@@ -12,14 +12,15 @@ MOST_ROWS = 32  # and columns of a right side
 
 
 class Matrices(NamedTuple):
-    """`op` is "cholesky", "det", "inv", "slogdet" or "solve". The operands are its results, then its inputs.
+    """`op` is "cholesky", "det", "inv", "qr", "slogdet" or "solve". Its results come before its inputs.
 
-    `sides` counts the columns of a solution. There are at least two batch axes.
+    `sides` counts the columns of a solution, or of Q. There are at least two batch axes.
     """
 
     op: str
     dtype: DType
     rows: int
+    columns: int
     sides: int
     row_strides: Strides
     column_strides: Strides
@@ -27,14 +28,14 @@ class Matrices(NamedTuple):
 
 
 def plan_matrices(
-    op: str, dtype: DType, batch: Shape, rows: int, sides: int, strides: Sequence[Strides]
+    op: str, dtype: DType, batch: Shape, matrix: Shape, sides: int, strides: Sequence[Strides]
 ) -> Matrices:
     """Each operand has a stride for each batch axis, and then for its rows and its columns."""
     axes = padded(coalesce(axes_of(batch, [each[:-2] for each in strides])), 2, len(strides))
     axes.sort(key=lambda axis: -min(axis.size, 16))  # lanes take the fastest that fills them
     row_strides, column_strides = zip(*[each[-2:] for each in strides], strict=True)
-    return Matrices(op, dtype, rows, sides, row_strides, column_strides, axes)
+    return Matrices(op, dtype, matrix[0], matrix[1], sides, row_strides, column_strides, axes)
 
 
 def one_to_a_lane(plan: Matrices) -> str:
-    return f"each lane takes a matrix of {plan.rows} x {plan.rows}"
+    return f"each lane takes a matrix of {plan.rows} x {plan.columns}"

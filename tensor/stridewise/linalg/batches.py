@@ -19,7 +19,7 @@ from stridewise_kernels import registry
 from stridewise_kernels.plan.matrices import MOST_ROWS, plan_matrices
 
 _LEAST_BATCH = 16
-_OPS = "cholesky", "det", "inv", "slogdet", "solve"
+_OPS = "cholesky", "det", "inv", "qr", "slogdet", "solve"
 
 
 def kernel_plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan | None:
@@ -27,20 +27,18 @@ def kernel_plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan | None:
     if op not in _OPS or not all(x.device == CPU and x.element.kind == "f" and x.size for x in inputs):
         return None
     outs, is_scalar = tuple(dense(*result, CPU) for result in work.results), op in ("det", "slogdet")
-    batch, rows = outs[0].shape if is_scalar else outs[0].shape[:-2], inputs[0].shape[-1]
-    sides = outs[0].shape[-1] if op in ("inv", "solve") else 0
-    if math.prod(batch) < _LEAST_BATCH or max(rows, sides) > MOST_ROWS:
+    batch, matrix = outs[0].shape if is_scalar else outs[0].shape[:-2], inputs[0].shape[-2:]
+    sides = outs[0].shape[-1] if op in ("inv", "qr", "solve") else 0
+    if math.prod(batch) < _LEAST_BATCH or max(*matrix, sides) > MOST_ROWS:
         return None
     strides = [(*out.strides, 0, 0) if is_scalar else out.strides for out in outs]
     strides += [x.strides_for((*batch, *x.shape[-2:])) for x in inputs]
-    problem = plan_matrices(op, outs[0].element, batch, rows, sides, strides)
+    problem = plan_matrices(op, outs[0].element, batch, matrix, sides, strides)
     kernel_for = partial(registry.choose, "matrices", CPU, problem)
+    if len(outs) > 1:
+        return launched_together(outs, inputs, kernel_for)
     if is_scalar:
-        return (
-            launched(outs[0], inputs, kernel_for)
-            if op == "det"
-            else launched_together(outs, inputs, kernel_for)
-        )
+        return launched(outs[0], inputs, kernel_for)
 
     def failed(*_: Any) -> None:
         what = "Matrix is not positive definite" if op == "cholesky" else "Singular matrix"

@@ -155,12 +155,15 @@ def eigvalsh(x: Any, /) -> Tensor:
     return _eigvalsh(x)
 
 
-@borrowed("qr")
-def _qr(mode: str, x: Layout) -> Work:
+def _qr_rule(mode: str, x: Layout) -> Plan:
     *batch, m, n = x.shape
     k = m if mode == "complete" else min(m, n)
     results = [((*batch, m, k), x.element), ((*batch, k, n), x.element)]
-    return Work(lambda xp, a: xp.linalg.qr(a, mode), results, on_host=lapack.qr(mode, x, results))
+    work = Work(lambda xp, a: xp.linalg.qr(a, mode), results, on_host=lapack.qr(mode, x, results))
+    return _plan("qr", work, [x])
+
+
+_qr = Primitive("qr", _qr_rule)
 
 
 def qr(x: Any, /, *, mode: str = "reduced") -> QR:
