@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from stridewise import interop
 from stridewise.device import Device
-from stridewise.dispatch import Bound, Plan, Primitive, as_tensor
+from stridewise.dispatch import Plan, Primitive, as_tensor
 from stridewise.dtypes import Element, as_float, element_of, float32, promote
 from stridewise.layout import Layout, as_axes, dense, integers
-from stridewise.ops import creation, fourier, joining
+from stridewise.ops import creation, fourier, fourier_folding, joining
 from stridewise.ops.borrowed import Work, borrowed_plan, cast
 from stridewise.ops.fourier import FROM_REAL, TO_REAL
 from stridewise.ops.reductions import constant_plan
@@ -77,13 +77,11 @@ def _rule(op: str, parameters: tuple[Integers, Sequence[int], str], x: Layout) -
     out = dense(tuple(shape), element, x.device)
     if not x.size:
         return constant_plan(out, 0)
-    if plan := fourier.kernel_plan(op, x, out, lengths, axes, norm):
+    plan = fourier.kernel_plan(op, x, out, lengths, axes, norm)
+    if len(axes) == 1 and (plan is None or fourier_folding.is_quicker(x, lengths[0], axes[0])):
+        plan = fourier_folding.folded_plan(op, x, out, lengths[0], axes[0], norm) or plan
+    if plan:
         return plan
-    if len(axes) == 1 and fourier.folds(x, lengths[0]):
-        step = partial(ifft if op.startswith("i") else fft, norm=norm)
-        return Plan(
-            out, lambda: Bound(lambda signal: fourier.by_folding(op, signal, lengths[0], axes[0], step))
-        )
     where = (tuple(lengths), axes) if op.endswith("n") else (lengths[0], axes[0])
     work = Work(lambda xp, array: getattr(xp.fft, op)(array, *where, norm), [(out.shape, element)])
     return borrowed_plan(op, work, [x])

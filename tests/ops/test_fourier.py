@@ -56,6 +56,22 @@ def test_long_lines_are_folded(name):
     check(name, array.T, 70_000, norm="forward")
 
 
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
+def test_a_few_lines_are_folded_whatever_the_parity_of_their_matrix(name):
+    array = signal((2, 1, 5000), "complex64" if name in ("irfft", "hfft") else "float32")
+    for length in (2 * 251, 16 * 32, 19 * 21, 20 * 21, 21 * 22, 64 * 64, 65 * 67, 66 * 67, 65 * 66):
+        for given in (1, 2, length // 2, length // 2 + 1, 5000):
+            check(name, array[::-1, :, :given], length)
+
+
+def test_folding_ignores_the_imaginary_parts_that_a_real_signal_cannot_have():
+    array = signal(257, "complex64")
+    array.imag[[0, -1]] = 1e30
+    found = sw.fft.irfft(array).numpy()
+    array.imag[[0, -1]] = 0
+    assert np.array_equal(found, sw.fft.irfft(array).numpy())
+
+
 @pytest.mark.parametrize("name", ["fft", "irfft", "rfft", "ifftn", "rfftn", "irfftn"])
 def test_a_few_short_lines(name):
     for shape in [(2,), (65,), (1, 7), (3, 2), (2, 1, 9), (6, 7)]:
