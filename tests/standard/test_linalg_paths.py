@@ -72,6 +72,18 @@ def test_batches_that_threads_share(name, monkeypatch):
         sw.linalg.svd(a)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("size", [90, 300])
+def test_the_determinant_of_many_pivots_keeps_its_digits(size, dtype):
+    rng = np.random.default_rng(0)
+    x = np.stack([rng.permutation(np.diag(rng.choice([-1.21, 1.21], size))) for _ in range(4)]).astype(dtype)
+    x[0, 0] = 0
+    for view in (x[1:], x[1:].mT, x[3, ::-1], x[0]):
+        for name in ("det", "slogdet"):
+            found, expected = (parts(getattr(xp.linalg, name)(view)) for xp in (sw, np))
+            np.testing.assert_allclose(found, expected, rtol=2 * np.finfo(dtype).eps)
+
+
 def test_what_is_singular_only_in_single_precision_is_done_in_double():
     x = np.eye(40, dtype="float32")
     x[:2, :2] = [[1 + 2**-23, 1], [1, 1 - 2**-23]]

@@ -30,6 +30,7 @@ _MODULE = import_module("numpy.linalg._umath_linalg")
 _UFUNCS = vars(_MODULE)
 # With fewer rows and columns, double precision costs next to nothing more, and LAPACK uses no threads.
 _LEAST_LARGE_SIZE = 32
+_LEAST_SINGLE_DETERMINANT = 96  # rows, from which a call for each matrix beats double precision
 _COST = 64  # of an element of a small matrix, as `by_pieces` counts it
 _MOST_THREADS = 4  # since they contend for OpenBLAS's buffers
 _BLOCK = 64  # columns that a workspace has room for
@@ -68,7 +69,10 @@ def by_ufunc(name: str, public: Function, inputs: Sequence[Layout], results: Res
     loop = "".join(
         [*(x.dtype.char for x in inputs), "->", *(dtype_of(element).char for _, element in results)]
     )
-    if max(inputs[0].shape[-2:]) < _LEAST_LARGE_SIZE or loop not in ufunc.types:
+    size, is_determinant = max(inputs[0].shape[-2:]), name in ("det", "slogdet")
+    if is_determinant and loop[0] == "f" and size >= _LEAST_SINGLE_DETERMINANT and _routine("sgetrf"):
+        return _or_else(_single_determinant, public, inputs[0], results, 1)
+    if size < _LEAST_LARGE_SIZE or is_determinant or loop not in ufunc.types:
         loop = loop.translate(_DOUBLED)
     needs_finite = name in ("eig", "eigvals")
 
@@ -91,7 +95,23 @@ def _call(name: str, *arguments: int | Array) -> None:
     arrays = [np.array([x], np.int64) if isinstance(x, int) else x for x in (*arguments, 0)]
     _routine(name)(*[array.ctypes for array in arrays])
     if status := arrays[-1][0]:
-        raise ValueError(f"{name} refused argument {-status}")
+        raise ValueError(f"{name} failed with status {status}")
+
+
+def _single_determinant(array: Array, out: Array, logarithms: Array | None = None) -> None:
+    """NumPy's ufuncs add the pivots' logarithms in single precision, and lose up to half the digits."""
+    rows = array.shape[-1]
+    partners, unswapped = np.empty(rows, np.int64), np.arange(1, rows + 1)
+    for at in np.ndindex(array.shape[:-2]):
+        packed = array[at].copy()  # which Fortran sees transposed
+        _call("sgetrf", rows, rows, packed, rows, partners)
+        pivots = packed.diagonal().astype(np.float64)
+        sign = -1 if np.count_nonzero((pivots < 0) != (partners != unswapped)) % 2 else 1
+        logarithm = np.log(abs(pivots)).sum()
+        if logarithms is None:
+            out[at] = sign * np.exp(logarithm)
+        else:
+            out[at], logarithms[at] = sign, logarithm
 
 
 def _single_qr(is_upper: Array, array: Array, q: Array, r: Array) -> None:
