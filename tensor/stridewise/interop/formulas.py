@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stridewise import linalg
 from stridewise.dtypes import float64
 from stridewise.interop.fallback import (
     along,
@@ -124,9 +125,7 @@ def _polyval(p: Any, x: Any) -> Tensor:
 def _cross(a: Any, b: Any) -> Tensor:
     u, v = _floats(a, b)
     refuse_unless(u.shape[-1:] == v.shape[-1:] == (3,), "we take vectors of three")
-    return joining.stack(
-        [u[..., i] * v[..., j] - u[..., j] * v[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], -1
-    )
+    return linalg.cross(u, v)
 
 
 def _sinc(x: Any) -> Tensor:
