@@ -17,7 +17,7 @@ from stridewise_kernels.plan import fused as layouts
 from stridewise_kernels.plan.axes import ceil_div, even_block, size_of
 from stridewise_kernels.plan.elementwise import SHORT_AXIS
 from stridewise_kernels.plan.fused import Fused, scopes_of
-from stridewise_kernels.plan.stages import Scope, schedule
+from stridewise_kernels.plan.stages import Scope
 from stridewise_kernels.registry import Run
 
 _FIRST_CACHE_BYTES, _SECOND_CACHE_BYTES = 16 << 10, 256 << 10  # what a tile may take of each
@@ -222,13 +222,23 @@ def _prepare_pairs(plan: Fused) -> Run:
     return _launch_across(problem, pairs.build, spec, _FIRST_CACHE_BYTES // _packed_bytes(plan, packed), 0)
 
 
+def _longest_turned_row(plan: Fused) -> int:
+    """Turning costs by the operands' bytes, and saves folding the states. Stores must be turned back."""
+    problem = Problem(plan, plan.kept[0])
+    passes = problem.schedule.passes
+    if any(stage.stores for stage in passes):
+        return 16 * len(passes)
+    state_bytes = sum(bytes_of(bundle.dtypes) for bundle in problem.bundles)
+    element_bytes = max(problem.element_bytes, 4)
+    for_any_state = min(32, 192 // element_bytes) // max(len(_moving(plan)), 1)
+    return max(16 * len(passes), for_any_state, 12 * state_bytes // element_bytes)
+
+
 def _turned(plan: Fused) -> str | None:
-    moving, passes = tuple(_moving(plan)), len(schedule(plan.expr, scopes_of(plan), True).passes)
+    moving = tuple(_moving(plan))
     are_dense = all(plan.reduced[0].strides[i] == plan.operands[i].dtype.size for i in moving)
-    is_worth_it = (
-        plan.kept[0].size >= _LEAST_TURNED_ROWS and plan.count <= 16 * passes and layouts.reduces(plan)
-    )
-    if is_worth_it and are_dense and _can_pack(plan, moving):
+    are_many = plan.kept[0].size >= _LEAST_TURNED_ROWS and layouts.reduces(plan)
+    if are_many and are_dense and _can_pack(plan, moving) and plan.count <= _longest_turned_row(plan):
         return f"rows have only {plan.count} elements, so blocks of them are turned to put a row in each lane"
     return None
 
