@@ -107,3 +107,8 @@ def test_half_casts_of_every_value_and_midpoint(half):
         midpoints = singles[1:] / 2 + singles[:-1] / 2
         values = np.concatenate([singles, midpoints, np.nextafter(midpoints, np.inf), singles * 1.001])
         assert_same(sw.asarray(values).astype(half), values.astype(half))
+
+
+def test_determinant_panels():
+    a = np.random.default_rng(0).standard_normal((70, 70))
+    np.testing.assert_allclose(sw.linalg.det(a).item(), np.linalg.det(a), rtol=1e-11)

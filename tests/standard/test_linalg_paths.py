@@ -123,6 +123,23 @@ def test_batches_of_small_qr(mode, dtype):
         assert np.flatnonzero(np.isnan(factor.numpy()).any((1, 2))).tolist() == [5]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("size", [64, 97, 301])
+def test_large_determinants(size, dtype):
+    a = matrices((size, size), dtype, is_definite=True)[np.random.default_rng(size).permutation(size)] / 1.75
+    for view in (a, a.T, a[None, ::-1], -a):
+        for name in ("det", "slogdet"):
+            found, kernels = launched(getattr(sw.linalg, name), sw.asarray(view))
+            assert kernels == ["determinant.panels"]
+            assert_near(found, getattr(np.linalg, name)(view.astype("float64")), dtype, 200)
+    a[-1] = a[3]
+    assert [x.item() for x in (sw.linalg.det(a), *sw.linalg.slogdet(a))] == [0, 0, -np.inf]
+    for place in [(0, 0), (-1, 0), (0, -1), (40, 50)]:
+        b = np.eye(size, dtype=dtype)
+        b[place] = np.nan
+        assert np.isnan(sw.linalg.det(b).item())
+
+
 @pytest.mark.parametrize("place", [0, 41, 66])
 def test_one_bad_matrix_in_a_batch(place):
     a = matrices((67, 3, 3), "float64", is_definite=True)

@@ -157,19 +157,25 @@ def _cholesky(t: _Table) -> Value:
     return t.any_pivot(lambda pivot: pivot <= 0)
 
 
-def _determinant(t: _Table, is_logarithm: bool) -> Value:
-    def times_sign(i: Value, sign: Value) -> Any:
-        return select(t[i, i] < 0, -sign, select(t[i, i] == 0, 0, sign))
-
-    sign = _triangulate(t)
-    if is_logarithm:
-        t.write(0, 0, 0, t.over_rows(0, sign, times_sign) + 0)
-        t.write(1, 0, 0, t.over_rows(0, 0, lambda i, total: total + log(abs(t[i, i]))))
-    else:
+def from_pivots(op: str, sign: Value, rows: Value, pivot: Callable[[Value], Any]) -> list[Any]:
+    """The results of "det" or "slogdet", from float64 pivots and the sign of their permutation."""
+    start = [sign, constant(0, float64, sign.lanes)]
+    if op == "det":
         product = FloatProduct(float64)  # whose range no order of the pivots can leave on the way
-        start = [sign, constant(0, float64, t.lanes)]
-        state = stepping(0, t.rows, 1, start, lambda i, held: product.absorb(tuple(held), [t[i, i]], []))
-        t.write(0, 0, 0, product.finish(tuple(state), sign) + 0)  # never -0
+        state = stepping(0, rows, 1, start, lambda i, held: product.absorb(tuple(held), [pivot(i)], []))
+        return [product.finish(tuple(state), sign) + 0]  # never -0
+
+    def take(i: Value, held: Any) -> list[Any]:
+        x = pivot(i)
+        return [select(x < 0, -held[0], select(x == 0, 0, held[0])), held[1] + log(abs(x))]
+
+    total_sign, logarithm = stepping(0, rows, 1, start, take)
+    return [total_sign + 0, logarithm]
+
+
+def _determinant(t: _Table, op: str) -> Value:
+    for operand, result in enumerate(from_pivots(op, _triangulate(t), t.rows, lambda i: t[i, i])):
+        t.write(operand, 0, 0, result)
     return constant(0, int64)
 
 
@@ -224,7 +230,7 @@ def build(spec: Spec) -> Callable[..., Any]:
         if spec.op == "cholesky":
             return _cholesky(t)
         if spec.op in ("det", "slogdet"):
-            return _determinant(t, spec.op == "slogdet")
+            return _determinant(t, spec.op)
         t.fill(
             t.rows, detail.sides, lambda i, j: (i == j).to(float64) if spec.op == "inv" else t.read(2, i, j)
         )

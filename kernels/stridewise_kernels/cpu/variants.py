@@ -6,7 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from stridewise_kernels.cpu import bisection, extremes, gather, index_sums, matrices, scan, select, softmax
+from stridewise_kernels.cpu import (
+    bisection,
+    determinant,
+    extremes,
+    gather,
+    index_sums,
+    matrices,
+    scan,
+    select,
+    softmax,
+)
 from stridewise_kernels.cpu.elementwise import cells, masked, rows, short, tiles
 from stridewise_kernels.cpu.fourier import lines as fourier_lines
 from stridewise_kernels.cpu.fused import many_rows
@@ -16,7 +26,7 @@ from stridewise_kernels.cpu.reduce import two_pass
 from stridewise_kernels.plan import elementwise as layouts
 from stridewise_kernels.plan import fourier, indexed, lines, matmul, ordered
 from stridewise_kernels.plan import reduce as reductions
-from stridewise_kernels.plan.matrices import one_to_a_lane
+from stridewise_kernels.plan.matrices import by_panels, one_to_a_lane
 from stridewise_kernels.registry import Run
 
 
@@ -64,6 +74,7 @@ VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any],
     "lookup": [("bisection", ordered.by_bisection, bisection.prepare)],
     "extremes": [("bounded", ordered.by_bound, extremes.prepare)],
     "matrices": [("lanes", one_to_a_lane, matrices.prepare)],
+    "determinant": [("panels", by_panels, determinant.prepare)],
     "fourier": [("lines", fourier.across_lines, fourier_lines.prepare)],
     "matmul": [
         ("batched_vectors", direct.batched_vectors, direct.prepare_batched_vectors),

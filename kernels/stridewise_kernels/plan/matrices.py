@@ -1,4 +1,4 @@
-"""The plan of solving, inverting or factoring a batch of small matrices."""
+"""The plans of solving, inverting or factoring a batch of small matrices, and of a large determinant."""
 
 from __future__ import annotations
 
@@ -39,3 +39,16 @@ def plan_matrices(
 
 def one_to_a_lane(plan: Matrices) -> str:
     return f"each lane takes a matrix of {plan.rows} x {plan.columns}"
+
+
+class Determinant(NamedTuple):
+    """`op` is "det" or "slogdet", of one matrix. The operands are its results, then the matrix."""
+
+    op: str
+    dtype: DType
+    rows: int
+    strides: Strides
+
+
+def by_panels(plan: Determinant) -> str:
+    return f"a matrix of {plan.rows} x {plan.rows} is eliminated a panel of columns at a time"

@@ -1,9 +1,9 @@
-"""Many small real matrices on the CPU, for which calling LAPACK takes longer than the work does."""
+"""Real matrices for which the CPU's kernels beat LAPACK: many small ones, and a large one's determinant."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,10 +16,20 @@ from stridewise.layout import Layout, dense
 from stridewise.ops.borrowed import Work, failure
 from stridewise.ops.launching import launched, launched_together
 from stridewise_kernels import registry
-from stridewise_kernels.plan.matrices import MOST_ROWS, plan_matrices
+from stridewise_kernels.plan.matrices import MOST_ROWS, Determinant, plan_matrices
+from stridewise_kernels.registry import Kernel
 
 _LEAST_BATCH = 16
 _OPS = "cholesky", "det", "inv", "qr", "slogdet", "solve"
+_PANELLED_ROWS = range(48, 4097)
+
+
+def _infallible(outs: tuple[Layout, ...], inputs: Sequence[Layout], kernel_for: Callable[[], Kernel]) -> Plan:
+    return (
+        launched_together(outs, inputs, kernel_for)
+        if len(outs) > 1
+        else launched(outs[0], inputs, kernel_for)
+    )
 
 
 def kernel_plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan | None:
@@ -27,6 +37,10 @@ def kernel_plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan | None:
     if op not in _OPS or not all(x.device == CPU and x.element.kind == "f" and x.size for x in inputs):
         return None
     outs, is_scalar = tuple(dense(*result, CPU) for result in work.results), op in ("det", "slogdet")
+    x = inputs[0]
+    if is_scalar and outs[0].size == 1 and x.shape[-1] in _PANELLED_ROWS:
+        large = Determinant(op, x.element, x.shape[-1], x.strides[-2:])
+        return _infallible(outs, inputs, partial(registry.choose, "determinant", CPU, large))
     batch, matrix = outs[0].shape if is_scalar else outs[0].shape[:-2], inputs[0].shape[-2:]
     sides = outs[0].shape[-1] if op in ("inv", "qr", "solve") else 0
     if math.prod(batch) < _LEAST_BATCH or max(*matrix, sides) > MOST_ROWS:
@@ -35,10 +49,8 @@ def kernel_plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan | None:
     strides += [x.strides_for((*batch, *x.shape[-2:])) for x in inputs]
     problem = plan_matrices(op, outs[0].element, batch, matrix, sides, strides)
     kernel_for = partial(registry.choose, "matrices", CPU, problem)
-    if len(outs) > 1:
-        return launched_together(outs, inputs, kernel_for)
-    if is_scalar:
-        return launched(outs[0], inputs, kernel_for)
+    if is_scalar or op == "qr":
+        return _infallible(outs, inputs, kernel_for)
 
     def failed(*_: Any) -> None:
         what = "Matrix is not positive definite" if op == "cholesky" else "Singular matrix"
