@@ -100,7 +100,8 @@ def test_batches_of_small_matrices(name, dtype):
             a += np.triu(a, 1)  # which must not be read
         else:
             a = a[..., np.random.default_rng(size).permutation(size), :]  # so that pivots must be sought
-        for view in (a, a[1, ::-1], a.transpose(1, 0, 2, 3), np.broadcast_to(a[0, 0], (70, size, size))):
+        views = [a, a[1, ::-1], a.transpose(1, 0, 2, 3), np.broadcast_to(a[0, 0], (70, size, size))]
+        for view in [*views, a[2, 5] if size < 32 else a[2, :4]]:
             operands = [view, matrices((size, 5), dtype)[:, ::2]] if name == "solve" else [view]
             found, kernels = launched(ours, *map(sw.asarray, operands))
             assert kernels == ["matrices.lanes"]

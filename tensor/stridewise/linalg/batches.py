@@ -1,4 +1,4 @@
-"""Real matrices for which the CPU's kernels beat LAPACK: many small ones, and a large one's determinant."""
+"""Real matrices for which the CPU's kernels beat LAPACK: small ones, and a large one's determinant."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ from stridewise.layout import Layout, dense
 from stridewise.ops.borrowed import Work, failure
 from stridewise.ops.launching import launched, launched_together
 from stridewise_kernels import registry
+from stridewise_kernels.dtypes import float64
 from stridewise_kernels.plan.matrices import MOST_ROWS, Determinant, plan_matrices
 from stridewise_kernels.registry import Kernel
 
-_LEAST_BATCH = 16
+_LEAST_BATCH, _MOST_LONE_ROWS = 4, 16  # up to which a kernel with most lanes idle still beats LAPACK
 _OPS = "cholesky", "det", "inv", "qr", "slogdet", "solve"
 _PANELLED_ROWS = range(48, 4097)
 
@@ -43,7 +44,8 @@ def kernel_plan(op: str, work: Work, inputs: Sequence[Layout]) -> Plan | None:
         return _infallible(outs, inputs, partial(registry.choose, "determinant", CPU, large))
     batch, matrix = outs[0].shape if is_scalar else outs[0].shape[:-2], inputs[0].shape[-2:]
     sides = outs[0].shape[-1] if op in ("inv", "qr", "solve") else 0
-    if math.prod(batch) < _LEAST_BATCH or max(*matrix, sides) > MOST_ROWS:
+    lone_rows = 0 if op == "qr" and x.element is float64 else _MOST_LONE_ROWS  # which keeps NumPy's last bits
+    if max(*matrix, sides) > (MOST_ROWS if math.prod(batch) >= _LEAST_BATCH else lone_rows):
         return None
     strides = [(*out.strides, 0, 0) if is_scalar else out.strides for out in outs]
     strides += [x.strides_for((*batch, *x.shape[-2:])) for x in inputs]
