@@ -62,8 +62,16 @@ class Interpreter:
         self.run_range(block, values, 0, len(block.steps))
 
     def run_range(self, block: Block, values: Values, start: int, stop: int) -> None:
-        for node, spent in zip(block.steps[start:stop], block.spent[start:stop], strict=True):
-            values.update(zip(node.outputs, self.run_node(node, values), strict=True))
+        for node, fetch, spent in block.schedule[start:stop]:
+            if fetch is None:
+                values.update(zip(node.outputs, self.run_node(node, values), strict=True))
+            else:  # nearly every step, so spelled out
+                try:
+                    values[node.outputs[0]] = node.run(*fetch(values))
+                except ValueNeeded:
+                    raise
+                except _OPERAND_FAULTS as error:
+                    raise _explained(error, node, fetch(values)) from error
             for name in spent:
                 del values[name]
 

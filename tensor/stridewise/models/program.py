@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from stridewise.models.contracts import Contract
@@ -79,6 +80,13 @@ def reads(node: Node) -> list[Name]:
     return [name for name in own if name is not None] + [n for b in blocks_of(node) for n in b.captured]
 
 
+def _fetcher(node: Node) -> Callable[[Any], Any] | None:
+    if not isinstance(node, Step) or len(node.outputs) != 1 or not node.inputs or None in node.inputs:
+        return None
+    first, *others = node.inputs
+    return itemgetter(first, *others) if others else lambda values: (values[first],)
+
+
 @dataclass(eq=False)
 class Block:
     """Don't change one after it has been put to use: what is worked out from it is kept."""
@@ -104,6 +112,11 @@ class Block:
             spent.append([name for name in {*reads(node), *node.outputs} if name not in needed])
             needed.update(spent[-1])
         return spent[::-1]
+
+    @cached_property
+    def schedule(self) -> list[tuple[Any, Callable[[Any], Any] | None, list[Name]]]:
+        """Each node, what fetches its inputs if it is a plain step, and the names that it spends."""
+        return [(node, _fetcher(node), spent) for node, spent in zip(self.steps, self.spent, strict=True)]
 
     def walk(self) -> Iterator[Node]:
         for node in self.steps:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from stridewise.models.limits import Budget, check_depth
 from stridewise.models.onnx import control
 from stridewise.models.onnx.ops import OPS
 from stridewise.models.onnx.table import bound
-from stridewise.models.onnx.values import MOST_ON_HOST, is_host, on_device
+from stridewise.models.onnx.values import MOST_ON_HOST, interned, is_host, on_device
 from stridewise.models.onnx.weights import WeightReader, dtype_numbered
 from stridewise.models.program import Block, Input, Name, Node, Program, Step, bare_or_tuple
 
@@ -96,6 +96,7 @@ class Translator:
         self._model, self._weights, self._budget, self.device = model, weights, budget, device
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._constants: dict[Name, Any] = {}
+        self._runners: dict[Hashable, Callable[..., Any]] = {}  # like nodes share what one remembers
         self._taken: set[Name] = set()
         self._used = {name for body in (model.graph, *model.functions) for name in _names_used(body)}
         self._suffixes = itertools.count(1)
@@ -151,7 +152,7 @@ class Translator:
 
     def _keep(self, name: Name, array: np.ndarray[Any, Any]) -> None:
         is_small = array.size <= (MOST_ON_HOST if array.dtype.kind in "biu" else _MOST_FLOATS_ON_HOST)
-        self._constants[name] = array if is_small else on_device(array, self.device)
+        self._constants[name] = interned(array) if is_small else on_device(array, self.device)
 
     def _steps(self, node: Any, scope: Scope) -> Sequence[Node]:
         self._budget.count_step()
@@ -216,8 +217,11 @@ class Translator:
         else:
             while inputs and inputs[-1] is None:
                 inputs.pop()
-            run = bound(name, values, len(inputs), len(outputs), opset, self.device)
-            return [Step(name, run, inputs, outputs, str(node.name))]
+            usage = len(inputs), len(outputs), opset
+            kind = name, usage, *[(key, pair[0].SerializeToString()) for key, pair in attributes.items()]
+            if kind not in self._runners:
+                self._runners[kind] = bound(name, values, *usage, self.device)
+            return [Step(name, self._runners[kind], inputs, outputs, str(node.name))]
         return []
 
     @staticmethod

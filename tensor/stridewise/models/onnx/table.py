@@ -9,24 +9,22 @@ count) and `device`.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-import numpy as np
 from onnx import defs
 
 from stridewise.device import Device
 from stridewise.dtypes import DType, dtype_of
 from stridewise.models.errors import UnsupportedModelError
-from stridewise.models.onnx.values import MOST_ON_HOST, is_host, on_device
-from stridewise.tensor import Tensor
+from stridewise.models.onnx.running import Form, runner
 from stridewise_kernels.dtypes import BY_NAME
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OPS: dict[str, Callable[..., Any]] = {}
-_HOST_KINDS = np.ndarray, np.generic
+_MEASURING = "Shape", "Size"
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 _DTYPES = {f"tensor({_ONNX_NAMES.get(name, name)})": dtype_of(x) for name, x in BY_NAME.items()}
 
@@ -72,50 +70,6 @@ def _dtypes_taken(name: str, inputs: int) -> list[frozenset[DType]]:
     return taken + taken[-1:] * (inputs - len(taken))
 
 
-def _check_dtypes(taken: Sequence[frozenset[DType]], inputs: Sequence[Any]) -> None:
-    """PyTorch's tracing exporter can leave out a cast, and no answer is right for such a graph."""
-    for i, x in enumerate(inputs):
-        if type(x) in (Tensor, np.ndarray) and x.dtype not in taken[i]:
-            raise TypeError(
-                f"ONNX doesn't define this op for {x.dtype} as input {i}; cast it before exporting"
-            )
-
-
-def _converted(kind: Any, x: Any, tensors: Sequence[Tensor], device: Device) -> Any:
-    if x is None or kind is Any:
-        return x
-    if kind not in ("array", "operand", Tensor):
-        return kind(x)
-    if is_host(x) and kind is not Tensor and not tensors:
-        return x
-    if is_host(x) and kind == "operand" and x.size == 1 and x.ndim <= max(y.ndim for y in tensors):
-        return x.item() if any(y.dtype == x.dtype for y in tensors) else x.flat[0]
-    return on_device(x, device)
-
-
-def _settled(result: Any, device: Device) -> Any:
-    if isinstance(result, _HOST_KINDS):
-        return np.asarray(result) if result.size <= MOST_ON_HOST else on_device(result, device)
-    return result
-
-
-def _run(
-    function: Callable[..., Any],
-    kinds: Sequence[Any],
-    dtypes: Sequence[frozenset[DType]],
-    outputs: int,
-    device: Device,
-    *inputs: Any,
-) -> Any:
-    _check_dtypes(dtypes, inputs)
-    pairs = list(zip(kinds, inputs, strict=True))
-    tensors = [x for kind, x in pairs if type(x) is Tensor and kind in ("array", "operand")]
-    result = function(*[_converted(kind, x, tensors, device) for kind, x in pairs])
-    if outputs == 1:
-        return _settled(result[0] if type(result) is tuple else result, device)
-    return [_settled(x, device) for x in result[:outputs]]
-
-
 def bound(
     name: str, attributes: dict[str, Any], inputs: int, outputs: int, opset: int, device: Device
 ) -> Callable[..., Any]:
@@ -129,4 +83,5 @@ def bound(
             raise UnsupportedModelError(f"{key}={value!r}")
     context = {"opset": opset, "outputs": outputs, "device": device}
     function = partial(OPS[name], **attributes, **{k: v for k, v in context.items() if k in parameters})
-    return partial(_run, function, _operand_kinds(name, inputs), _dtypes_taken(name, inputs), outputs, device)
+    form = Form(_operand_kinds(name, inputs), _dtypes_taken(name, inputs), outputs, name not in _MEASURING)
+    return runner(function, form, device)

@@ -3,6 +3,7 @@
 So shape arithmetic is done on the host while a model is traced, and leaves no kernel behind.
 """
 
+from collections.abc import Hashable
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,14 +14,26 @@ from stridewise.device import Device
 from stridewise.tensor import Tensor
 
 MOST_ON_HOST = 256
+_MOST_INTERNED = 4096
+_interned: dict[Hashable, Any] = {}
 
 
 def is_host(x: Any) -> bool:
     return type(x) is np.ndarray
 
 
+def interned(x: Any) -> Any:
+    """A read-only array. Equal ones are usually one object; when they are not, only work is done twice."""
+    key = x.tobytes(), x.shape, x.dtype
+    if (found := _interned.get(key)) is None:
+        if len(_interned) >= _MOST_INTERNED:
+            _interned.clear()
+        found = _interned[key] = np.ndarray(x.shape, x.dtype, key[0])
+    return found
+
+
 def namespace(*values: Any) -> Any:
-    return sw if any(isinstance(x, Tensor) for x in values) else np
+    return sw if Tensor in map(type, values) else np
 
 
 def on_device(x: Any, device: Device) -> Tensor:

@@ -22,6 +22,7 @@ from stridewise.models.pytorch.writes import Effect, settle_writes
 from stridewise.tensor import Tensor
 
 _HOST_DTYPES = sw.bool, sw.int64, sw.float32, sw.float64
+_NEVER_ON_HOST = frozenset([Tensor, int, float, bool, str, type(None)])
 _HINTS = {
     "prim::ConstantMKLDNNTensor": "the file lacks these weights, since PyTorch can't save what "
     "optimize_for_inference converts; save the result of torch.jit.freeze instead",
@@ -58,7 +59,14 @@ def _runner(
             raise NotImplementedError(f"Stridewise doesn't implement {option}")
         return function(*arguments, **named)
 
-    return run
+    def run_plainly(*operands: Any) -> Any:
+        if not _NEVER_ON_HOST.issuperset(map(type, operands)):
+            return function(*[x if type(x) in _NEVER_ON_HOST else on_device(x, device) for x in operands])
+        return function(*operands)
+
+    if keywords or op.lacks:
+        return run
+    return function if op.on_host else run_plainly
 
 
 def _refusal(op: Op, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> str | None:

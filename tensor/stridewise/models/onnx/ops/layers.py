@@ -7,7 +7,7 @@ from stridewise.dtypes import DType
 from stridewise.layout import as_axis
 from stridewise.models.onnx.table import op
 from stridewise.models.onnx.values import widened
-from stridewise.models.products import matmul
+from stridewise.models.products import linear, matmul
 from stridewise.nn import functional as F
 from stridewise.tensor import Tensor
 
@@ -27,10 +27,14 @@ def _gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
-) -> Tensor:
+) -> Any:
     if b.ndim != 2:
         raise ValueError("the second operand must be a matrix")
-    product = matmul(a.mT if transA and a.ndim > 1 else a, b.mT if transB else b)
+    a = a.mT if transA and a.ndim > 1 else a
+    has_bias = c is not None and c.shape == (b.shape[0 if transB else 1],) and a.dtype == b.dtype == c.dtype
+    if has_bias and alpha == beta == 1:
+        return linear(a, b if transB else b.mT, c)
+    product = matmul(a, b.mT if transB else b)
     result = product if alpha == 1 else product * alpha
     if c is not None and beta:
         result = result + (c if beta == 1 else c * beta)

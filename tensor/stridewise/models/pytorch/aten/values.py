@@ -71,6 +71,9 @@ def _promoted(a: Element, b: Element) -> Element:
 
 def result_type(*operands: Any) -> DType:
     """Tensors with axes outrank those without, which outrank numbers, unless those are of a higher kind."""
+    match operands:
+        case (Tensor() as a, Tensor() as b) if a._layout.element is b._layout.element:
+            return a.dtype
     tiers: list[list[Element]] = [[], [], []]
     for x in operands:
         if is_tensor(x):
