@@ -5,11 +5,14 @@ import weakref
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import stridewise as sw
+from stridewise import dispatch
 from stridewise.compiler.passes import folding
 from stridewise.compiler.specialisation import Specialisation
-from support.onnx_models import FILES, loaded, sample
+from stridewise.dispatch import Primitive
+from support.onnx_models import FILES, loaded, parsed, sample
 
 WEIGHTS = np.arange(40, dtype=np.float32).reshape(2, 20)
 DECLARED = f"float[2, 20] w = {{{', '.join(map(str, range(40)))}}}"
@@ -115,3 +118,58 @@ def test_gradients_reach_an_input_without_a_trace(tmp_path):
     check(model, 1)
     model(a).sum().backward()
     assert a.grad.tolist() == [(-WEIGHTS.sum(1)).tolist()] * 2
+
+
+NORM = """mean = ReduceMean(x, last) centred = Sub(x, mean) squares = Pow(centred, two)
+    variance = ReduceMean(squares, last) padded = Add(variance, eps) deviation = Sqrt(padded)
+    unit = Div(centred, deviation) scaled = Mul(unit, row) y = Add(scaled, row)"""
+ATTENTION = """turned = Transpose <perm = [0, 2, 1]> (x) product = MatMul(x, turned)
+    scores = Div(product, {}) masked = Add(scores, {}) weights = Softmax(masked) y = MatMul(weights, x)"""
+LENGTH = "size = Shape <start = 1, end = 2> (x) length = Cast <to = 1> (size) "
+MASK = "tops = ReduceMax(x, last) mask = Transpose <perm = [0, 2, 1]> (tops) "
+# The steps, and an op that must not run at shapes like the traced one.
+WRITTEN_OUT = {
+    "norm": (NORM, "sqrt"),
+    "norm whose eps is a size": (LENGTH + NORM.replace("eps", "length"), None),
+    "norm of a slice": ("part = Slice(x, zero, three, one) " + NORM.replace("(x,", "(part,"), "sqrt"),
+    "gelu": ("a = Div(x, root) b = Erf(a) c = Add(b, unity) d = Mul(x, c) y = Mul(d, half)", "erf"),
+    "linear": ("product = MatMul(x, square) y = Add(row, product)", "add"),
+    "linear whose product is used": ("p = MatMul(x, square) q = Add(p, row) y = Mul(p, q)", None),
+    "attention": (MASK + ATTENTION.format("two", "mask"), "softmax"),
+    "attention scaled by length": (MASK + LENGTH + ATTENTION.format("length", "mask"), None),
+    "repeats": (LENGTH + "a = Mul(x, length) b = Mul(x, length) c = Mul(x, two) y = Sum(a, b, c)", None),
+}
+
+
+@pytest.mark.parametrize("name", WRITTEN_OUT)
+def test_layers_that_were_written_out_hold_for_other_shapes(tmp_path, monkeypatch, traces, name):
+    (steps, replaced), random = WRITTEN_OUT[name], np.random.default_rng(0)
+    row, square = (", ".join(map(str, random.uniform(-1, 1, size))) for size in (20, 400))
+    numbers = f"""float[20] row = {{{row}}}, float[20, 20] square = {{{square}}}, float two = {{2}},
+        float unity = {{1}}, float half = {{0.5}},
+        float eps = {{0.001}}, float root = {{1.41421356}}, int64[1] last = {{-1}},
+        int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] three = {{3}}"""
+    graph = parsed(f"g (float[n, t, w] x) => (y) <{numbers}> {{ {steps} }}")
+    model, reference = loaded(tmp_path, graph), ReferenceEvaluator(graph)
+    planned, bind = set(), Primitive.bind
+    for shape in (2, 3, 20), (1, 5, 20), (3, 7, 20):
+        x = random.standard_normal(shape, np.float32)
+        np.testing.assert_allclose(model(x).numpy(), reference.run(None, {"x": x})[0], atol=1e-4, rtol=1e-4)
+        dispatch.forget_plans()
+        monkeypatch.setattr(Primitive, "bind", lambda op, key: planned.add(op.name) or bind(op, key))
+    assert len(traces) == 1 and replaced not in planned
+    if "norm" in name:  # its weights broadcast over this, though a layer norm's don't
+        x = random.standard_normal((1, 2, 1), np.float32)
+        np.testing.assert_allclose(model(x).numpy(), reference.run(None, {"x": x})[0], atol=1e-4)
+    if "linear" in name:
+        with pytest.raises(ValueError, match="in the model's MatMul"):
+            model(np.ones((1, 2, 3), np.float32))
+
+
+def test_sizes_that_are_read_from_data_are_never_remembered(tmp_path):
+    text = """g (float[n] a, int64[2] shape, int64 start) => (y, z) <int64 one = {1}, int64 six = {6}> {
+        y = Reshape(a, shape) z = Range(start, six, one) }"""
+    model = loaded(tmp_path, text)
+    for shape in (2, 3), (3, 2), (2, 3), (1, 6):
+        y, z = model(np.ones(6, np.float32), np.array(shape), np.array(shape[0]))
+        assert y.shape == shape and z.tolist() == list(range(shape[0], 6))

@@ -13,15 +13,17 @@ from stridewise.compiler.errors import ValueNeeded
 from stridewise.compiler.function import Compiled
 from stridewise.compiler.tracing import is_tracing
 from stridewise.device import CPU, Device
+from stridewise.models import streamlining
 from stridewise.models.calling import Contracts, Signature
 from stridewise.models.contracts import Contract
 from stridewise.models.errors import ModelFileError
 from stridewise.models.interpreter import Interpreter
 from stridewise.models.pacing import Pacing
 from stridewise.models.patterns import recognising
+from stridewise.models.patterns.origins import Origins
 from stridewise.models.printing import listing, shapes_for
 from stridewise.models.program import Program
-from stridewise.models.stretches import Piecewise, Tracing
+from stridewise.models.stretches import Piecewise, Recording
 from stridewise.ops.host import asarray
 from stridewise.tensor import Tensor
 
@@ -29,13 +31,23 @@ from stridewise.tensor import Tensor
 def _compiled(program: Program, signature: Signature) -> Compiled:
     """No method, or a model would be a cycle, and hold its weights until the collector runs."""
     pacing, interpreter = Pacing(program.body), Interpreter(program)
+    shorter: Interpreter | None = None
 
     def model(*inputs: Any) -> Any:
+        nonlocal shorter
         signature.check_layouts(inputs)
         if not is_tracing():
+            if shorter:
+                # The file's own steps then give the result, or an error that names one of them.
+                with suppress(ValueError, IndexError, TypeError):
+                    return shorter(*inputs)
             return interpreter(*inputs)
-        with pacing.surveying(inputs), recognising():
-            return Tracing(program)(*inputs)
+        tracing, origins = Recording(program), Origins()
+        with pacing.surveying(inputs), recognising(origins):
+            result = tracing(*inputs)
+        if shorter is None and streamlining.suits(program):
+            shorter = Interpreter(streamlining.streamlined(program, tracing.seen, origins))
+        return result
 
     return Compiled(model, is_model=True, can_wait=pacing.can_wait)
 

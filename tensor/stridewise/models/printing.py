@@ -8,37 +8,29 @@ from typing import Any
 
 from stridewise.compiler.errors import ValueNeeded
 from stridewise.compiler.function import Compiled
-from stridewise.models.interpreter import Values, summary
-from stridewise.models.program import Block, If, Loop, Name, Node, Program
-from stridewise.models.stretches import Tracing
+from stridewise.models.interpreter import summary
+from stridewise.models.program import Block, If, Loop, Name, Program
+from stridewise.models.stretches import Recording
 
 
 class _Traced(Exception):
     """Ends a trace before anything is compiled."""
 
 
-class _Observer(Tracing):
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
-        self.seen: dict[Name, str] = {}
-
-    def run_node(self, node: Node, values: Values) -> Sequence[Any]:
-        results = super().run_node(node, values)
-        self.seen.update(zip(node.outputs, map(summary, results), strict=True))
-        return results
-
-    def trace(self, *inputs: Any) -> None:
-        self.seen.update(zip(self.program.body.inputs, map(summary, inputs), strict=True))
-        self(*inputs)
-        raise _Traced
-
-
 def shapes_for(program: Program, inputs: Sequence[Any]) -> dict[Name, str]:
     """As far as they can be known without data."""
-    observer = _Observer(program)
-    with suppress(_Traced, ValueNeeded):
-        Compiled(observer.trace, is_model=True)(*inputs)
-    return observer.seen
+    shapes: dict[Name, str] = {}
+
+    def trace(*inputs: Any) -> None:
+        recording = Recording(program)
+        with suppress(ValueNeeded):
+            recording(*inputs)
+        shapes.update({name: summary(value) for name, value in recording.seen.items()})
+        raise _Traced
+
+    with suppress(_Traced):
+        Compiled(trace, is_model=True)(*inputs)
+    return shapes
 
 
 def listing(program: Program, shapes: dict[Name, str]) -> str:

@@ -36,6 +36,21 @@ class Tracing(Interpreter):
             raise ValueNeeded("a long loop is not unrolled")
 
 
+class Recording(Tracing):
+    """Keeps every value, for as long as the trace lasts."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.seen: Values = {}
+
+    def run_range(self, block: Block, values: Values, start: int, stop: int) -> None:
+        self.seen.update(values)
+        for node in block.steps[start:stop]:
+            results = dict(zip(node.outputs, self.run_node(node, values), strict=True))
+            values.update(results)
+            self.seen.update(results)
+
+
 class _Unkeyable(Exception):
     """The values can't be taken apart and put together again."""
 

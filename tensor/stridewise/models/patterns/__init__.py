@@ -40,5 +40,5 @@ def _recognise(origins: Origins, call: dispatch.Call, proceed: Callable[[], Any]
     return result
 
 
-def recognising() -> AbstractContextManager[None]:
-    return dispatch.hook(partial(_recognise, Origins()))
+def recognising(origins: Origins | None = None) -> AbstractContextManager[None]:
+    return dispatch.hook(partial(_recognise, origins or Origins()))

@@ -62,7 +62,7 @@ def _scores(origins: Origins, x: Tensor, depth: int = 0) -> _Scores | None:
     return None
 
 
-def _key(origins: Origins, transposed: Tensor) -> Tensor:
+def _uncopied(origins: Origins, transposed: Tensor) -> Tensor:
     """One exporter merges batch and heads to transpose the keys, which would copy them."""
     for merged in origins.operands(transposed, "reshape"):
         swap = origins.of(merged, "permute_dims")
@@ -70,8 +70,21 @@ def _key(origins: Origins, transposed: Tensor) -> Tensor:
             origins.operands(swap.operands[0], "reshape") if swap and swap.parameters == (0, 2, 1) else ()
         ):
             if key.shape == transposed.mT.shape and merged.shape[1:] == transposed.shape[-2:]:
-                return key
-    return transposed.mT
+                return key.mT
+    return transposed
+
+
+def _attend(
+    scale: float,
+    zeroes_blind_rows: bool,
+    query: Tensor,
+    transposed_key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+) -> Tensor:
+    if mask is not None and not zeroes_blind_rows:  # a plain softmax of them is NaN
+        mask = where(mask.max(-1 if mask.ndim else None, keepdims=True) == -math.inf, math.nan, mask)
+    return F.scaled_dot_product_attention(query, transposed_key.mT, value, mask, scale=scale)
 
 
 def attention(origins: Origins, result: Tensor) -> Tensor | None:
@@ -93,7 +106,6 @@ def attention(origins: Origins, result: Tensor) -> Tensor | None:
     mask = None
     for masking in scores.masks:
         mask = masking(mask)
-    if mask is not None and not zeroes_blind_rows:  # a plain softmax of them is NaN
-        mask = where(mask.max(-1 if mask.ndim else None, keepdims=True) == -math.inf, math.nan, mask)
-    key = _key(origins, scores.transposed_key)
-    return F.scaled_dot_product_attention(scores.query, key, value, mask, scale=scores.scale)
+    layer, masks = partial(_attend, scores.scale, zeroes_blind_rows), () if mask is None else (mask,)
+    result = layer(scores.query, _uncopied(origins, scores.transposed_key), value, *masks)
+    return origins.note_layer(result, layer, scores.query, scores.transposed_key, value, *masks)

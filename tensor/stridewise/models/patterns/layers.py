@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from stridewise.models.patterns.origins import Origins, are_alike, is_number
@@ -37,7 +38,7 @@ def gelu(origins: Origins, result: Tensor) -> Tensor | None:
                     inner, slope = origins.unscaled(operands[0])
                     tolerance = 1e-15 if result.itemsize == 8 else 1e-7
                     if inner is x and scale * a * b == 0.5 and abs(slope - math.sqrt(0.5)) < tolerance:
-                        return F.gelu(x)
+                        return origins.note_layer(F.gelu(x), F.gelu, x)
     return None
 
 
@@ -50,9 +51,13 @@ def _last_axis_mean_of(origins: Origins, mean: Any) -> Any:
     return x if is_last and keepdims and dtype is None else None
 
 
+def _layer_norm(eps: float, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+
 def _norm(origins: Origins, x: Tensor, eps: float, *affine: Tensor) -> Tensor:
-    weight, bias = (*affine, None, None)[:2]
-    return origins.note(F.layer_norm(x, x.shape[-1:], weight, bias, eps), "norm", eps, (x, *affine))
+    layer = partial(_layer_norm, eps)
+    return origins.note(origins.note_layer(layer(x, *affine), layer, x, *affine), "norm", eps, (x, *affine))
 
 
 def standardised(origins: Origins, result: Tensor) -> Tensor | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ class Origin(NamedTuple):
     operands: tuple[Any, ...]
 
 
+Layer = tuple[Callable[..., Tensor], tuple[Tensor, ...]]  # a function that holds no tensor, and its operands
+
+
 def is_number(x: Any) -> bool:
     return isinstance(x, int | float | np.floating)
 
@@ -31,11 +35,20 @@ def are_alike(x: Any, y: Tensor) -> bool:
 class Origins:
     def __init__(self) -> None:
         self._by_id: dict[int, Origin] = {}
+        self._layers: dict[int, tuple[Tensor, Layer]] = {}
 
     def note(self, result: Tensor, name: str, parameters: Any, operands: tuple[Any, ...]) -> Tensor:
         if not any(x is result for x in operands):
             self._by_id[id(result)] = Origin(result, name, parameters, operands)
         return result
+
+    def note_layer(self, result: Tensor, layer: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+        """`layer(*operands)` gives the result, in place of a pattern's ops."""
+        self._layers[id(result)] = result, (layer, operands)
+        return result
+
+    def layer_of(self, x: Any) -> Layer | None:
+        return self._layers[id(x)][1] if id(x) in self._layers else None
 
     def forget(self) -> None:
         self._by_id.clear()
