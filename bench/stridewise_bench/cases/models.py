@@ -1,22 +1,28 @@
 """Whole networks, loaded from their exported files, beside ONNX Runtime and PyTorch."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from stridewise_bench.cases.case import Case
+from stridewise_bench.cases.case import Case, SetUp
 from stridewise_bench.cases.operand import Operand, f32, i64
 from stridewise_bench.libraries import Library
 from stridewise_bench.networks import NETWORKS, build, export
 from stridewise_bench.results import OURS
+from stridewise_kernels import registry
+
+_SHORTEST_TEXT = 8
 
 NOTES = [
     "In `models`, PyTorch runs a frozen trace, and a U-Net's image is cropped to a multiple of 8. "
-    "Convolutions count as direct ones, so Winograd's can pass the FMA limit."
+    "Convolutions count as direct ones, so Winograd's can pass the FMA limit.",
+    "A call of a `new lengths` row is two texts, of 8 tokens up to the shape shown, whose lengths the "
+    "loaded model has never seen. Its first call includes loading.",
 ]
 
 
@@ -36,7 +42,7 @@ def _onnxruntime(network: str, library: Library, *arrays: np.ndarray) -> Callabl
     return partial(library.compile(export(network, "onnx")).run, None, inputs)
 
 
-def _torch(network: str, library: Library, *arrays: np.ndarray) -> Callable[[], Any]:
+def _torch(network: str, library: Library, *arrays: np.ndarray) -> partial[Any]:
     torch, inputs = library.module, tuple(map(library.adopt, _fitted(network, arrays)))
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         traced = torch.jit.trace(build(network).to(inputs[0].device), inputs, check_trace=False)
@@ -64,7 +70,7 @@ def _flops(network: str, *shapes: tuple[int, ...]) -> int:
 
 
 def model(name: str, network: str, *operands: Operand, axes: str, format: str = "pt2") -> Case:
-    spellings = {
+    spellings: dict[str, SetUp] = {
         OURS: partial(_ours, network, format),
         "onnxruntime": partial(_onnxruntime, network),
         "torch": partial(_torch, network),
@@ -90,6 +96,58 @@ def sentences(name: str, batch: int, length: int, format: str = "pt2") -> Case:
     return model(name, "minilm", ids, mask, axes="nt,nt", format=format)
 
 
+def _length_pairs(longest: int) -> list[tuple[int, int]]:
+    """Every length once, in pairs with one total, so that all calls have about the same work."""
+    firsts = np.random.default_rng(0).permutation(range(_SHORTEST_TEXT, (_SHORTEST_TEXT + longest + 1) // 2))
+    return [(first, _SHORTEST_TEXT + longest - first) for first in firsts.tolist()]
+
+
+def _texts(arrays: Sequence[np.ndarray], length: int) -> list[np.ndarray]:
+    return [x[:, :length].copy() for x in arrays]
+
+
+def _text_runner(format: str, library: Library, arrays: Sequence[np.ndarray]) -> Callable[..., Any]:
+    if library.name == "torch":
+        return _torch("minilm", library, *arrays).func
+    if library.name == OURS:
+        registry.notify()  # which drops every plan
+        model: Callable[..., Any] = library.module.load_model(export("minilm", format), library.device)
+        model(*map(library.adopt, _texts(arrays, _SHORTEST_TEXT - 1)))  # a model traces its first call
+        return model
+    session, names = library.compile(export("minilm", "onnx")), NETWORKS["minilm"].input_names
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))[0]
+
+
+def _stream(format: str, library: Library, *arrays: np.ndarray) -> Callable[[], Any]:
+    pairs = [[_texts(arrays, length) for length in pair] for pair in _length_pairs(arrays[0].shape[1])]
+
+    def results() -> Iterator[list[Any]]:
+        while True:  # once the lengths run out, a model is loaded that has seen none of them
+            run = _text_runner(format, library, arrays)
+            for pair in pairs:
+                yield [run(*map(library.adopt, inputs)) for inputs in pair]
+
+    stream = results()
+    for _ in pairs if library.name == OURS else ():  # compiles the kernels
+        next(stream)
+    return partial(next, stream)
+
+
+def _first_pair(*arrays: np.ndarray) -> list[np.ndarray]:
+    return [_reference("minilm", *_texts(arrays, length)) for length in _length_pairs(arrays[0].shape[1])[0]]
+
+
+def changing_lengths(format: str) -> Case:
+    case = sentences(f"MiniLM new lengths from .{format}", 1, 71, format)
+    return replace(
+        case,
+        spellings=dict.fromkeys(case.spellings, partial(_stream, format)),
+        reference=_first_pair,
+        description=f"[sw.load_model('minilm.{format}')(a[:, :n], b[:, :n]) for n in two_new_lengths]",
+        count_flops=None,
+    )
+
+
 CASES = [
     model("MLP", "mlp", f32(1, 4), axes="n_"),
     images("ResNet-18 batch 1", "resnet18", 1, 224),
@@ -105,4 +163,5 @@ WIDE = [
     model("transformer block", "transformer", f32(4, 128, 256), axes="nt_"),
     *(images(f"ResNet-18 from .{format}", "resnet18", 1, 224, format) for format in ("pt", "onnx")),
     *(sentences(f"MiniLM 2x48 from .{format}", 2, 48, format) for format in ("pt", "onnx")),
+    *map(changing_lengths, ("pt2", "onnx")),
 ]
