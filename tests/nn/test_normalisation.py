@@ -170,3 +170,14 @@ def test_inference_on_long_planes(device):
     operands = [sw.asarray(each.squeeze(), device=device) for each in (x, mean, variance, weight, bias)]
     expected = (x - mean) / np.sqrt(variance + 1e-5) * weight + bias
     np.testing.assert_allclose(f.batch_norm(*operands).cpu().numpy(), expected, atol=1e-14)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("is_affine", [True, False])
+def test_group_norm_of_many_small_planes(is_affine):
+    x, weight = arrays([(57, 96, 7, 7), (96,)], "float32")
+    x += 1000
+    exact = standard(wide(x).reshape(57, 4, -1), 2).reshape(x.shape)
+    affine = [sw.asarray(weight), sw.asarray(-weight)] if is_affine else []
+    expected = (exact - 1) * channels(wide(weight)) if is_affine else exact
+    assert_close(f.group_norm(sw.asarray(x), 4, *affine), expected, "float32", 8, scale=abs(expected).max())

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from stridewise.dispatch import Plan, Primitive, Signature
+from stridewise.device import CPU
+from stridewise.dispatch import Bound, Plan, Primitive, Signature
 from stridewise.dtypes import Element
 from stridewise.layout import Layout, dense
 from stridewise.ops import creation, mapping
@@ -21,6 +22,8 @@ from stridewise_kernels.formula import Term
 from stridewise_kernels.plan.axes import Shape, Strides
 
 Parameters = tuple[Any, float]
+
+_SMALL_PLANES, _LEAST_SPLIT_SIZE = range(2, 200), 1 << 18
 
 
 class _Rows:
@@ -137,7 +140,29 @@ def _forward_rule(op: str, parameters: Parameters, x: Layout, weight: Signature,
 
     results = [rows.result(), *[rows.statistic()] * (2 if extent is None else 0)]
     operands = [rows.whole(x), rows.weight(weight), rows.weight(bias, "bias")]
-    return formula_plan(op, formula, rows.shape, rows.axes, operands, results)
+    plan = formula_plan(op, formula, rows.shape, rows.axes, operands, results)
+    has_small_planes = x.ndim > 2 and x.is_contiguous and math.prod(x.shape[2:]) in _SMALL_PLANES
+    if rows.is_grouped and has_small_planes and x.device == CPU and x.size >= _LEAST_SPLIT_SIZE:
+        return plan._replace(bind=partial(_in_two_launches, rows, eps, operands))
+    return plan
+
+
+def _in_two_launches(rows: _Rows, eps: float, operands: Sequence[Placed]) -> Bound:
+    """Apart from the channels' weights, a group's moments take one long run instead of many short ones."""
+
+    def measure(x: Term) -> list[Term]:
+        pivot = x.reduce("mean")
+        moments = moments_of(x, eps, pivot)
+        return [pivot, moments.error, moments.scale]
+
+    def apply(x: Term, weight: Term, bias: Term, pivot: Term, error: Term, scale: Term) -> list[Term]:
+        gain = scale * weight
+        return [(x - pivot) * gain + (bias - error * gain)]
+
+    op, shape, statistics = rows.op, rows.shape, [rows.statistic()] * 3
+    first = formula_plan(op, measure, shape, rows.axes, operands[:1], statistics).bind()
+    second = formula_plan(op, apply, shape, rows.axes[1:], [*operands, *statistics], [rows.result()]).bind()
+    return Bound(lambda x, *affine: second.run(x, *affine, *first.run(x)), [*first.kernels, *second.kernels])
 
 
 def _through_moments(gradient: Term, moments: _Moments) -> tuple[Term, Term, Term]:
