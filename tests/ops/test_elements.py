@@ -107,13 +107,14 @@ def test_such_a_write_is_refused_in_a_trace():
         sw.compile(lambda x: x[0].add_(1))(sw.ones(2))
 
 
-def test_a_compiled_function_does_not_change_an_element_that_it_is_given():
+@pytest.mark.parametrize("derive", [lambda t: t, lambda t: t * 1], ids=["element", "product"])
+def test_a_compiled_function_does_not_change_an_element_that_it_is_given(derive):
     @sw.compile
     def bump(t):
         t += 1
         return t
 
-    t = sw.ones(2)[0]
+    t = derive(sw.ones(2)[0])
     assert [bump(t).item() for _ in range(3)] == [2] * 3 and t.item() == 1
 
 

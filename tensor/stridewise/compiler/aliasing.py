@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
+from stridewise.base import is_scalar
 from stridewise.compiler.graph import Buffer, Graph, Kind
 
 # A device's addresses may equal another's, which at worst sends a call the eager way.
@@ -26,6 +27,11 @@ def _overlap_test(spans: list[Span]) -> Callable[[int, int], bool]:
     starts = sorted(span[0] for span in spans)
     ends = [0, *accumulate((span[1] for span in sorted(spans)), max)]
     return lambda low, high: ends[bisect_left(starts, high)] > low
+
+
+def _takes_writes(x: Any) -> bool:
+    """As its stand-in did in the trace. On a scalar, `+=` gives a new tensor instead."""
+    return x._storage.is_writeable and not is_scalar(x)
 
 
 def write_guard(graph: Graph) -> Callable[[Sequence[Any]], bool] | None:
@@ -51,7 +57,7 @@ def write_guard(graph: Graph) -> Callable[[Sequence[Any]], bool] | None:
         ]
         if captured and any(meets[writes](low, high) for low, high, writes in spans):
             return False
-        if targets and (_collide(spans) or not all(given[i]._storage.is_writeable for i in targets)):
+        if targets and (_collide(spans) or not all(_takes_writes(given[i]) for i in targets)):
             return False
         for i in targets:
             given[i]._storage.writes += 1
@@ -65,4 +71,4 @@ def write_guard(graph: Graph) -> Callable[[Sequence[Any]], bool] | None:
 def writes_read_only(graph: Graph, given: Sequence[Any]) -> bool:
     written = {x.buffer for node in graph.nodes for x in node.outputs}
     pairs = zip(graph.arguments, given, strict=True)
-    return any(buffer in written and not x._storage.is_writeable for buffer, x in pairs)
+    return any(buffer in written and not _takes_writes(x) for buffer, x in pairs)
