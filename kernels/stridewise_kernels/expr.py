@@ -112,6 +112,7 @@ def node_costs(expr: Expr) -> tuple[int, ...]:
     return tuple([each * _ASSUMED_PASSES if i in looped else each for i, each in enumerate(costs)])
 
 
+@lru_cache(maxsize=4096)
 def cost(expr: Expr) -> int:
     return sum(node_costs(expr))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd
@@ -67,6 +68,7 @@ class Access(NamedTuple):
             simd.scatter_strided(at, stride, splat(x, lanes), count)
 
 
+@lru_cache(maxsize=1024)
 def access_for(operand: Node, stride: int, shuffles: bool) -> Access:
     """`shuffles` allows whole loads and a shuffle for small steps, which only suits inputs."""
     step, misaligned = divmod(stride, operand.dtype.size)

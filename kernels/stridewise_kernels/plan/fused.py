@@ -77,13 +77,13 @@ def plan_fused(
 
 
 def scopes_of(plan: Fused) -> tuple[Scope, ...]:
-    def scope(i: int) -> Scope:
-        if any(axis.strides[i] for axis in plan.reduced):
-            return Scope.ELEMENT
-        is_uniform = plan.operands[i].op != STORE and not any(axis.strides[i] for axis in plan.kept)
-        return Scope.UNIFORM if is_uniform else Scope.ROW
-
-    return tuple(map(scope, range(len(plan.operands))))
+    scopes = [Scope.ROW if operand.op == STORE else Scope.UNIFORM for operand in plan.operands]
+    for axes, scope in (plan.kept, Scope.ROW), (plan.reduced, Scope.ELEMENT):
+        for axis in axes:
+            for i, stride in enumerate(axis.strides):
+                if stride:
+                    scopes[i] = scope
+    return tuple(scopes)
 
 
 def side_by_side(plan: Fused) -> str | None:

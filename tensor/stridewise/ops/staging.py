@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from stridewise import forms
 from stridewise.device import CPU
 from stridewise.dispatch import Plan, Primitive, Signature
-from stridewise.layout import Layout, as_axes, common_device
+from stridewise.dtypes import Element
+from stridewise.layout import Layout, as_axes, common_device, dense
 from stridewise.ops import mapping
 from stridewise.ops.launching import launched, launched_together
 from stridewise_kernels import registry
-from stridewise_kernels.expr import Builder
+from stridewise_kernels.expr import Builder, Expr
 from stridewise_kernels.formula import Term
 from stridewise_kernels.plan.axes import Shape, Strides
 from stridewise_kernels.plan.fused import plan_fused
@@ -40,6 +42,19 @@ def check_floats(op: str, signatures: Sequence[Signature]) -> None:
             raise TypeError(f"{op}: expected real floats, not {layout.element}; convert with .astype()")
 
 
+@lru_cache(maxsize=256)
+def _expression(
+    op: str, formula: Callable[..., Sequence[Term]], kinds: tuple[Any, ...], results: tuple[Element, ...]
+) -> Expr:
+    """`kinds` has each tensor's element and each number's signature."""
+    signatures = [dense((), x, CPU) if isinstance(x, Element) else x for x in kinds]
+    builder, element = Builder(), signatures[0].element.arithmetic
+    terms = formula(*(Term(builder, mapping.leaf(builder, x, element, op)) for x in signatures))
+    for term, result in zip(terms, results, strict=True):
+        builder.store(term.to(result).node)
+    return builder.finish()
+
+
 def formula_plan(
     op: str,
     formula: Callable[..., Sequence[Term]],
@@ -51,11 +66,9 @@ def formula_plan(
     """`formula` maps the operands to the results, in the first operand's dtype, or float32 for halves."""
     signatures, outs = [x.signature for x in operands], tuple(x.signature for x in results)
     check_floats(op, signatures)
-    builder, element = Builder(), signatures[0].element.arithmetic
-    terms = formula(*(Term(builder, mapping.leaf(builder, x, element, op)) for x in signatures))
-    for term, out in zip(terms, outs, strict=True):
-        builder.store(term.to(out.element).node)
-    expr, strides = builder.finish(), [x.strides for x in (*operands, *results)]
+    kinds = [x.element if isinstance(x, Layout) else x for x in signatures]
+    expr = _expression(op, formula, tuple(kinds), tuple([out.element for out in outs]))
+    strides = [x.strides for x in (*operands, *results)]
 
     def kernel() -> Kernel:
         return registry.choose(

@@ -6,7 +6,8 @@ Only the cut into chunks orders a sum, and it depends on shape alone, so the thr
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import threads
 from stridewise_kernels.cpu.access import Access, access_for, nanoseconds_to_move
@@ -14,11 +15,11 @@ from stridewise_kernels.cpu.blocks import grid_for, grid_launcher
 from stridewise_kernels.cpu.buffers import with_workspace
 from stridewise_kernels.cpu.fused.tile import Detail, Spec, saved_by
 from stridewise_kernels.dtypes import DType, float32
-from stridewise_kernels.expr import MEMORY, STORE
+from stridewise_kernels.expr import MEMORY, STORE, Expr
 from stridewise_kernels.jit import target
 from stridewise_kernels.plan.axes import Axis, ceil_div, even_block, size_of
 from stridewise_kernels.plan.fused import Fused, scopes_of
-from stridewise_kernels.plan.stages import Scope, schedule
+from stridewise_kernels.plan.stages import Schedule, Scope, schedule
 from stridewise_kernels.registry import Run
 from stridewise_kernels.scalar.bundle import HUGE, Bundle
 
@@ -35,33 +36,58 @@ def bytes_of(dtypes: Iterable[DType]) -> int:
     return sum(dtype.size for dtype in dtypes)
 
 
+class _Needs(NamedTuple):
+    """What follows from an expression alone, and so is worked out once for all shapes."""
+
+    schedule: Schedule
+    bundles: list[Bundle]
+    widest: DType
+    kept_bytes: int
+    value_bytes: int
+    state_bytes: int
+    pass_cost: int
+    instructions: int
+    row_instructions: int
+
+
+@lru_cache(maxsize=1024)
+def _needs(expr: Expr, scopes: tuple[Scope, ...], is_huge: bool) -> _Needs:
+    stages = schedule(expr, scopes, True)
+    passes = stages.passes
+    bundles = [Bundle(expr, stage.reductions, is_huge) for stage in passes]
+    varying = [i for i, scope in enumerate(stages.scopes) if scope == Scope.ELEMENT]
+    return _Needs(
+        stages,
+        bundles,
+        widest=max([float32, *(expr[i].dtype.real for i in varying)], key=lambda dtype: dtype.size),
+        kept_bytes=bytes_of(saved_by(expr, passes).values()),
+        value_bytes=bytes_of(saved_by(expr, stages.rows).values()),
+        state_bytes=max((bytes_of(bundle.dtypes) for bundle in bundles), default=0),
+        pass_cost=max((stage.cost for stage in passes), default=1),
+        instructions=sum(stage.cost for stage in passes) + sum(bundle.cost for bundle in bundles),
+        row_instructions=sum(stage.cost for stage in stages.rows) + 1,
+    )
+
+
 class Problem:
     """A plan whose elements' vectors follow `axis`."""
 
     def __init__(self, plan: Fused, axis: Axis, packed: tuple[int, ...] = ()) -> None:
         self.plan, self.scopes, self.packed = plan, scopes_of(plan), packed
-        self.schedule = schedule(plan.expr, self.scopes, True)
-        passes = self.schedule.passes
-        self.bundles = [Bundle(plan.expr, stage.reductions, plan.count >= HUGE) for stage in passes]
+        needs = _needs(plan.expr, self.scopes, plan.count >= HUGE)
+        self.schedule, self.bundles, self.pass_cost = needs.schedule, needs.bundles, needs.pass_cost
+        self.kept_bytes, self.value_bytes = needs.kept_bytes, needs.value_bytes
+        self.state_bytes, self.lanes = needs.state_bytes, target.current().lanes(needs.widest)
         self.accesses = tuple(self._access(i, axis) for i in range(len(plan.operands)))
-        varying = [i for i, scope in enumerate(self.schedule.scopes) if scope == Scope.ELEMENT]
-        widest = max([float32, *(plan.expr[i].dtype.real for i in varying)], key=lambda dtype: dtype.size)
-        self.lanes = target.current().lanes(widest)
         self.moved = [
             a for a, scope in zip(self.accesses, self.scopes, strict=True) if scope == Scope.ELEMENT
         ]
         self.element_bytes = max(bytes_of(access.dtype for access in self.moved if access.step != 0), 1)
-        self.kept_bytes = bytes_of(saved_by(plan.expr, passes).values())
-        self.value_bytes = bytes_of(saved_by(plan.expr, self.schedule.rows).values())
-        self.state_bytes = max((bytes_of(bundle.dtypes) for bundle in self.bundles), default=0)
-        self.pass_cost = max((stage.cost for stage in passes), default=1)
-        instructions = sum(stage.cost for stage in passes) + sum(bundle.cost for bundle in self.bundles)
-        self.element_time = instructions * threads.INSTRUCTION_TIME / self.lanes + nanoseconds_to_move(
+        self.element_time = needs.instructions * threads.INSTRUCTION_TIME / self.lanes + nanoseconds_to_move(
             [a for i, a in enumerate(self.accesses) if self.scopes[i] == Scope.ELEMENT and i not in packed]
         )
-        row_instructions = sum(stage.cost for stage in self.schedule.rows) + 1
         self.row_time = (
-            plan.count * self.element_time + row_instructions * threads.INSTRUCTION_TIME / self.lanes
+            plan.count * self.element_time + needs.row_instructions * threads.INSTRUCTION_TIME / self.lanes
         )
 
     def _access(self, i: int, axis: Axis) -> Access:

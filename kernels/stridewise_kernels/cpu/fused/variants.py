@@ -206,7 +206,7 @@ def _pairing(plan: Fused) -> tuple[Fused, tuple[int, ...]] | None:
 
 
 def _pairs(plan: Fused) -> str | None:
-    if layouts.reduces(plan) and _pairing(plan):
+    if plan.kept[1].size > 1 and layouts.reduces(plan) and _pairing(plan):
         return "each row of one operand meets many of another, so it is packed with a row in each lane"
     return None
 
@@ -235,10 +235,11 @@ def _longest_turned_row(plan: Fused) -> int:
 
 
 def _turned(plan: Fused) -> str | None:
+    if plan.kept[0].size < _LEAST_TURNED_ROWS or not layouts.reduces(plan):
+        return None
     moving = tuple(_moving(plan))
     are_dense = all(plan.reduced[0].strides[i] == plan.operands[i].dtype.size for i in moving)
-    are_many = plan.kept[0].size >= _LEAST_TURNED_ROWS and layouts.reduces(plan)
-    if are_many and are_dense and _can_pack(plan, moving) and plan.count <= _longest_turned_row(plan):
+    if are_dense and _can_pack(plan, moving) and plan.count <= _longest_turned_row(plan):
         return f"rows have only {plan.count} elements, so blocks of them are turned to put a row in each lane"
     return None
 

@@ -31,11 +31,8 @@ _BYTE_TIME = 0.02  # of B, from the shared cache
 
 
 def _tile_shape(plan: Matmul) -> tuple[int, int]:
-    """NR depends on n alone, so that one packing serves every m."""
-    rows, vectors = blocking.tile_shape(
-        target.current(), tiles.sum_dtype(plan.dtypes[C]), 1 << 30, plan.n.size
-    )
-    return blocking.fitting_rows(plan.m.size, rows), vectors
+    """For any number of rows: NR depends on n alone, so that one packing serves every m."""
+    return blocking.tile_shape(target.current(), tiles.sum_dtype(plan.dtypes[C]), 1 << 30, plan.n.size)
 
 
 def _width(plan: Matmul) -> int:
@@ -85,11 +82,12 @@ def _with_b_strides(plan: Matmul, along_k: int, along_n: int) -> Matmul:
     return plan._replace(k=moved(plan.k, along_k), n=moved(plan.n, along_n))
 
 
-def _prepare_panels(plan: Matmul) -> Run:
-    m, n, k, size, width = plan.m.size, plan.n.size, plan.k.size, plan.dtypes[B].size, _width(plan)
+def _prepare_panels(plan: Matmul, width: int) -> Run:
+    m, n, k, size = plan.m.size, plan.n.size, plan.k.size, plan.dtypes[B].size
     # Blocks start at whole panels, so this stride along n finds them.
     plan = _with_b_strides(plan, width * size, k * size)
-    spec = packed.spec_for(plan, _tile_shape(plan), b_in_place=True)
+    rows, vectors = _tile_shape(plan)
+    spec = packed.spec_for(plan, (blocking.fitting_rows(m, rows), vectors), b_in_place=True)
     tile = spec.tile._replace(b_ahead=0)
     multiplying = k * tiles.multiplication_time(tile) * max(tile.lanes / n, 1)
     time = max(multiplying, k * size * _BYTE_TIME / m) + packed.finishing_time(spec)
@@ -108,7 +106,7 @@ def _prepare_panels(plan: Matmul) -> Run:
 def kernel_for(plan: Matmul) -> Kernel:
     """It takes the packed B."""
     size, width = plan.dtypes[B].size, _width(plan)
-    one_panel = _with_b_strides(plan, width * size, size)
-    is_small = plan.n.size <= width and direct.fits(one_panel)
     reason = f"B is a constant of {plan.k.size} x {plan.n.size}, so it was packed once"
-    return Kernel("matmul.constant", reason, direct.prepare(one_panel) if is_small else _prepare_panels(plan))
+    if plan.n.size <= width and direct.fits(one_panel := _with_b_strides(plan, width * size, size)):
+        return Kernel("matmul.constant", reason, direct.prepare(one_panel))
+    return Kernel("matmul.constant", reason, _prepare_panels(plan, width))

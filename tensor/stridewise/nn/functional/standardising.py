@@ -7,8 +7,8 @@ number of groups for group norm, and None for batch norm. A missing weight or bi
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from stridewise.device import CPU
@@ -125,8 +125,10 @@ def _rms_scale(x: Term, eps: float) -> Term:
     return ((x * x).reduce("mean") + eps).apply("rsqrt")
 
 
-def _forward_rule(op: str, parameters: Parameters, x: Layout, weight: Signature, bias: Signature) -> Plan:
-    (extent, eps), rows = parameters, _Rows(op, parameters[0], x)
+@lru_cache(maxsize=64)
+def _forward_formula(op: str, parameters: Parameters, is_grouped: bool) -> Callable[..., list[Term]]:
+    """One function for all shapes, so that its expression is built once."""
+    extent, eps = parameters
 
     def formula(x: Term, weight: Term, bias: Term) -> list[Term]:
         if op == "rms_norm":
@@ -136,8 +138,14 @@ def _forward_rule(op: str, parameters: Parameters, x: Layout, weight: Signature,
             return [moments.centred * moments.scale * weight + bias]
         scale = moments.scale * weight  # which changes only from channel to channel
         result = moments.shifted * scale + (bias - moments.error * scale)
-        return [result] if rows.is_grouped else [result, moments.mean, moments.variance]
+        return [result] if is_grouped else [result, moments.mean, moments.variance]
 
+    return formula
+
+
+def _forward_rule(op: str, parameters: Parameters, x: Layout, weight: Signature, bias: Signature) -> Plan:
+    (extent, eps), rows = parameters, _Rows(op, parameters[0], x)
+    formula = _forward_formula(op, parameters, rows.is_grouped)
     results = [rows.result(), *[rows.statistic()] * (2 if extent is None else 0)]
     operands = [rows.whole(x), rows.weight(weight), rows.weight(bias, "bias")]
     plan = formula_plan(op, formula, rows.shape, rows.axes, operands, results)
