@@ -141,6 +141,14 @@ def test_large_determinants(size, dtype):
         assert np.isnan(sw.linalg.det(b).item())
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(2, 801, 150), (150, 801), (3001, 40)])
+def test_large_qr(shape, dtype):
+    x = matrices(shape, dtype)[..., ::-1, :]
+    for mode in ("reduced", "complete")[: 1 + (shape[-2] < 1000)]:
+        assert_near(sw.linalg.qr(x, mode=mode), np.linalg.qr(x, mode), dtype, 200)
+
+
 @pytest.mark.parametrize("place", [0, 41, 66])
 def test_one_bad_matrix_in_a_batch(place):
     a = matrices((67, 3, 3), "float64", is_definite=True)

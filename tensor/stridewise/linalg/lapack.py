@@ -19,7 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from stridewise.dtypes import Element, dtype_of
 from stridewise.layout import Layout
 from stridewise.ops.sharing import by_pieces
-from stridewise_kernels.dtypes import float32
+from stridewise_kernels.dtypes import float32, float64
 from stridewise_kernels.plan.axes import Shape
 
 Array = np.ndarray[Any, Any]
@@ -33,7 +33,8 @@ _LEAST_LARGE_SIZE = 32
 _LEAST_SINGLE_DETERMINANT = 96  # rows, from which a call for each matrix beats double precision
 _COST = 64  # of an element of a small matrix, as `by_pieces` counts it
 _MOST_THREADS = 4  # since they contend for OpenBLAS's buffers
-_BLOCK = 64  # columns that a workspace has room for
+_BLOCK = 64  # columns that QR reflects together
+_BLOCKED_QR = {float32: ("s", 8_000), float64: ("d", 120_000)}  # LAPACK's prefix, and the least size
 _DOUBLED = str.maketrans("fF", "dD")
 _raising_failure = np.errstate(all="ignore", invalid="raise")  # that flag is how the ufuncs report one
 
@@ -90,10 +91,10 @@ def _routine(name: str) -> Any:
     return getattr(ctypes.CDLL(_MODULE.__file__), f"scipy_{name}_64_", None)
 
 
-def _call(name: str, *arguments: int | Array) -> None:
-    """Fortran takes each argument by address, and a last one for the status."""
+def _call(name: str, *arguments: int | Array, letters: Sequence[bytes] = ()) -> None:
+    """Fortran takes each argument by address: letters, the rest and a status. The letters' lengths follow."""
     arrays = [np.array([x], np.int64) if isinstance(x, int) else x for x in (*arguments, 0)]
-    _routine(name)(*[array.ctypes for array in arrays])
+    _routine(name)(*letters, *[array.ctypes for array in arrays], *[ctypes.c_size_t(1)] * len(letters))
     if status := arrays[-1][0]:
         raise ValueError(f"{name} failed with status {status}")
 
@@ -114,16 +115,22 @@ def _single_determinant(array: Array, out: Array, logarithms: Array | None = Non
             out[at], logarithms[at] = sign, logarithm
 
 
-def _single_qr(is_upper: Array, array: Array, q: Array, r: Array) -> None:
-    (rows, columns), q_columns = array.shape[-2:], q.shape[-1]
-    packed = np.zeros((rows, max(columns, q_columns)), np.float32, "F")
-    scales, work = np.empty(min(rows, columns), np.float32), np.empty(packed.shape[1] * _BLOCK, np.float32)
+def _blocked_qr(prefix: str, is_upper: Array, array: Array, q: Array, r: Array) -> None:
+    """These routines factor each block by matrix products, where NumPy's go column by column."""
+    (rows, columns), q_columns, dtype = array.shape[-2:], q.shape[-1], array.dtype
+    steps = min(rows, columns)
+    block = min(steps, _BLOCK)
+    triangles, work = np.empty((steps, block), dtype), np.empty(block * max(columns, q_columns), dtype)
     for at in np.ndindex(array.shape[:-2]):
-        packed[:, :columns] = array[at]
-        _call("sgeqrf", rows, columns, packed, rows, scales, work, work.size)
-        r[at] = np.where(is_upper, packed[:q_columns, :columns], 0)
-        _call("sorgqr", rows, q_columns, scales.size, packed, rows, scales, work, work.size)
-        q[at] = packed[:, :q_columns]
+        packed, product = np.array(array[at], order="F"), np.eye(rows, q_columns, dtype=dtype, order="F")
+        _call(f"{prefix}geqrt", rows, columns, block, packed, rows, triangles, block, work)
+        r[at] = np.where(is_upper, packed[:q_columns], 0)
+        for j in reversed(range(0, steps, block)):  # each block changes only the corner from its diagonal on
+            count = min(block, steps - j)
+            sizes = rows - j, q_columns - j, count, count
+            operands = packed[j:, j:], rows, triangles[j:], block, product[j:, j:], rows
+            _call(f"{prefix}gemqrt", *sizes, *operands, work, letters=(b"L", b"N"))
+        q[at] = product
 
 
 def qr(mode: str, x: Layout, results: Results) -> Function | None:
@@ -143,10 +150,8 @@ def qr(mode: str, x: Layout, results: Results) -> Function | None:
         r.fill(0)
         np.copyto(r, packed[..., :r_rows, :], "same_kind", is_upper)
 
-    is_large_single = x.element is float32 and min(rows, columns) >= _LEAST_LARGE_SIZE
-    quickest = (
-        partial(_single_qr, is_upper)
-        if is_large_single and _routine("sgeqrf") and _routine("sorgqr")
-        else fill
-    )
+    prefix, least_size = _BLOCKED_QR.get(x.element, ("", 0))
+    is_large = min(rows, columns) >= _LEAST_LARGE_SIZE and rows * columns >= least_size
+    is_blocked = prefix and is_large and _routine(f"{prefix}geqrt") and _routine(f"{prefix}gemqrt")
+    quickest = partial(_blocked_qr, prefix, is_upper) if is_blocked else fill
     return _or_else(quickest, partial(np.linalg.qr, mode=mode), x, results, 1)
