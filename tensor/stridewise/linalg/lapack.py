@@ -34,7 +34,7 @@ _LEAST_SINGLE_DETERMINANT = 96  # rows, from which a call for each matrix beats 
 _COST = 64  # of an element of a small matrix, as `by_pieces` counts it
 _MOST_THREADS = 4  # since they contend for OpenBLAS's buffers
 _BLOCK = 64  # columns that QR reflects together
-_BLOCKED_QR = {float32: ("s", 8_000), float64: ("d", 120_000)}  # LAPACK's prefix, and the least size
+_BLOCKED_QR = {float32: ("s", 8_000), float64: ("d", 16_000)}  # LAPACK's prefix, and the least size
 _DOUBLED = str.maketrans("fF", "dD")
 _raising_failure = np.errstate(all="ignore", invalid="raise")  # that flag is how the ufuncs report one
 
