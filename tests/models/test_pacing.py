@@ -46,7 +46,7 @@ def test_new_shapes_are_traced_only_once_they_recur(tmp_path, device, traces, te
     for rows in (2, 3, 4, 2, 3, 4):
         check(model, rows)
     assert not traces
-    for _ in range(12):
+    for _ in range(30):
         check(model, 2)
     assert traces
     traces.clear()
@@ -56,7 +56,7 @@ def test_new_shapes_are_traced_only_once_they_recur(tmp_path, device, traces, te
 
 def test_large_shapes_and_those_to_be_explained_are_traced_at_once(tmp_path, traces):
     model = loaded(tmp_path, WHOLE)
-    for rows in (1, 20_000):
+    for rows in (1, 100_000):
         check(model, rows)
     launches = sw.explain(model, np.ones((3, 2), np.float32)).launches
     assert len(traces) == 3 and [x.kernel for x in launches][-1:] == ["matmul.constant"]

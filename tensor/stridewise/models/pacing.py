@@ -16,7 +16,7 @@ from stridewise.models.program import Block
 from stridewise.tensor import Tensor
 
 # In nanoseconds: to trace a step, to interpret one, and to write and read a byte that fusion would not.
-_TRACING_TIME, _STEP_TIME, _BYTE_TIME = 70_000, 7_000, 0.1
+_TRACING_TIME, _STEP_TIME, _BYTE_TIME = 70_000, 2_500, 0.02
 _MOST_WAITING = 4096  # sets of shapes
 _LEAST_WEIGHT_BYTES = 256 << 10
 _REWRITTEN = {"conv", "conv_transpose", "batch_norm"}
