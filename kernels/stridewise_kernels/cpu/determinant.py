@@ -14,7 +14,7 @@ from stridewise_kernels import registry
 from stridewise_kernels.cpu import simd, threads
 from stridewise_kernels.cpu.buffers import with_workspace
 from stridewise_kernels.cpu.matrices import from_pivots
-from stridewise_kernels.cpu.native import CACHE_LINE, WORD, fixed_word, set_word, stepping, when, word
+from stridewise_kernels.cpu.native import CACHE_LINE, WORD, each, fixed_word, set_word, stepping, when, word
 from stridewise_kernels.cpu.records import reader
 from stridewise_kernels.dtypes import DType, float64, int64
 from stridewise_kernels.expr import conversion
@@ -44,13 +44,6 @@ class Detail(NamedTuple):
     first: int  # column of the first task's panel
 
 
-def _each(start: Any, stop: Any, stride: int, step: Callable[[Value], object]) -> None:
-    def run(i: Value, _: Any) -> None:
-        step(i)
-
-    stepping(start, stop, stride, [], run)
-
-
 class _Matrix:
     def __init__(self, spec: Spec, detail: Any, start: Value) -> None:
         self.dtype, self.lanes, self.height = spec.dtype, spec.lanes, spec.lanes * spec.vectors
@@ -72,9 +65,9 @@ class _Matrix:
     def pad(self, panel: Value) -> None:
         def pad_column(j: Value) -> None:
             first = select(j < self.rows, self.rows, 0)
-            _each(first, self.padded, 1, lambda i: self.store(i, j, (i == j).to(self.dtype)))
+            each(first, self.padded, lambda i: self.store(i, j, (i == j).to(self.dtype)))
 
-        _each(panel, panel + _PANEL, 1, pad_column)
+        each(panel, panel + _PANEL, pad_column)
 
     def swap(self, k: Value, j: Value) -> None:
         other = word(self.pivots, k)
@@ -92,7 +85,7 @@ class _Matrix:
                 before = self.load(i, j, self.lanes)
                 self.store(i, j, select(is_below, fma(factors, top, before), before))
 
-        _each(k + 1 & -self.lanes, stop, self.lanes, subtract)
+        each(k + 1 & -self.lanes, stop, subtract, self.lanes)
 
     def _update_tile(self, top: Value, strip: Value, first: Value, stop: Value) -> None:
         rows = [top + i for i in range(0, self.height, self.lanes)]
@@ -112,7 +105,7 @@ class _Matrix:
         """Takes the panel's columns before `stop` out of those from `left` to `right`."""
 
         def over_strips(step: Callable[[Value], object]) -> None:
-            _each(left, right, _STRIP, step)
+            each(left, right, step, _STRIP)
 
         def eliminate(k: Value) -> None:
             over_strips(lambda strip: self._eliminate(k, below, [strip + j for j in range(_STRIP)]))
@@ -121,8 +114,8 @@ class _Matrix:
             over_strips(lambda strip: self._update_tile(top, strip, panel, stop))
 
         below = panel + _PANEL
-        _each(panel, stop, 1, eliminate)
-        _each(below, self.padded, self.height, update_tiles)
+        each(panel, stop, eliminate)
+        each(below, self.padded, update_tiles, self.height)
 
     def _pivot_row(self, k: Value) -> Value:
         """The first of the largest from the diagonal down. A NaN reaches a later pivot instead."""
@@ -143,21 +136,21 @@ class _Matrix:
     def factor(self, panel: Value) -> None:
         def factor_column(k: Value) -> None:
             set_word(self.pivots, k, self._pivot_row(k))
-            _each(panel, panel + _PANEL, 1, lambda j: self.swap(k, j))
+            each(panel, panel + _PANEL, lambda j: self.swap(k, j))
             pivot = self.load(k, k)
 
             def divide(i: Value) -> None:
                 x, is_below = self.load(i, k, self.lanes), self._row_numbers(i) > k.to(self.dtype)
                 self.store(i, k, select(is_below & (pivot != 0), x / pivot, x))
 
-            _each(k + 1 & -self.lanes, self.padded, self.lanes, divide)
-            _each(k + 1, (k | _STRIP - 1) + 1, 1, lambda j: self._eliminate(k, self.padded, [j]))
+            each(k + 1 & -self.lanes, self.padded, divide, self.lanes)
+            each(k + 1, (k | _STRIP - 1) + 1, lambda j: self._eliminate(k, self.padded, [j]))
 
         def factor_strip(strip: Value) -> None:
             self.update(panel, strip, strip, strip + _STRIP)
-            _each(strip, strip + _STRIP, 1, factor_column)
+            each(strip, strip + _STRIP, factor_column)
 
-        _each(panel, panel + _PANEL, _STRIP, factor_strip)
+        each(panel, panel + _PANEL, factor_strip, _STRIP)
 
     def sign(self) -> Any:
         def flip(k: Value, held: Any) -> list[Any]:
@@ -175,7 +168,7 @@ def build(spec: Spec) -> Callable[..., Any]:
         with when(first == 0):
             matrix.pad(own)
         with when(first > 0):
-            _each(own, own + _PANEL, 1, lambda j: _each(previous, first, 1, lambda k: matrix.swap(k, j)))
+            each(own, own + _PANEL, lambda j: each(previous, first, lambda k: matrix.swap(k, j)))
             matrix.update(previous, first, own, own + _PANEL)
         with when(index == 0):
             matrix.factor(own)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
-from stridewise_kernels.cpu.native import Integer, cpu, least, stepping
+from stridewise_kernels.cpu.native import Integer, cpu, each, least, stepping
 from stridewise_kernels.dtypes import DType, float64, int64
 from stridewise_kernels.jit import target
 from stridewise_kernels.jit.staging import staged
@@ -37,13 +37,6 @@ class Detail(NamedTuple):
     sides: int
     row_strides: Strides
     column_strides: Strides
-
-
-def _each(start: Integer, stop: Value, step: Callable[[Value], object]) -> None:
-    def run(i: Value, _: Any) -> None:
-        step(i)
-
-    stepping(start, stop, 1, [], run)
 
 
 class _Table:
@@ -78,10 +71,10 @@ class _Table:
             simd.store(address, simd.pick(x.to(self.dtype), [lane]))
 
     def fill(self, first: Integer, columns: Value, element: Callable[[Value, Value], Value]) -> None:
-        _each(
+        each(
             0,
             self.rows,
-            lambda i: _each(0, columns, lambda j: self.__setitem__((i, first + j), element(i, j))),
+            lambda i: each(0, columns, lambda j: self.__setitem__((i, first + j), element(i, j))),
         )
 
     def over_rows(self, start: Integer, first: Value | float, step: Callable[[Value, Any], Value]) -> Any:
@@ -105,7 +98,7 @@ def _triangulate(t: _Table) -> Any:
             def swap(j: Value) -> None:
                 t[k, j], t[i, j] = select(is_larger, (t[i, j], t[k, j]), (t[k, j], t[i, j]))
 
-            _each(k, t.width, swap)
+            each(k, t.width, swap)
             return select(is_larger, -sign, sign)
 
         def clear(i: Value) -> None:
@@ -114,10 +107,10 @@ def _triangulate(t: _Table) -> Any:
             def subtract(j: Value) -> None:
                 t[i, j] -= factor * t[k, j]
 
-            _each(k + 1, t.width, subtract)
+            each(k + 1, t.width, subtract)
 
         sign = t.over_rows(k + 1, sign, raise_if_larger)
-        _each(k + 1, t.rows, clear)
+        each(k + 1, t.rows, clear)
         return sign
 
     return t.over_rows(0, 1, clear_column)
@@ -130,7 +123,7 @@ def _solve(t: _Table) -> Value:
         t.write(0, i, side, x)
 
     _triangulate(t)
-    _each(0, t.rows, lambda done: _each(0, t.detail.sides, lambda side: substitute(t.rows - 1 - done, side)))
+    each(0, t.rows, lambda done: each(0, t.detail.sides, lambda side: substitute(t.rows - 1 - done, side)))
     return t.any_pivot(lambda pivot: pivot == 0)
 
 
@@ -148,12 +141,12 @@ def _cholesky(t: _Table) -> Value:
             def subtract(j: Value) -> None:
                 t[i, j] -= factor * t[j, k]
 
-            _each(k + 1, i + 1, subtract)
+            each(k + 1, i + 1, subtract)
 
         t.write(0, k, k, root)
-        _each(k + 1, t.rows, update)
+        each(k + 1, t.rows, update)
 
-    _each(0, t.rows, column)
+    each(0, t.rows, column)
     return t.any_pivot(lambda pivot: pivot <= 0)
 
 
@@ -188,7 +181,7 @@ def _qr(t: _Table) -> Value:
     def reflect(k: Value, j: Value) -> None:
         amount = t[t.rows, k] * t.over_rows(k + 1, t[k, j], lambda i, total: total + t[i, k] * t[i, j])
         t[k, j] -= amount
-        _each(k + 1, t.rows, lambda i: t.__setitem__((i, j), t[i, j] - amount * t[i, k]))
+        each(k + 1, t.rows, lambda i: t.__setitem__((i, j), t[i, j] - amount * t[i, k]))
 
     def clear_column(k: Value) -> None:
         top = t[k, k]
@@ -199,24 +192,24 @@ def _qr(t: _Table) -> Value:
         t[k, k] = pivot = select(is_clear, top, select(top.bits_as(int64) < 0, norm, -norm))
         t[t.rows, k] = select(is_clear, 0, 1 - top / pivot)
         divisor = select(is_clear, 1, top - pivot)
-        _each(k + 1, t.rows, lambda i: t.__setitem__((i, k), t[i, k] / divisor))
-        _each(k + 1, columns, lambda j: reflect(k, j))
+        each(k + 1, t.rows, lambda i: t.__setitem__((i, k), t[i, k] / divisor))
+        each(k + 1, columns, lambda j: reflect(k, j))
 
     def expand(done: Value) -> None:
         k = steps - 1 - done
-        _each(columns + k, t.width, lambda j: reflect(k, j))
+        each(columns + k, t.width, lambda j: reflect(k, j))
 
-    _each(0, steps, clear_column)
+    each(0, steps, clear_column)
     t.fill(columns, t.detail.sides, lambda i, j: (i == j).to(float64))
-    _each(0, steps, expand)
-    _each(0, t.rows, lambda i: _each(0, t.detail.sides, lambda j: t.write(0, i, j, t[i, columns + j])))
+    each(0, steps, expand)
+    each(0, t.rows, lambda i: each(0, t.detail.sides, lambda j: t.write(0, i, j, t[i, columns + j])))
     zero = constant(0, float64, t.lanes)
 
     def write_row_of_r(i: Value) -> None:
-        _each(0, least(i, columns), lambda j: t.write(1, i, j, zero))
-        _each(i, columns, lambda j: t.write(1, i, j, t[i, j]))
+        each(0, least(i, columns), lambda j: t.write(1, i, j, zero))
+        each(i, columns, lambda j: t.write(1, i, j, t[i, j]))
 
-    _each(0, t.detail.sides, write_row_of_r)
+    each(0, t.detail.sides, write_row_of_r)
     return constant(0, int64)
 
 

@@ -129,6 +129,15 @@ def stepping(
     return [by_part(close, by_part(phi, first), final) for first, final in zip(state, result, strict=True)]
 
 
+def each(start: Integer, stop: Value, step: Callable[[Value], object], stride: Integer = 1) -> None:
+    """`stepping` with no state."""
+
+    def run(i: Value, _: Any) -> None:
+        step(i)
+
+    stepping(start, stop, stride, (), run)
+
+
 def by_vectors(
     columns: Value, lanes: int, step: Callable[..., Any], state: Sequence[Number] = ()
 ) -> tuple[Number, ...]:

@@ -12,7 +12,7 @@ from stridewise_kernels.cpu.conv.patches import load_rows
 from stridewise_kernels.cpu.conv.products import lanes_of, panel_width
 from stridewise_kernels.cpu.conv.tables import Table, record_reader, words_of
 from stridewise_kernels.cpu.epilogue import Finish, finish_for
-from stridewise_kernels.cpu.native import fixed_word, repeat, when
+from stridewise_kernels.cpu.native import by_vectors, each, fixed_word, when
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.expr import MEMORY, Expr, Node
 from stridewise_kernels.jit import loader
@@ -67,22 +67,6 @@ class Output(NamedTuple):
     width: Strides
 
 
-def _each(count: Value, body: Callable[[Value], None]) -> None:
-    def step(i: Value, _: object) -> list[Value]:
-        body(i)
-        return []
-
-    repeat(count, [], step)
-
-
-def _each_vector(count: Value, lanes: int, body: Callable[[Value, Value | None], None]) -> None:
-    """Gives the first element of each vector, and the elements of a partial last one."""
-    whole = quotient(count, lanes)
-    _each(whole, lambda i: body(i * lanes, None))
-    with when(whole * lanes < count):
-        body(whole * lanes, count - whole * lanes)
-
-
 def _finish_run(
     spec: Spec, output: Any, pointers: Pointers, sums: Any, pixels: Value, channels: Value
 ) -> None:
@@ -110,16 +94,16 @@ def _finish_run(
             write(pixel, first, None)
 
     if spec.sums_are_planar:
-        _each(channels, lambda channel: _each_vector(pixels, lanes, partial(write, channel)))
+        each(0, channels, lambda channel: by_vectors(pixels, lanes, partial(write, channel)))
     elif spec.results_are_planar:
         tiles = quotient(channels + (lanes - 1), lanes)
-        _each(tiles, lambda tile: _each_vector(pixels, lanes, partial(write_transposed, tile * lanes)))
+        each(0, tiles, lambda tile: by_vectors(pixels, lanes, partial(write_transposed, tile * lanes)))
     else:
         with when(channels == spec.panel):
-            _each(pixels, write_panel)
+            each(0, pixels, write_panel)
         with when(channels != spec.panel):
-            _each_vector(
-                channels, lanes, lambda first, count: _each(pixels, lambda i: write(i, first, count))
+            by_vectors(
+                channels, lanes, lambda first, count: each(0, pixels, lambda i: write(i, first, count))
             )
 
 

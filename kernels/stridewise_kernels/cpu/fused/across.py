@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any
 
 from stridewise_kernels.cpu.access import step_along
-from stridewise_kernels.cpu.fused.loops import each, wide_vectors
+from stridewise_kernels.cpu.fused.loops import wide_vectors
 from stridewise_kernels.cpu.fused.packing import PackingTile
 from stridewise_kernels.cpu.fused.tile import Spec, task_for
-from stridewise_kernels.cpu.native import least, stepping, when
+from stridewise_kernels.cpu.native import each, least, stepping, when
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.plan.stages import Scope
 from stridewise_kernels.scalar.value import Value, splat
@@ -24,7 +24,7 @@ class _Across(PackingTile):
     def run_pass(self, level: int) -> None:
         lanes, span = self.spec.lanes, self.detail.span
         states, identity = self.states(level, self.chunk), self.bundles[level].identity(lanes)
-        stepping(0, self.rows, lanes, (), lambda row, _: states.store_all(row, identity, lanes))
+        each(0, self.rows, lambda row: states.store_all(row, identity, lanes), lanes)
 
         def sweep_run(_: object, start: Pointers, origin: Value, first: Value, stop: Value) -> None:
             def sweep_span(at: Value, _: object) -> None:
@@ -70,7 +70,7 @@ class _Across(PackingTile):
                 return self.bundles[level].merge(state, states.load_all(row, 1))
 
             whole = stepping(first + 1, first + siblings, 1, states.load_all(first, 1), merge)
-            each(siblings, lambda i: states.store_all(first + i, whole, 1))
+            each(0, siblings, lambda i: states.store_all(first + i, whole, 1))
 
         with when(siblings > 1):
             stepping(0, self.rows, siblings, (), share)

@@ -12,9 +12,8 @@ from typing import Any
 
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import step_along
-from stridewise_kernels.cpu.fused.loops import each
 from stridewise_kernels.cpu.fused.tile import Spec, Tile, Values, task_for
-from stridewise_kernels.cpu.native import CACHE_LINE, Integer, least, repeat, stepping, when
+from stridewise_kernels.cpu.native import CACHE_LINE, Integer, each, least, repeat, stepping, when
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import int32, int64
 from stridewise_kernels.expr import MEMORY
@@ -63,7 +62,7 @@ def sweep(
 
 class _Along(Tile):
     def run_pass(self, level: int) -> None:
-        each(self.rows, lambda row: self._sweep(level, row))
+        each(0, self.rows, lambda row: self._sweep(level, row))
 
     def _sweep(self, level: int, row: Value) -> None:
         spec, stage, bundle = self.spec, self.schedule.passes[level], self.bundles[level]
@@ -117,7 +116,7 @@ class _Along(Tile):
                 states.store_all(pair * lanes, self.bundles[level].merge(even, odd), lanes)
 
             pairs = held[0] + 1 >> 1
-            each(pairs, merge_pair)
+            each(0, pairs, merge_pair)
             return [pairs]
 
         repeat(constant(lanes.bit_length() - 1, int64), [self.rows], halve)

@@ -6,21 +6,17 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from stridewise_kernels.cpu import simd
-from stridewise_kernels.cpu.native import Integer, least, stepping
+from stridewise_kernels.cpu.native import Integer, each, least
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.scalar.value import Number, Value, splat
-
-
-def each(count: Value, step: Callable[[Value], object]) -> None:
-    stepping(0, count, 1, (), lambda i, _: step(i))
 
 
 def wide_vectors(columns: Value, lanes: int, side_by_side: int, step: Callable[..., object]) -> None:
     """`step(column, width, None)` for several vectors at once, then `step(column, lanes, count)` singly."""
     wide = lanes * side_by_side
     rest = columns & -wide
-    stepping(0, rest, wide, (), lambda column, _: step(column, wide, None))
-    stepping(rest, columns, lanes, (), lambda column, _: step(column, lanes, least(columns - column, lanes)))
+    each(0, rest, lambda column: step(column, wide, None), wide)
+    each(rest, columns, lambda column: step(column, lanes, least(columns - column, lanes)), lanes)
 
 
 class Planes:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from stridewise_kernels.cpu import simd
-from stridewise_kernels.cpu.fused.loops import each
 from stridewise_kernels.cpu.fused.tile import Tile
-from stridewise_kernels.cpu.native import by_vectors, least, stepping
+from stridewise_kernels.cpu.native import by_vectors, each, least, stepping
 from stridewise_kernels.cpu.records import advance
 from stridewise_kernels.expr import STORE
 from stridewise_kernels.scalar.value import Value
@@ -36,7 +35,7 @@ class PackingTile(Tile):
                 value = self.read(node, at, self.strides, lanes, count)
                 self.packed.store(node, position * detail.pitch + row, value, lanes)
 
-            each(detail.elements, gather)
+            each(0, detail.elements, gather)
 
         by_vectors(block.columns, lanes, gather_vector)
 
@@ -61,6 +60,6 @@ class PackingTile(Tile):
                     self.packed.store(node, place, x, lanes)
 
         def turn_rows(row: Value, _: object) -> None:
-            stepping(0, self.detail.elements, lanes, (), lambda position, _: turn_square(row, position))
+            each(0, self.detail.elements, lambda position: turn_square(row, position), lanes)
 
         stepping(0, block.columns, lanes, (), turn_rows)

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import step_along
 from stridewise_kernels.cpu.fused.along import sweep
-from stridewise_kernels.cpu.fused.loops import each
 from stridewise_kernels.cpu.fused.tile import HOME_BYTES, Spec, Tile, Values, task_for
-from stridewise_kernels.cpu.native import least, most
+from stridewise_kernels.cpu.native import each, least, most
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import int64
 from stridewise_kernels.expr import STORE
@@ -63,7 +62,7 @@ class _Staggered(Tile):
             for stage, earlier, row in zip(rows[1:], passes, current, strict=True):
                 self.run_rows(stage, {i: reduced[i] for i in earlier.reductions}, *row, 1, None)
 
-        each(self.rows + delay, step)
+        each(0, self.rows + delay, step)
 
     def _row(self, row: Value, delay: int) -> _Row:
         start = list(advance(self.pointers, self.strides, least(most(row, 0), self.rows - 1)))

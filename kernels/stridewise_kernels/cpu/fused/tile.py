@@ -14,8 +14,8 @@ from stridewise_kernels.cpu import simd
 from stridewise_kernels.cpu.access import Access, step_along
 from stridewise_kernels.cpu.blocks import Grid, block_of
 from stridewise_kernels.cpu.entry import SCRATCH_BYTES
-from stridewise_kernels.cpu.fused.loops import Planes, each
-from stridewise_kernels.cpu.native import Integer, by_vectors, fixed_word, least, most, stepping, when
+from stridewise_kernels.cpu.fused.loops import Planes
+from stridewise_kernels.cpu.native import Integer, by_vectors, each, fixed_word, least, most, stepping, when
 from stridewise_kernels.cpu.records import Nest, Pointers, advance, divide, locate, reader
 from stridewise_kernels.dtypes import DType, int64
 from stridewise_kernels.expr import MEMORY, Expr, evaluate_part
@@ -127,7 +127,7 @@ class Tile:
 
             stepping(0, block.columns, detail.tile_rows, (), run_tile)
 
-        each(block.rows, run_line)
+        each(0, block.rows, run_line)
 
     def run_steps(self) -> None:
         for level, stage in enumerate(self.schedule.rows):
