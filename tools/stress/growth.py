@@ -32,11 +32,12 @@ class Cost(NamedTuple):
 
 
 def _seconds(call):
+    """Of this thread alone: the threads that computed the reference may still be spinning."""
     times = []
     while len(times) < 2 or (sum(times) < 0.05 and len(times) < 20):
-        start = time.process_time()
+        start = time.thread_time()
         call()
-        times.append(time.process_time() - start)
+        times.append(time.thread_time() - start)
         if times[-1] > 1:
             break
     return min(times)
