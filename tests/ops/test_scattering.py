@@ -69,3 +69,17 @@ def test_a_known_scatter_still_copies_what_it_overlaps_and_refuses_what_is_read_
         array.flags.writeable = False
         with pytest.raises(ValueError, match="read-only"):
             sw.asarray(array)[x.clone()] = x.clone()
+
+
+@pytest.mark.parametrize("rows", [256, 30_001])
+@pytest.mark.parametrize("columns", [[4, 0], [-1, 2, 2], [0, 1, 2, 3, 4, 1, 2, -5]], ids=len)
+def test_a_few_columns_of_many_rows_are_read_and_written(rows, columns):
+    array = np.arange(rows * 10, dtype="float32").reshape(rows, 10)[::-1, ::2]
+    x, values = sw.asarray(array), -np.arange(rows * len(columns), dtype="float32").reshape(rows, -1)
+    assert [launch.kernel for launch in sw.explain(lambda: x[:, columns]).launches] == ["gather.columns"]
+    np.testing.assert_array_equal(x[:, columns].numpy(), array[:, columns])
+    expected = array.copy()
+    expected[:, columns] = x[:, columns] = values
+    np.testing.assert_array_equal(array, expected)
+    with pytest.raises(IndexError, match="out of bounds"):
+        x[:, [*columns[1:], 5]]

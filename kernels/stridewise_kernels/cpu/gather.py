@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from stridewise_kernels.cpu import caches, simd
 from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
-from stridewise_kernels.cpu.native import CACHE_LINE, by_vectors, least
+from stridewise_kernels.cpu.native import CACHE_LINE, by_vectors, each, least, when
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.dtypes import bool_, int64, uint64
 from stridewise_kernels.jit import target
@@ -24,7 +24,7 @@ from stridewise_kernels.scalar.casts import cast
 from stridewise_kernels.scalar.indices import position_in
 from stridewise_kernels.scalar.value import Value, constant, quotient, select
 
-_ELEMENT_TIME, _ROW_TIME, _UNCACHED_BYTE_TIME = 0.7, 4.0, 0.05
+_ELEMENT_TIME, _COLUMN_TIME, _ROW_TIME, _UNCACHED_BYTE_TIME = 0.7, 0.3, 4.0, 0.05
 _UNCACHED_BLOCK_TASKS = 4  # prefetching starts afresh in each block, so these take several tasks' time
 _ROWS_AHEAD, _LINES_AHEAD, _LONG_ROWS_AHEAD = 8, 4, 2
 _GROUP = 4  # single elements whose indices are tested together
@@ -35,6 +35,7 @@ class Spec(NamedTuple):
     accesses: tuple[Access, ...]
     lanes: int
     has_long_rows: bool = False
+    columns: int = 0  # where the kernel is for one count of them
 
 
 class Bounds(NamedTuple):
@@ -108,6 +109,29 @@ def build_rows(spec: Spec) -> Callable[..., Any]:
     return block_task(len(spec.accesses), move_rows, Bounds)
 
 
+def build_columns(spec: Spec) -> Callable[..., Any]:
+    """No index changes from row to row, so each is read and checked once for a block."""
+    resolve, move = _resolver(spec), _mover(spec)
+
+    @staged
+    def move_columns(block: Any, bounds: Any, scratch: Value) -> Value:
+        strides, places, are_valid = block.column_strides, [], constant(True, bool_)
+        for column in range(spec.columns):
+            is_valid, at = resolve(step_along(spec.accesses, block.pointers, strides, column), bounds)
+            places.append(at)
+            are_valid &= is_valid
+
+        def move_row(row: Value) -> None:
+            for at in places:
+                move(advance(at, block.row_strides[:2], row), strides, 0, None)
+
+        with when(are_valid):
+            each(0, block.rows, move_row)
+        return 1 - are_valid.to(int64)
+
+    return block_task(len(spec.accesses), move_columns, Bounds)
+
+
 def build_elements(spec: Spec) -> Callable[..., Any]:
     resolve, move = _resolver(spec), _mover(spec)
     to_column = staged(lambda pointers, strides, column: step_along(spec.accesses, pointers, strides, column))
@@ -177,6 +201,13 @@ def prepare_rows(plan: Indexed) -> Run:
         time += accesses[1].dtype.size * _UNCACHED_BYTE_TIME
         return _launch(build_rows, plan, spec, time, _UNCACHED_BLOCK_TASKS)
     return _launch(build_rows, plan, spec, time)
+
+
+def prepare_columns(plan: Indexed) -> Run:
+    accesses = accesses_for(plan.operands, plan.axes[0].strides, 0, outputs=0)
+    return _launch(
+        build_columns, plan, Spec(plan.is_scatter, accesses, 1, columns=plan.axes[0].size), _COLUMN_TIME
+    )
 
 
 def prepare_elements(plan: Indexed) -> Run:

@@ -36,6 +36,7 @@ def _large(plan: matmul.Matmul) -> str:
 
 _BY_INDEX = [
     ("rows", indexed.whole_rows, gather.prepare_rows),
+    ("columns", indexed.few_columns, gather.prepare_columns),
     ("elements", indexed.single_elements, gather.prepare_elements),
 ]
 VARIANTS: dict[str, list[tuple[str, Callable[[Any], str | None], Callable[[Any], Run]]]] = {

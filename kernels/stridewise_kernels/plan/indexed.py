@@ -8,6 +8,9 @@ from typing import NamedTuple
 from stridewise_kernels.dtypes import DType, raw
 from stridewise_kernels.expr import MEMORY, Node
 from stridewise_kernels.plan.axes import Axis, Shape, Strides, axes_of, coalesce, padded, reorder, size_of
+from stridewise_kernels.plan.elementwise import SHORT_AXIS
+
+_MANY_ROWS = 256  # from which a kernel for one count of columns repays its compilation
 
 
 class Index(NamedTuple):
@@ -58,6 +61,13 @@ def plan_indexed(
 def whole_rows(plan: Indexed) -> str | None:
     if plan.axes[0].size > 1 and not any(plan.axes[0].strides[2:]):
         return f"each index picks a row of {plan.axes[0].size} elements"
+    return None
+
+
+def few_columns(plan: Indexed) -> str | None:
+    columns, rows = plan.axes[:2]
+    if columns.size <= SHORT_AXIS and rows.size >= _MANY_ROWS and not any(rows.strides[2:]):
+        return f"every row takes the same {columns.size} columns"
     return None
 
 

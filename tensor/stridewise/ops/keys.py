@@ -176,20 +176,22 @@ def _coordinates(item: Tensor, shape: tuple[int, ...], axis: int) -> list[tuple[
 
 
 def advanced(x: Tensor, key: Any) -> tuple[Tensor, Picks | None, Sequence[Tensor]]:
-    """A short cut for `_parse`, for a mask of rows, or whole axes followed by integer tensors."""
+    """A short cut for `_parse`, for a mask of rows, or whole axes followed by integer tensors or lists."""
     if type(key) is type(x) and x._layout.shape:
         if key._layout.element.is_integer:
             return x, gathering.FIRST_AXIS, (key,)
         if key._layout.shape == x._layout.shape[:1] and is_mask(key):
             return x, gathering.FIRST_AXIS, (masks.select(None, key),)
-    items, whole = key if type(key) is tuple else (key,), 0
+    items, whole = list(key) if type(key) is tuple else [key], 0
     for place, item in enumerate(items):
+        if type(item) is list:
+            items[place] = item = gathering.as_index(item, x._layout.device)
         if type(item) is slice and place == whole and item.start is item.stop is item.step is None:
             whole += 1
         elif type(item) is not type(x) or not item._layout.element.is_integer:
-            return _parse(x, key)
+            return _parse(x, tuple(items))
     if not whole < len(items) <= len(x._layout.shape):
-        return _parse(x, key)
+        return _parse(x, tuple(items))
     return x, gathering.picks_from(whole, len(items)), items[whole:]
 
 
