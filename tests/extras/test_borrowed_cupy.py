@@ -10,6 +10,7 @@ import pytest
 
 import stridewise as sw
 from stridewise import dispatch
+from stridewise.linalg import batches
 from stridewise.ops import borrowed, fourier
 from support.arrays import assert_same, small
 
@@ -57,7 +58,8 @@ def test_every_call_fits_cupys_signatures(monkeypatch):
     library.linalg, library.fft = standing_in(cupy.linalg, "linalg."), standing_in(cupy.fft, "fft.")
     monkeypatch.setattr(borrowed, "_arrays", lambda work, _, operands: arrays(work, library, operands))
     monkeypatch.setattr(borrowed.Work, "on_host", None)
-    monkeypatch.setattr(fourier, "kernel_plan", lambda *_: None)
+    for cpu_kernels in (fourier, batches):
+        monkeypatch.setattr(cpu_kernels, "kernel_plan", lambda *_: None)
     dispatch.forget_plans()
     x = sw.eye(2)
     linalg = ["cholesky", "det", "eig", "eigh", "eigvals", "eigvalsh", "inv", "qr", "slogdet", "svd"]

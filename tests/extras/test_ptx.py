@@ -33,6 +33,8 @@ def expression_ptx(expression):
 def op_ptx(name, dtype):
     op, builder = table.OPS[name], expr.Builder()
     operands = [bool_, dtype, dtype] if op.rule == table.CHOICE else [dtype] * op.arity
+    if name in ("random_fraction", "random_normal"):  # of a position and a key
+        operands = [int64, float64]
     result = {table.TEST: bool_, table.COMPARISON: bool_, table.MAGNITUDE: dtype.real}.get(op.rule, dtype)
     builder.apply(name, result, *map(builder.memory, operands))
     return expression_ptx(builder.finish())
