@@ -225,5 +225,6 @@ def chunk(x: Tensor, /, count: int, axis: int = 0) -> tuple[Tensor, ...]:
 def unstack(x: Any, /, axis: int = 0) -> tuple[Tensor, ...]:
     """A view of each slice along an axis. Single elements are copies, as `x[i]` is."""
     x = as_tensor(x)
-    parts = unbind(x, axis)
-    return parts if len(x._layout.shape) > 1 else tuple(rows_of(x, len(parts)))
+    if len(shape := x._layout.shape) != 1:
+        return unbind(x, axis)
+    return tuple(rows_of(x, shape[as_axis(operator.index(axis), 1, "unstack")]))

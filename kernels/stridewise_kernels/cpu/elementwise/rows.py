@@ -14,7 +14,7 @@ from stridewise_kernels.cpu import caches, simd
 from stridewise_kernels.cpu.access import Access, accesses_for, lanes_for, nanoseconds_to_move, step_along
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher, row_block
 from stridewise_kernels.cpu.buffers import pool
-from stridewise_kernels.cpu.native import CACHE_LINE, by_vectors, least, stepping
+from stridewise_kernels.cpu.native import CACHE_LINE, by_vectors, each, least
 from stridewise_kernels.cpu.records import Pointers, advance
 from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
 from stridewise_kernels.expr import MEMORY, Expr, evaluate
@@ -72,7 +72,7 @@ def _row_function(spec: RowSpec) -> Any:
             if count is None:
                 compute(pointers, strides, column, None)
             else:
-                stepping(column, columns, 1, [], lambda at, _: compute_one(pointers, strides, at, None))
+                each(column, columns, lambda at: compute_one(pointers, strides, at, None))
 
         by_vectors(columns, lanes, step)
 
@@ -81,7 +81,7 @@ def _row_function(spec: RowSpec) -> Any:
         """The last vector is computed first, since an input may be the output."""
         at = step_along(spec.accesses, pointers, strides, columns - lanes)
         last = _evaluate(spec, at, strides, lanes, None)
-        stepping(0, columns - lanes, lanes, [], lambda column, _: compute(pointers, strides, column, None))
+        each(0, columns - lanes, lambda column: compute(pointers, strides, column, None), lanes)
         spec.accesses[0].write(at[0], strides[0], last, lanes)
 
     @compiled

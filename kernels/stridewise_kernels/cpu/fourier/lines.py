@@ -19,7 +19,7 @@ from stridewise_kernels.cpu.access import Access, accesses_for
 from stridewise_kernels.cpu.blocks import block_task, grid_for, grid_launcher
 from stridewise_kernels.cpu.entry import SCRATCH_BYTES
 from stridewise_kernels.cpu.fourier.passes import Points, pass_runner
-from stridewise_kernels.cpu.native import fixed_word, least, stepping, when
+from stridewise_kernels.cpu.native import each, fixed_word, least, stepping, when
 from stridewise_kernels.cpu.records import divide
 from stridewise_kernels.cpu.threads import INSTRUCTION_TIME
 from stridewise_kernels.dtypes import DType, float64
@@ -89,7 +89,7 @@ def _loader(spec: Spec) -> Any:
                 points.store(buffer, first + i, x)
 
         stepping(0, detail.read, step, [], load_some)
-        stepping(detail.read, detail.length, 1, [], lambda i, _: points.store(buffer, i, points.zero()))
+        each(detail.read, detail.length, lambda i: points.store(buffer, i, points.zero()))
         if spec.out.parts == 1:
             _complete_hermitian(points, buffer, detail.length)
 

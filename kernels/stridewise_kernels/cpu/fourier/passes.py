@@ -11,7 +11,7 @@ import operator
 from typing import Any, NamedTuple
 
 from stridewise_kernels.cpu import simd
-from stridewise_kernels.cpu.native import Integer, stepping
+from stridewise_kernels.cpu.native import Integer, each, stepping
 from stridewise_kernels.dtypes import DType
 from stridewise_kernels.jit.staging import compiled, procedure
 from stridewise_kernels.scalar.reducers import tree
@@ -137,7 +137,7 @@ def pass_runner(points: Points) -> Any:
                 result = destination + (signal * inner + i) * points.size
                 emit((first, result, roots, i * done, inner, done * inner), radix)
 
-            stepping(0, done, 1, [], lambda signal, _: stepping(0, inner, 1, [], lambda i, _: at(signal, i)))
+            each(0, done, lambda signal: each(0, inner, lambda i: at(signal, i)))
 
         return procedure(run)
 
