@@ -1,6 +1,7 @@
 """Compiled shortcuts and launches repeat what Python did, and keep its guarantees."""
 
 import gc
+import inspect
 import sys
 import weakref
 
@@ -286,3 +287,10 @@ def take_many_views():
 
 def test_shortcuts_are_compiled_only_in_a_process_that_runs_kernels():
     assert run(take_many_views).split() == ["False", "builtin_function_or_method"]
+
+
+def test_a_method_that_is_not_yet_compiled_shows_its_functions_parameters():
+    class Owner:
+        method = shortcuts.Shortcut("assign", lambda x, key, value: None)
+
+    assert list(inspect.signature(Owner().method).parameters) == ["key", "value"]

@@ -62,7 +62,11 @@ class Shortcut:
         _shortcuts.append(self)
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._install(owner, name, lambda *arguments: self.call(*arguments))
+        def method(*arguments: Any) -> Any:
+            return self.call(*arguments)
+
+        method.__wrapped__ = self._function  # type: ignore[attr-defined]  # for `inspect.signature`
+        self._install(owner, name, method)
 
     def _member(self, function: Callable[..., Any]) -> Any:
         return _as_method(function)
